@@ -1,0 +1,5 @@
+"""An automatic-differentiation compiler for MLIR and NumPy."""
+
+from pullback.dialect.errors import Error
+
+__all__ = ["Error"]
