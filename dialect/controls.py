@@ -1,0 +1,101 @@
+"""Controls change a derivative and leave the value alone. They survive until `--ad-lower`."""
+
+from mlir import ir
+
+from pullback.dialect.declaration import Op
+from pullback.dialect.errors import InvalidIR
+from pullback.dialect.fields import (
+    ANY,
+    FLAG,
+    FLOATS,
+    FUNCTION,
+    INTEGER,
+    Callee,
+    attribute,
+    operand,
+)
+from pullback.dialect.signatures import floats
+from pullback.dialect.value import Value
+
+
+class StopGradient(Op, name="ad.stop_gradient"):
+    """Returns its operand, as a constant to the chosen modes of differentiation."""
+
+    input: Value = operand(ANY, "The value to pass on.")
+    reverse: bool = attribute(FLAG, "Whether cotangents stop. Absent means true.", default=True)
+    forward: bool = attribute(FLAG, "Whether tangents stop. Absent means true.", default=True)
+
+    def infer(self) -> list[ir.Type]:
+        return [self.input.type]
+
+
+class OnceDifferentiable(Op, name="ad.once_differentiable"):
+    """Returns its operand. A derivative that reaches it is an error.
+
+    It marks the gradients of a backward function whose own derivative would be wrong.
+    """
+
+    input: Value = operand(FLOATS, "The value to pass on.")
+
+    def infer(self) -> list[ir.Type]:
+        return [self.input.type]
+
+
+class Custom(Op, name="ad.custom"):
+    """Returns `forward` with derivatives of its own, for `func.call_indirect` to call.
+
+    The last `saved` results of `forward` exist for its rules alone, and have no derivative.
+    Both rules take the arguments and all results of `forward` first. `backward` then takes a
+    cotangent per float result that is not saved, and returns a gradient per float argument.
+    `jvp` takes the second group and returns the first.
+    """
+
+    results = ("function",)
+
+    forward: Callee = attribute(FUNCTION, "Computes the value.")
+    backward: Callee | None = attribute(FUNCTION, "The reverse rule.", default=None)
+    jvp: Callee | None = attribute(FUNCTION, "The forward rule.", default=None)
+    saved: int = attribute(INTEGER, "How many results are saved. Absent means 0.", default=0)
+
+    def infer(self) -> list[ir.Type]:
+        inputs, results = list(self.forward.type.inputs), list(self.forward.type.results)
+        if not 0 <= self.saved <= len(results):
+            raise InvalidIR(
+                f"cannot save {self.saved} of the {len(results)} result(s) of @{self.forward.name}"
+            )
+        tangents, cotangents = floats(inputs), floats(results[: len(results) - self.saved])
+        for rule, takes, gives in (
+            (self.backward, cotangents, tangents),
+            (self.jvp, tangents, cotangents),
+        ):
+            expected = ir.FunctionType.get(inputs + results + takes, gives)
+            if rule and rule.type != expected:
+                raise InvalidIR(f"expects @{rule.name} to have type {expected}, got {rule.type}")
+        return [self.forward.type]
+
+
+class Checkpoint(Op, name="ad.checkpoint"):
+    """Returns a function, for `func.call_indirect` to call, whose adjoint runs it again.
+
+    Only the call's arguments are kept for the backward pass.
+    """
+
+    results = ("function",)
+
+    of: Callee = attribute(FUNCTION, "The function to recompute.")
+
+    def infer(self) -> list[ir.Type]:
+        return [self.of.type]
+
+
+class CheckpointLoop(Op, name="ad.checkpoint_loop"):
+    """Marks the loop whose body holds it for square-root checkpointing.
+
+    The adjoint of `n` iterations keeps about `2 sqrt(n)` states and runs the loop once more.
+    """
+
+    results = ()
+    has_effects = True
+
+    def infer(self) -> list[ir.Type]:
+        return []
