@@ -1,0 +1,1 @@
+"""The passes: differentiation, batching, lowering and the CPU pipeline."""

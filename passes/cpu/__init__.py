@@ -1,0 +1,1 @@
+"""From upstream MLIR on tensors to LLVM, for the host CPU."""

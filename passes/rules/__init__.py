@@ -1,0 +1,1 @@
+"""The rules, a file per dialect. Importing this package registers them."""

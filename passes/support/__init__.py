@@ -1,0 +1,1 @@
+"""Reading and building IR. Nothing here knows about derivatives."""

@@ -1,0 +1,84 @@
+"""Whole-tensor operations, each one linalg op."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.support import types
+from pullback.passes.support.access import Access, Index, fixed
+from pullback.passes.support.expr import Expr, Like, Size, exprs
+from pullback.passes.support.shapes import shape
+from pullback.passes.support.structured import generic, loop_index
+from pullback.passes.support.tensors import empty, full
+
+
+def compute(
+    sizes: Sequence[Size], element: ir.Type, ins: Sequence[Access], build: Callable[..., Value]
+) -> Expr:
+    """A new tensor whose elements are `build(an element of each access)`."""
+    out = Access.whole(empty(sizes, element))
+    return generic(sizes, ins, [out], lambda args: [build(*args[:-1])])[0]
+
+
+def tabulate(sizes: Sequence[Size], element: ir.Type, build: Callable[..., Value]) -> Expr:
+    """A new tensor whose elements are `build(their indices)`."""
+    return compute(sizes, element, [], lambda: build(*map(loop_index, range(len(sizes)))))
+
+
+def elementwise(
+    build: Callable[..., Value], *operands: Value, element: ir.Type | None = None
+) -> Expr:
+    """Applies scalar code to tensors of one shape, and to scalars beside them.
+
+    The result has the `element` type, by default that of the first operand. Without a tensor
+    among the operands, this is just `build(*operands)`.
+    """
+    values = exprs(operands)
+    model = next((value for value in values if types.is_tensor(value.type)), None)
+    if model is None:
+        return Expr(build(*values))
+    element = values[0].element if element is None else element
+    return compute(shape(model), element, [Access.whole(value) for value in values], build)
+
+
+def convert(value: Value, element: ir.Type) -> Expr:
+    if types.element(value.type) == element:
+        return Expr(value)
+    return elementwise(lambda x: x.astype(element), value, element=element)
+
+
+def broadcast(value: Value, sizes: Sequence[Size], indices: Sequence[Index]) -> Expr:
+    """Spreads `value` over `sizes`; `indices` says which of those axes each of its own follows."""
+    source = Expr(value)
+    return compute(sizes, source.element, [Access(source, indices)], lambda x: x)
+
+
+def transpose(value: Value, permutation: Sequence[int]) -> Expr:
+    """Axis `k` of the result is axis `permutation[k]` of `value`."""
+    if list(permutation) == sorted(permutation):
+        return Expr(value)
+    sizes = shape(value)
+    indices = [list(permutation).index(axis) for axis in range(len(sizes))]
+    return broadcast(value, [sizes[axis] for axis in permutation], indices)
+
+
+def reduce(
+    value: Value,
+    axes: Sequence[int],
+    combine: Callable[[Expr, Expr], Value],
+    init: Like,
+    *,
+    keepdim: bool = False,
+) -> Expr:
+    """Folds `combine(accumulator, element)` along `axes`, from the scalar `init`."""
+    source, sizes = Expr(value), shape(value)
+    kept = [axis for axis in range(len(sizes)) if keepdim or axis not in axes]
+    element = init.type if isinstance(init, ir.Value) else source.element
+    start = full([1 if axis in axes else sizes[axis] for axis in kept], init, element)
+    out = Access(start, [fixed() if axis in axes else axis for axis in kept])
+    return generic(sizes, [Access.whole(source)], [out], lambda a: [combine(a[1], a[0])])[0]
+
+
+def total(value: Value, axes: Sequence[int], *, keepdim: bool = False) -> Expr:
+    return reduce(value, axes, lambda so_far, x: so_far + x, 0, keepdim=keepdim)

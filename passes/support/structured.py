@@ -1,0 +1,165 @@
+"""Every linalg op, named or generic, as accesses and a body; and how to build one."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from pullback.passes.support import types
+from pullback.passes.support.access import Access, Index, accesses, affine_map
+from pullback.passes.support.clone import Mapping
+from pullback.passes.support.control import Values, fill_region
+from pullback.passes.support.expr import Expr, Size, create, emit, exprs, integer_attribute
+from pullback.passes.support.shapes import dim
+from pullback.passes.support.tensors import empty
+from pullback.passes.support.walk import attribute, body, is_used, ops, replace, walk_all, yielded
+
+Body = Callable[[list[Expr]], Values]
+
+
+def loop_index(loop: int) -> Expr:
+    """The position along a loop, inside a linalg body."""
+    return emit("linalg.index", types.index(), dim=integer_attribute(loop))
+
+
+def evaluate(index: Index, position: Sequence[Expr]) -> Expr:
+    """The value of an index where the loops stand at `position`."""
+    if isinstance(index, int):
+        return position[index]
+    map = ir.AffineMapAttr.get(affine_map(len(position), [index]))
+    return emit("affine.apply", types.index(), position, map=map)
+
+
+def generic_op(
+    sizes: Sequence[Size], ins: Sequence[Access], outs: Sequence[Access], build: Body
+) -> ir.Operation:
+    """Builds `linalg.generic` over loops of these `sizes`. `build` gets an element per access.
+
+    A loop is parallel only if it is a bare index of every output. A loop that is a bare index
+    of no operand gets a shape-only input, which `build` does not see.
+    """
+    loops = range(len(sizes))
+    pinned = {loop for access in (*ins, *outs) for loop in access.bare}
+    pins = []
+    if loose := [loop for loop in loops if loop not in pinned]:
+        pins = [Access(empty([sizes[loop] for loop in loose], outs[0].value.element), loose)]
+    operands = [*ins, *pins, *outs]
+    kinds = ["parallel" if all(d in out.bare for out in outs) else "reduction" for d in loops]
+    op = create(
+        "linalg.generic",
+        [out.value.type for out in outs if types.is_tensor(out.value.type)],
+        [access.value for access in operands],
+        regions=1,
+        indexing_maps=ir.ArrayAttr.get(
+            [ir.AffineMapAttr.get(affine_map(len(sizes), access.indices)) for access in operands]
+        ),
+        iterator_types=ir.Attribute.parse(
+            f"[{', '.join(f'#linalg.iterator_type<{kind}>' for kind in kinds)}]"
+        ),
+        operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(ins) + len(pins), len(outs)]),
+    )
+    fill_region(
+        op.regions[0],
+        [access.value.element for access in operands],
+        lambda args: build(args[: len(ins)] + args[len(ins) + len(pins) :]),
+        "linalg.yield",
+    )
+    return op
+
+
+def generic(
+    sizes: Sequence[Size], ins: Sequence[Access], outs: Sequence[Access], build: Body
+) -> list[Expr]:
+    """The results of `generic_op`."""
+    return exprs(generic_op(sizes, ins, outs, build).results)
+
+
+class Structured:
+    """A view of a linalg op that has indexing maps and a body."""
+
+    def __init__(self, op: ir.Operation) -> None:
+        found = accesses(op)
+        assert found is not None, f"'{op.name}' is not a structured op"
+        self.op = op
+        self.loops, self.operands = found
+        segments = attribute(op, "operandSegmentSizes")
+        outputs = len(yielded(body(op))) if segments is None else segments[1]
+        self.ins, self.outs = self.operands[:-outputs], self.operands[-outputs:]
+        self.body = body(op)
+        self.arguments = exprs(self.body.arguments)
+        self.results = exprs(op.results)
+
+    @staticmethod
+    def matches(op: ir.Operation) -> bool:
+        return op.name.startswith("linalg.") and len(op.regions) == 1 and accesses(op) is not None
+
+    @property
+    def yielded(self) -> list[Expr]:
+        return exprs(yielded(self.body))
+
+    @property
+    def accumulators(self) -> list[Expr]:
+        """The body's arguments for the outputs."""
+        return self.arguments[len(self.ins) :]
+
+    def static_sizes(self) -> list[int | None]:
+        sizes: list[int | None] = [None] * self.loops
+        for value, indices in self.operands:
+            for index, size in zip(indices, types.static_shape(value.type), strict=True):
+                if isinstance(index, int) and size is not None:
+                    sizes[index] = size
+        return sizes
+
+    def sizes(self) -> list[Size]:
+        """The trip count of each loop, built at the insertion point unless it is static."""
+        axes = {
+            index: (value, axis)
+            for value, indices in self.operands
+            for axis, index in enumerate(indices)
+            if isinstance(index, int)
+        }
+        static = self.static_sizes()
+        return [dim(*axes[loop]) if size is None else size for loop, size in enumerate(static)]
+
+    def reduced(self, out: Access) -> list[int]:
+        """The loops along which an element of `out` may be visited more than once."""
+        bare = out.bare
+        return [d for d, size in enumerate(self.static_sizes()) if d not in bare and size != 1]
+
+    def covers(self, out: Access) -> bool:
+        """Whether the loops are known to visit every element of `out`."""
+        sizes, loops = types.static_shape(out.value.type), self.static_sizes()
+        moving = [index for index in out.indices if isinstance(index, int)]
+        return (
+            len(set(moving)) == len(moving)
+            and all(isinstance(i, int) or s == 1 for i, s in zip(out.indices, sizes, strict=True))
+            and all(size for loop, size in enumerate(loops) if loop not in moving)
+        )
+
+    def reads(self, operand: int) -> bool:
+        return is_used(self.arguments[operand])
+
+    def replay(
+        self, mapping: Mapping, arguments: Values, index: Callable[[int], Expr] | None = None
+    ) -> list[ir.Operation]:
+        """Copies the body, without its yield, to the insertion point.
+
+        `index` says what a loop's position is there, if the loops are numbered differently.
+        """
+        mapping.bind(self.arguments, arguments)
+        copies = []
+        for op in ops(self.body)[:-1]:
+            if index and op.name == "linalg.index":
+                mapping[op.result] = index(attribute(op, "dim").value)
+            else:
+                copies.append(mapping.clone(op))
+        if index:
+            _renumber_nested_indices(copies, index)
+        return copies
+
+
+def _renumber_nested_indices(copies: list[ir.Operation], index: Callable[[int], Expr]) -> None:
+    inside = walk_all(op for op in copies if len(op.regions))
+    theirs = set(walk_all(op for op in inside if op.name.startswith("linalg.") and len(op.regions)))
+    for op in [op for op in inside if op.name == "linalg.index" and op not in theirs]:
+        with ir.InsertionPoint(op):
+            replace(op, [index(attribute(op, "dim").value)])

@@ -1,0 +1,75 @@
+"""Short ways to make and inspect types."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from pullback.dialect.signatures import DYNAMIC
+
+
+def index() -> ir.Type:
+    return ir.IndexType.get()
+
+
+def integer(width: int) -> ir.Type:
+    return ir.IntegerType.get_signless(width)
+
+
+def boolean() -> ir.Type:
+    return integer(1)
+
+
+def f32() -> ir.Type:
+    return ir.F32Type.get()
+
+
+def f64() -> ir.Type:
+    return ir.F64Type.get()
+
+
+def tensor(sizes: Sequence[object], element: ir.Type) -> ir.RankedTensorType:
+    """A tensor type. Any size that is not an `int` is dynamic."""
+    return ir.RankedTensorType.get([s if isinstance(s, int) else DYNAMIC for s in sizes], element)
+
+
+def is_tensor(type: ir.Type) -> bool:
+    return isinstance(type, ir.RankedTensorType)
+
+
+def is_float(type: ir.Type) -> bool:
+    return isinstance(element(type), ir.FloatType)
+
+
+def element(type: ir.Type) -> ir.Type:
+    """The element type of a shaped type. A scalar is its own."""
+    return type.element_type if isinstance(type, ir.ShapedType) else type
+
+
+def static_shape(type: ir.Type) -> list[int | None]:
+    """The sizes of a type, with None for a dynamic one. A scalar has none."""
+    if not isinstance(type, ir.ShapedType) or not type.has_rank:
+        return []
+    return [None if size == DYNAMIC else size for size in type.shape]
+
+
+def rank(type: ir.Type) -> int:
+    return type.rank if isinstance(type, ir.ShapedType) and type.has_rank else 0
+
+
+def width(type: ir.Type) -> int:
+    """The bits in one element."""
+    scalar = element(type)
+    return scalar.width if isinstance(scalar, ir.FloatType | ir.IntegerType) else 64
+
+
+def with_element(type: ir.Type, scalar: ir.Type) -> ir.Type:
+    if isinstance(type, ir.RankedTensorType):
+        return ir.RankedTensorType.get(type.shape, scalar)
+    if isinstance(type, ir.VectorType):
+        return ir.VectorType.get(type.shape, scalar)
+    return scalar
+
+
+def widened(type: ir.Type) -> ir.Type:
+    """The type that sums of `type` accumulate in: f32 for the narrower floats."""
+    return with_element(type, f32()) if is_float(type) and width(type) < 32 else type

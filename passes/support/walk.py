@@ -1,0 +1,141 @@
+"""Finding one's way around existing IR. Every op comes back as a plain `ir.Operation`."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+
+
+def ops(block: ir.Block) -> list[ir.Operation]:
+    """The ops of a block, terminator included, in a list that is safe to erase from."""
+    return [op.operation for op in block.operations]
+
+
+def blocks(op: ir.Operation) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def body(op: ir.Operation, region: int = 0) -> ir.Block:
+    return op.regions[region].blocks[0]
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    last = ir.InsertionPoint.at_block_terminator(block).ref_operation
+    assert last is not None
+    return last.operation
+
+
+def is_complete(block: ir.Block) -> bool:
+    """Whether a block has its terminator, which one that is being built does not."""
+    try:
+        terminator(block)
+    except ValueError:
+        return False
+    return True
+
+
+def yielded(block: ir.Block) -> list[Value]:
+    return list(terminator(block).operands)
+
+
+def walk(root: ir.Operation) -> list[ir.Operation]:
+    """`root` and every op inside it, each before its contents."""
+    found: list[ir.Operation] = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def walk_all(roots: Iterable[ir.Operation]) -> list[ir.Operation]:
+    return [op for root in roots for op in (walk(root) if len(root.regions) else [root])]
+
+
+def producer(value: Value, name: str | None = None) -> ir.Operation | None:
+    """The op that defines `value`, if it is a result, and of an op of that name."""
+    owner = value.owner
+    if isinstance(owner, ir.Block):
+        return None
+    op = owner.operation
+    return op if name is None or op.name == name else None
+
+
+def defining_block(value: Value) -> ir.Block:
+    owner = value.owner
+    return owner if isinstance(owner, ir.Block) else owner.operation.block
+
+
+def position(value: Value) -> int:
+    """Which result of its op, or which argument of its block, `value` is."""
+    if isinstance(value.owner, ir.Block):
+        return ir.BlockArgument(value).arg_number
+    return ir.OpResult(value).result_number
+
+
+def users(value: Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def is_used(value: Value) -> bool:
+    return next(iter(value.uses), None) is not None
+
+
+def captures(roots: Iterable[ir.Operation]) -> list[Value]:
+    """The values that these ops use, at any depth, and do not define; in order of first use."""
+    inside = walk_all(roots)
+    defined = {result for op in inside for result in op.results}
+    defined.update(arg for op in inside for block in blocks(op) for arg in block.arguments)
+    used = (operand for op in inside for operand in op.operands)
+    return list(dict.fromkeys(value for value in used if value not in defined))
+
+
+def region_captures(op: ir.Operation) -> list[Value]:
+    """The values from outside `op` that its regions use."""
+    inner = blocks(op)
+    arguments = {argument for block in inner for argument in block.arguments}
+    used = captures(nested for block in inner for nested in ops(block))
+    return [value for value in used if value not in arguments]
+
+
+def attribute(op: ir.Operation, name: str) -> Any:
+    """An attribute as its concrete class, or None."""
+    return op.attributes[name] if name in op.attributes else None  # noqa: SIM401
+
+
+def constant_value(value: Value) -> int | float | None:
+    """The number that every element of `value` is known to be."""
+    if (fill := producer(value, "linalg.fill")) is not None:
+        return constant_value(fill.operands[0])
+    if (op := producer(value, "arith.constant")) is None:
+        return None
+    stored = attribute(op, "value")
+    if isinstance(stored, ir.DenseElementsAttr) and stored.is_splat:
+        stored = stored.get_splat_value()
+    known = isinstance(stored, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr)
+    return stored.value if known else None
+
+
+@contextmanager
+def before(op: ir.Operation) -> Iterator[None]:
+    """Builds in front of `op`, at its source location."""
+    with ir.InsertionPoint(op), op.location:
+        yield
+
+
+@contextmanager
+def after(op: ir.Operation) -> Iterator[None]:
+    """Builds behind `op`, at its source location."""
+    with ir.InsertionPoint.after(op), op.location:
+        yield
+
+
+def replace(op: ir.Operation, values: Iterable[Value]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
