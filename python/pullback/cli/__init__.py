@@ -1,0 +1,1 @@
+"""The command-line tools: `pullback-opt` and `pullback-run`."""
