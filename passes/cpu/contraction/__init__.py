@@ -1,0 +1,1 @@
+"""Matrix products, einsums and convolutions, through one register-tiled kernel."""

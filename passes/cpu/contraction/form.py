@@ -1,0 +1,140 @@
+"""Recognizing `out += left * right`, and deciding whether the kernel should run it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.support import types
+from pullback.passes.support.access import Access, Index, from_affine
+from pullback.passes.support.structured import Structured
+from pullback.passes.support.walk import ops, producer
+
+# Below these, a call and its packing cost more than the register tile saves.
+MIN_PRODUCTS = 2048
+MIN_DEPTH = 4
+MIN_LONGER_SIDE = 8
+ASSUMED_SIZE = 256  # of a dynamic loop
+
+
+class Linear(NamedTuple):
+    """An index, as `offset + sum(factor * loop)`."""
+
+    factors: dict[int, int]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, index: Index) -> "Linear | None":
+        if isinstance(index, int):
+            return cls({index: 1})
+        if isinstance(index, ir.AffineConstantExpr):
+            return cls({}, index.value)
+        if not isinstance(index, ir.AffineAddExpr | ir.AffineMulExpr):
+            return None
+        a, b = cls.of(from_affine(index.lhs)), cls.of(from_affine(index.rhs))
+        if a is None or b is None:
+            return None
+        if isinstance(index, ir.AffineAddExpr):
+            loops = a.factors | b.factors
+            sums = {loop: a.factors.get(loop, 0) + b.factors.get(loop, 0) for loop in loops}
+            return cls(sums, a.offset + b.offset)
+        if b.factors:
+            return None
+        return cls({loop: f * b.offset for loop, f in a.factors.items()}, a.offset * b.offset)
+
+
+class Groups(NamedTuple):
+    """The loops of a contraction, by their part in a batch of matrix products."""
+
+    batch: list[int]
+    rows: list[int]
+    columns: list[int]
+    depth: list[int]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`out += left * right` over loops of these sizes, where every index is linear."""
+
+    sizes: Sequence[int | None]
+    left: Access
+    right: Access
+    out: Access
+
+    @classmethod
+    def of(cls, op: ir.Operation) -> "Contraction | None":
+        """Reads a named or generic op on tensors or buffers. Its factors may be narrower floats."""
+        if len(op.operands) < 3 or not Structured.matches(op):
+            return None
+        view = Structured(op)
+        factors = _factors(view)
+        if factors is None:
+            return None
+        operands = (*factors, view.outs[0])
+        if any(Linear.of(index) is None for access in operands for index in access.indices):
+            return None
+        return cls(view.static_sizes(), *operands)
+
+    def groups(self) -> Groups:
+        """Sorts the loops, without those of one trip."""
+        groups = Groups([], [], [], [])
+        left, right, out = self.left.loops, self.right.loops, self.out.loops
+        for loop, size in enumerate(self.sizes):
+            if size == 1:
+                continue
+            if loop not in out:
+                groups.depth.append(loop)
+            elif loop not in right:
+                groups.rows.append(loop)
+            else:
+                (groups.batch if loop in left else groups.columns).append(loop)
+        return groups
+
+    def extent(self, loops: Sequence[int]) -> int:
+        """The trips of these loops together, or a guess."""
+        sizes = (self.sizes[loop] for loop in loops)
+        return math.prod(ASSUMED_SIZE if size is None else size for size in sizes)
+
+    def suits_kernel(self) -> bool:
+        groups = self.groups()
+        rows, columns, depth = map(self.extent, groups[1:])
+        return (
+            self.out.value.element in (types.f32(), types.f64())
+            and set(groups.batch) <= self.out.bare
+            and min(rows, columns) > 1
+            and max(rows, columns) >= MIN_LONGER_SIDE
+            and depth >= MIN_DEPTH
+            and rows * columns * depth >= MIN_PRODUCTS
+        )
+
+
+def is_kernel_contraction(op: ir.Operation) -> bool:
+    """Whether `op` will become a call to the kernel, so that nothing should be fused into it.
+
+    Tiny products, outer products and those with a vector stay loop nests: they reuse too little
+    for packing to pay, and gain from fusion.
+    """
+    contraction = Contraction.of(op)
+    return contraction is not None and contraction.suits_kernel()
+
+
+def _factors(view: Structured) -> tuple[Access, Access] | None:
+    """The inputs that the body multiplies, if it only adds their product to the output."""
+    if len(view.outs) != 1 or (total := producer(view.yielded[0], "arith.addf")) is None:
+        return None
+    terms = [term for term in total.operands if term != view.accumulators[0]]
+    if len(terms) != 1 or (product := producer(terms[0], "arith.mulf")) is None:
+        return None
+    if any(op not in (total, product) and op.name != "arith.extf" for op in ops(view.body)[:-1]):
+        return None
+    inputs: dict[Value, Access] = dict(zip(view.arguments, view.ins, strict=False))
+    left, right = (inputs.get(_before_widening(factor)) for factor in product.operands)
+    return (left, right) if left and right and left.indices and right.indices else None
+
+
+def _before_widening(value: Value) -> Value:
+    widening = producer(value, "arith.extf")
+    return value if widening is None else widening.operands[0]
