@@ -213,9 +213,14 @@ def minimum(a: Like, b: Like) -> Expr:
     return apply("arith.minimumf" if types.is_float(x.type) else "arith.minsi", x, y)
 
 
-def check(condition: Value, message: str) -> None:
-    """Makes a false `condition` a run-time error."""
-    create("cf.assert", [], [condition], msg=ir.StringAttr.get(message))
+def check(condition: Value, message: str, kind: str | None = None) -> None:
+    """Makes a false `condition` a run-time error.
+
+    `kind` picks its class: "index", "shape", "division", "overflow", "memory" or "linalg".
+    """
+    op = create("cf.assert", [], [condition], msg=ir.StringAttr.get(message))
+    if kind:
+        op.attributes["pullback.error"] = ir.StringAttr.get(kind)
 
 
 def _function(name: str) -> Callable[..., Expr]:

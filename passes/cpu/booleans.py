@@ -1,0 +1,91 @@
+"""Storing booleans as bytes.
+
+That is NumPy's layout, it keeps vectors of them from being packed into bits, and this build of
+MLIR aborts on a load or store of `i1`.
+"""
+
+import numpy as np
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.support import types
+from pullback.passes.support.clone import Mapping
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import type_of
+from pullback.passes.support.structured import Structured, generic_op
+from pullback.passes.support.walk import after, attribute, before, blocks, walk
+
+
+def store_booleans_as_bytes(module: ir.Operation) -> None:
+    everything = walk(module)
+    values = [result for op in everything for result in op.results]
+    values += [value for op in everything for block in blocks(op) for value in block.arguments]
+    buffers = [value for value in values if _holds_booleans(value.type)]
+    accessors = {use.owner.operation: None for buffer in buffers for use in buffer.uses}
+    for buffer in buffers:
+        buffer.set_type(_stored(buffer.type))
+    for op in everything:
+        if op.name == "func.func":
+            old = type_of(op)
+            new = ir.FunctionType.get([*map(_stored, old.inputs)], [*map(_stored, old.results)])
+            op.attributes["function_type"] = ir.TypeAttr.get(new)
+        elif op.name == "memref.global" and _holds_booleans(attribute(op, "type").value):
+            _convert_global(op)
+    # Loads come first, as converting a linalg op replaces the ops in its body.
+    for op in accessors:
+        if op.name == "memref.load":
+            _convert_load(op)
+        elif op.name == "memref.store":
+            with before(op):
+                op.operands[0] = _as_byte(op.operands[0])
+    for op in [op for op in reversed(everything) if op in accessors and Structured.matches(op)]:
+        _convert_structured(Structured(op))
+
+
+def _holds_booleans(type: ir.Type) -> bool:
+    return isinstance(type, ir.MemRefType) and type.element_type == types.boolean()
+
+
+def _stored(type: ir.Type) -> ir.Type:
+    if not _holds_booleans(type):
+        return type
+    memref = ir.MemRefType(type)
+    return ir.MemRefType.get(memref.shape, types.integer(8), memref.layout, memref.memory_space)
+
+
+def _as_byte(value: Value) -> Expr:
+    return Expr(value).astype(types.integer(8))
+
+
+def _convert_global(op: ir.Operation) -> None:
+    type = ir.MemRefType(_stored(attribute(op, "type").value))
+    op.attributes["type"] = ir.TypeAttr.get(type)
+    bits, tensor = attribute(op, "initial_value"), types.tensor(type.shape, type.element_type)
+    if not isinstance(bits, ir.DenseElementsAttr):
+        return
+    if bits.is_splat:
+        byte = ir.IntegerAttr.get(type.element_type, int(bool(bits.get_splat_value())))
+        op.attributes["initial_value"] = ir.DenseElementsAttr.get_splat(tensor, byte)
+    else:
+        data = np.array(bits).astype(np.uint8)
+        op.attributes["initial_value"] = ir.DenseElementsAttr.get(data, type=tensor)
+
+
+def _convert_load(op: ir.Operation) -> None:
+    op.result.set_type(types.integer(8))
+    with after(op):
+        boolean = Expr(op.result).ne(0)
+    op.result.replace_all_uses_except(boolean, boolean.owner.operation)
+
+
+def _convert_structured(view: Structured) -> None:
+    def build(elements: list[Expr]) -> list[Expr]:
+        pairs = zip(elements, view.arguments, strict=True)
+        mapping = Mapping()
+        view.replay(mapping, [new if new.type == old.type else new.ne(0) for new, old in pairs])
+        results = zip(mapping.all(view.yielded), view.outs, strict=True)
+        return [v if v.type == out.value.element else _as_byte(v) for v, out in results]
+
+    with before(view.op):
+        generic_op([0] * view.loops, view.ins, view.outs, build)  # the operands pin every loop
+    view.op.erase()

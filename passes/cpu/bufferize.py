@@ -1,0 +1,113 @@
+"""From tensors to buffers."""
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.booleans import store_booleans_as_bytes
+from pullback.passes.cpu.isolate import entries
+from pullback.passes.declaration import Pass
+from pullback.passes.support import types
+from pullback.passes.support.access import Access
+from pullback.passes.support.clone import set_operands
+from pullback.passes.support.expr import Expr, create, emit
+from pullback.passes.support.functions import refresh_type, type_of
+from pullback.passes.support.structured import generic_op
+from pullback.passes.support.upstream import run_upstream
+from pullback.passes.support.walk import before, body, producer, replace, terminator, walk
+
+_ONE_SHOT = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
+    "function-boundary-type-conversion=identity-layout-map}"
+)
+
+
+class Bufferize(Pass, flag="ad-bufferize"):
+    """Turns tensors into buffers, and never writes to an argument.
+
+    Results of static shape become trailing arguments. Copies are `linalg.generic`, and
+    booleans are stored as `i8`.
+    """
+
+    def run(self, module: ir.Operation) -> None:
+        static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
+        for function in entries(module):
+            _protect_arguments(function)
+        run_upstream(module, "eliminate-empty-tensors", _ONE_SHOT, "canonicalize", "cse")
+        run_upstream(module, "canonicalize")
+        for function, results in zip(entries(module), static, strict=True):
+            _pass_results_in(function, results)
+        expand_copies(module)
+        store_booleans_as_bytes(module)
+
+
+def copy_buffer(source: Value, target: Value) -> None:
+    sizes = [size or 0 for size in types.static_shape(target.type)]  # the operands pin them all
+    ins, outs = [Access.whole(Expr(source))], [Access.whole(Expr(target))]
+    generic_op(sizes, ins, outs, lambda elements: elements[:1])
+
+
+def expand_copies(module: ir.Operation) -> None:
+    """Rewrites `memref.copy`, whose lowering needs a library that the wheels lack."""
+    for op in walk(module):
+        if op.name == "memref.copy":
+            with before(op):
+                copy_buffer(*op.operands)
+            op.erase()
+
+
+def _is_static(type: ir.Type) -> bool:
+    return None not in types.static_shape(type)
+
+
+def _protect_arguments(function: ir.Operation) -> None:
+    read_only = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
+    each = [read_only if types.is_tensor(t) else ir.DictAttr.get() for t in type_of(function).inputs]
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(each)
+
+
+def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:
+    """Has the caller provide the buffer of each result whose shape it can know."""
+    block = body(function)
+    last = terminator(block)
+    for position in (position for position, known in enumerate(static) if known):
+        result = last.operands[position]
+        type = ir.MemRefType.get(types.static_shape(result.type), types.element(result.type))
+        out = block.add_argument(type, function.location)
+        if (allocation := _whole_allocation(result, block)) is not None:
+            with before(allocation):
+                replace(allocation, [_reshaped(out, allocation.result.type)])
+            continue
+        with before(last):
+            if isinstance(result.type, ir.MemRefType):
+                copy_buffer(result, out)
+            else:
+                create("memref.store", [], [result, out])
+    set_operands(last, [v for v, known in zip(last.operands, static, strict=True) if not known])
+    for stale in ("arg_attrs", "res_attrs"):
+        if stale in function.attributes:
+            del function.attributes[stale]
+    refresh_type(function)
+
+
+def _whole_allocation(buffer: Value, block: ir.Block) -> ir.Operation | None:
+    """The static allocation in `block` that holds exactly the elements of `buffer`."""
+    op = producer(buffer)
+    while op and op.name in ("memref.cast", "memref.collapse_shape", "memref.expand_shape"):
+        op = producer(op.operands[0])
+    fits = op and op.name == "memref.alloc" and op.block == block and not len(op.operands)
+    return op if fits else None
+
+
+def _reshaped(buffer: Value, type: ir.Type) -> Value:
+    if buffer.type == type:
+        return buffer
+    memref = ir.MemRefType(type)
+    return emit(
+        "memref.reinterpret_cast",
+        type,
+        [buffer],
+        static_offsets=ir.DenseI64ArrayAttr.get([0]),
+        static_sizes=ir.DenseI64ArrayAttr.get(memref.shape),
+        static_strides=ir.DenseI64ArrayAttr.get(memref.get_strides_and_offset()[0]),
+        operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 0, 0, 0]),
+    )

@@ -1,0 +1,67 @@
+"""The stages from tensors to LLVM."""
+
+import os
+
+from mlir import ir
+
+from pullback.dialect.errors import Unsupported
+from pullback.passes.cpu.bufferize import Bufferize
+from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
+from pullback.passes.cpu.deallocate import Deallocate
+from pullback.passes.cpu.entry import Entry
+from pullback.passes.cpu.isolate import Isolate
+from pullback.passes.cpu.normalize import Normalize
+from pullback.passes.cpu.unwind import Unwind
+from pullback.passes.declaration import Pass, option
+
+# What both pipelines start with. It leaves upstream ops on tensors.
+FRONT: tuple[Pass, ...] = (
+    Isolate(),
+    Normalize(),
+)
+
+TUNED: tuple[Pass, ...] = (
+    *FRONT,
+    # On tensors.
+    Bufferize(),
+    # On buffers: linalg to calls and loops.
+    PlainLoops(),
+    Deallocate(),
+    PlainLoops(),
+    Entry(),
+    Unwind(),
+    # Tasks for the pool, then elementary functions.
+    ConvertToLLVM(),
+)
+
+# Nothing here is clever, so that it can be the oracle for the other.
+PLAIN: tuple[Pass, ...] = (
+    *FRONT,
+    Bufferize(),
+    Deallocate(),
+    PlainLoops(),
+    Entry(),
+    Unwind(),
+    ConvertToLLVM(),
+)
+
+PIPELINES = {"tuned": TUNED, "plain": PLAIN}
+
+
+def choose_pipeline(name: str | None = None) -> str:
+    """Checks the name of a pipeline. The default is `PULLBACK_PIPELINE`, or else "tuned"."""
+    chosen = name or os.environ.get("PULLBACK_PIPELINE") or "tuned"
+    if chosen not in PIPELINES:
+        source = "pipeline" if name else "PULLBACK_PIPELINE"
+        raise Unsupported(f"{source} is {chosen!r}; use 'tuned' or 'plain'")
+    return chosen
+
+
+class ToLLVM(Pass, flag="ad-to-llvm"):
+    """The whole CPU pipeline, from `ad` and upstream ops on tensors to the LLVM dialect."""
+
+    pipeline: str | None = option("`tuned`, or `plain` for unoptimized loops", default=None)
+
+    def run(self, module: ir.Operation) -> None:
+        for stage in PIPELINES[choose_pipeline(self.pipeline)]:
+            stage.run(module)

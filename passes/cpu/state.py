@@ -1,0 +1,62 @@
+"""The block of words that one call of compiled code owns, and the ways such a call can fail."""
+
+from enum import IntEnum, auto
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import Symbols
+from pullback.passes.support.pointers import advance, call_external, load, pointer, store
+
+SIZE_CLASSES = 256
+CURRENT_STATE = "pullback.state"
+
+
+class Field(IntEnum):
+    """The words of the state. All start as zero."""
+
+    STATUS = 0  # a Status: nonzero makes every function return
+    MESSAGE = auto()  # the text of a failure
+    ATTENTION = auto()  # nonzero asks long loops to call the host
+    HOST = auto()  # void (*)(i64 request, i64 *slots)
+    THREAD = auto()  # the one that called
+    ARENA = auto()
+    ARENA_BYTES = auto()
+    LOCK = auto()  # guards the fields below
+    BLOCKS = auto()  # every block of the heap, in use or not
+    BYTES_HELD = auto()
+    BYTES_IN_USE = auto()
+    PEAK_BYTES = auto()
+    FREE_BLOCKS = auto()  # a list for each size class
+
+    def address(self, state: Value) -> Expr:
+        return advance(state, self.value)
+
+    def get(self, state: Value, type: ir.Type | None = None) -> Expr:
+        return load(self.address(state), type)
+
+    def set(self, state: Value, value: Value | int) -> None:
+        store(value, self.address(state))
+
+
+STATE_WORDS = Field.FREE_BLOCKS + SIZE_CLASSES
+
+
+class Status(IntEnum):
+    """How a call ended. `check` names the kind of its failure in lower case."""
+
+    OK = 0
+    ASSERTION = auto()
+    INDEX = auto()
+    SHAPE = auto()
+    DIVISION = auto()
+    OVERFLOW = auto()
+    MEMORY = auto()
+    LINALG = auto()
+    HOST = auto()  # the host has an exception to raise
+
+
+def current_state(symbols: Symbols) -> Expr:
+    """Stands for the state until `Unwind` passes it to each function that needs it."""
+    return Expr(call_external(symbols, CURRENT_STATE, [], pointer()).result)

@@ -1,0 +1,1 @@
+"""Compiling functions to machine code, and calling them on NumPy arrays."""

@@ -1,0 +1,67 @@
+"""Turning what a caller passes into arrays that compiled code can read."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pullback.runtime.errors import Overflow, WrongShape, WrongType
+from pullback.runtime.signature import ArrayType
+
+Array: TypeAlias = NDArray[Any]
+
+_PYTHON_DATA = (bool, int, float, list, tuple)
+
+
+def as_array(value: object) -> Array:
+    """`value` as an ndarray, without a copy if it has DLPack, a buffer or `__array__`."""
+    if isinstance(value, np.ndarray | np.generic):
+        if type(value).__name__ == "MaskedArray":
+            raise WrongType("a masked array would lose its mask; pass its `.filled(...)`")
+        return np.asarray(value)
+    if getattr(value, "requires_grad", False) and hasattr(value, "detach"):
+        value = value.detach()  # PyTorch refuses to share a tensor that it tracks
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError):
+            pass  # a dtype or a device that only `__array__` can convert
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise WrongType(f"cannot read a {type(value).__name__} as an array: {error}") from None
+
+
+def conform(value: object, expected: ArrayType, what: str) -> Array:
+    """`value` as an aligned, row-major array of the expected type. `what` names it in errors."""
+    dtype = expected.dtype
+    try:
+        array = as_array(value)
+    except WrongType as error:
+        raise WrongType(f"{what}: {error}") from None
+    if type(value) in _PYTHON_DATA:
+        array = _adopt_dtype(array, dtype, what)
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        got = f"a {type(value).__name__}" if array.dtype.kind in "OSU" else f"dtype {array.dtype}"
+        raise WrongType(f"{what} must have dtype {dtype} for {expected}, got {got}; convert it")
+    if array.shape != expected.shape and (
+        array.ndim != len(expected.shape)
+        or any(want not in (None, got) for want, got in zip(expected.shape, array.shape, strict=True))
+    ):
+        raise WrongShape(f"{what} must have the shape of {expected}, got {array.shape}")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(array, dtype, order="C")
+
+
+def _adopt_dtype(array: Array, dtype: np.dtype[Any], what: str) -> Array:
+    """Python's numbers have no dtype, so they take any that is of their kind or wider."""
+    kind = array.dtype.kind
+    if array.size == 0 or (kind in "biuf" and dtype.kind in "fV"):
+        return array.astype(dtype)
+    if kind in "biu" and dtype.kind in "iu":
+        converted = array.astype(dtype)
+        if not np.array_equal(converted, array):
+            raise Overflow(f"{what} does not fit in {dtype}")
+        return converted
+    return array

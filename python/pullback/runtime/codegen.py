@@ -1,0 +1,98 @@
+"""From the LLVM dialect to an object file for the host."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ctypes import byref, c_char_p, c_void_p, py_object
+from functools import cache
+from typing import NamedTuple
+
+from mlir import ir
+
+from pullback.dialect.context import reported_errors
+from pullback.dialect.errors import Unsupported
+from pullback.runtime.llvm import api, library, raise_if_error, take_message
+
+_AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE = 3, 2, 3, 1
+
+_unwrap = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Host(NamedTuple):
+    triple: bytes
+    cpu: bytes
+    features: bytes
+
+
+@cache
+def host() -> Host:
+    queries = (api.GetDefaultTargetTriple, api.GetHostCPUName, api.GetHostCPUFeatures)
+    return Host(*(take_message(query()) for query in queries))
+
+
+class LLVMModule(NamedTuple):
+    """LLVM IR, and the target that it is for."""
+
+    handle: int
+    machine: int
+
+    def optimize(self, passes: str = "default<O3>") -> None:
+        options = api.CreatePassBuilderOptions()
+        api.PassBuilderOptionsSetSLPVectorization(options, True)
+        error = api.RunPasses(self.handle, passes.encode(), self.machine, options)
+        api.DisposePassBuilderOptions(options)
+        raise_if_error(error, "optimize the function")
+
+    def text(self) -> str:
+        return take_message(api.PrintModuleToString(self.handle)).decode()
+
+    def object_file(self) -> bytes:
+        message, buffer = c_void_p(), c_void_p()
+        if api.TargetMachineEmitToMemoryBuffer(
+            self.machine, self.handle, _OBJECT_FILE, byref(message), byref(buffer)
+        ):
+            raise Unsupported(f"LLVM could not emit code: {take_message(message.value).decode()}")
+        code = ctypes.string_at(api.GetBufferStart(buffer), api.GetBufferSize(buffer))
+        api.DisposeMemoryBuffer(buffer)
+        return code
+
+
+@contextmanager
+def translated(module: ir.Operation) -> Iterator[LLVMModule]:
+    """The LLVM IR of a module in the LLVM dialect."""
+    with ExitStack() as cleanup:
+        context = api.ContextCreate()
+        cleanup.callback(api.ContextDispose, context)  # with the module in it
+        api.ContextSetDiscardValueNames(context, True)
+        machine = _target_machine()
+        cleanup.callback(api.DisposeTargetMachine, machine)
+        translate = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(
+            ("mlirTranslateModuleToLLVMIR", library())
+        )
+        with reported_errors():
+            handle = translate(_unwrap(module._CAPIPtr, b"mlir.ir.Operation._CAPIPtr"), context)
+        if not handle:
+            raise Unsupported.at(module, "the function does not translate to LLVM IR")
+        layout = api.CreateTargetDataLayout(machine)
+        api.SetModuleDataLayout(handle, layout)
+        api.DisposeTargetData(layout)
+        api.SetTarget(handle, host().triple)
+        yield LLVMModule(handle, machine)
+
+
+def object_file(module: ir.Operation) -> bytes:
+    """Optimized machine code for a module in the LLVM dialect."""
+    with translated(module) as llvm:
+        llvm.optimize()
+        return llvm.object_file()
+
+
+def _target_machine() -> int:
+    target, message = c_void_p(), c_void_p()
+    if api.GetTargetFromTriple(host().triple, byref(target), byref(message)):
+        raise Unsupported(f"LLVM does not know this machine: {take_message(message.value)!r}")
+    return int(
+        api.CreateTargetMachine(target, *host(), _AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE)
+    )

@@ -1,0 +1,43 @@
+"""Loading object files into this process."""
+
+import ctypes
+import weakref
+from collections.abc import Mapping
+from ctypes import byref, c_uint8, c_uint64, c_void_p
+
+from pullback.runtime.llvm import api, raise_if_error
+
+_EXPORTED = 1
+
+
+class _Definition(ctypes.Structure):
+    _fields_ = (("name", c_void_p), ("address", c_uint64), ("flags", c_uint8), ("arch", c_uint8))
+
+
+class Library:
+    """Machine code in memory, for as long as this object lives.
+
+    An undefined symbol is looked for in `externals`, then in the process.
+    """
+
+    def __init__(self, code: bytes, externals: Mapping[str, int]) -> None:
+        jit = c_void_p()
+        raise_if_error(api.OrcCreateLLJIT(byref(jit), None), "start its linker")
+        self._jit = jit
+        # At exit, another thread may still be running the code.
+        weakref.finalize(self, api.OrcDisposeLLJIT, jit).atexit = False
+        main = api.OrcLLJITGetMainJITDylib(jit)
+        if externals:
+            definitions = (_Definition * len(externals))()
+            for definition, (name, address) in zip(definitions, externals.items(), strict=True):
+                definition.name = api.OrcLLJITMangleAndIntern(jit, name.encode())
+                definition.address, definition.flags = address, _EXPORTED
+            unit = api.OrcAbsoluteSymbols(definitions, len(definitions))
+            raise_if_error(api.OrcJITDylibDefine(main, unit), "define a symbol")
+        buffer = api.CreateMemoryBufferWithMemoryRangeCopy(code, len(code), b"pullback")
+        raise_if_error(api.OrcLLJITAddObjectFile(jit, main, buffer), "load the code")
+
+    def address(self, name: str) -> int:
+        found = c_uint64()
+        raise_if_error(api.OrcLLJITLookup(self._jit, byref(found), name.encode()), "link the code")
+        return found.value

@@ -1,0 +1,95 @@
+"""The C API of the LLVM that MLIR's bindings have loaded.
+
+MLIR's own `ExecutionEngine` can neither load an object file nor choose LLVM's passes, and holds
+the GIL while it compiles.
+"""
+
+import ctypes
+import platform
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import mlir._mlir_libs
+
+from pullback.dialect.errors import Unsupported
+
+_REF, _OUT = c_void_p, POINTER(c_void_p)
+# The result type of each function, then its parameters.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "ContextCreate": (_REF,),
+    "ContextDispose": (None, _REF),
+    "ContextSetDiscardValueNames": (None, _REF, c_int),
+    "CreateMemoryBufferWithMemoryRangeCopy": (_REF, c_char_p, c_size_t, c_char_p),
+    "CreatePassBuilderOptions": (_REF,),
+    "CreateTargetDataLayout": (_REF, _REF),
+    "CreateTargetMachine": (_REF, _REF, c_char_p, c_char_p, c_char_p, c_int, c_int, c_int),
+    "DisposeErrorMessage": (None, _REF),
+    "DisposeMemoryBuffer": (None, _REF),
+    "DisposeMessage": (None, _REF),
+    "DisposePassBuilderOptions": (None, _REF),
+    "DisposeTargetData": (None, _REF),
+    "DisposeTargetMachine": (None, _REF),
+    "GetBufferSize": (c_size_t, _REF),
+    "GetBufferStart": (_REF, _REF),
+    "GetDefaultTargetTriple": (_REF,),
+    "GetErrorMessage": (_REF, _REF),
+    "GetHostCPUFeatures": (_REF,),
+    "GetHostCPUName": (_REF,),
+    "GetTargetFromTriple": (c_int, c_char_p, _OUT, _OUT),
+    "OrcAbsoluteSymbols": (_REF, _REF, c_size_t),
+    "OrcCreateLLJIT": (_REF, _OUT, _REF),
+    "OrcDisposeLLJIT": (_REF, _REF),
+    "OrcJITDylibDefine": (_REF, _REF, _REF),
+    "OrcLLJITAddObjectFile": (_REF, _REF, _REF, _REF),
+    "OrcLLJITGetMainJITDylib": (_REF, _REF),
+    "OrcLLJITLookup": (_REF, _REF, POINTER(c_uint64), c_char_p),
+    "OrcLLJITMangleAndIntern": (_REF, _REF, c_char_p),
+    "PassBuilderOptionsSetLoopUnrolling": (None, _REF, c_int),
+    "PassBuilderOptionsSetSLPVectorization": (None, _REF, c_int),
+    "PrintModuleToString": (_REF, _REF),
+    "RunPasses": (_REF, _REF, c_char_p, _REF, _REF),
+    "SetModuleDataLayout": (None, _REF, _REF),
+    "SetTarget": (None, _REF, c_char_p),
+    "TargetMachineEmitToMemoryBuffer": (c_int, _REF, _REF, c_int, _OUT, _OUT),
+}
+
+
+@cache
+def library() -> ctypes.CDLL:
+    """MLIR's C API. A search for a symbol goes on into the LLVM that it depends on."""
+    folder = Path(mlir._mlir_libs.__file__).parent
+    loaded = ctypes.CDLL(str(next(folder.glob("libMLIRPythonCAPI.*"))))
+    family = "AArch64" if platform.machine().lower() in ("aarch64", "arm64") else "X86"
+    for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
+        loaded[f"LLVMInitialize{family}{part}"]()
+    return loaded
+
+
+class _Functions:
+    """`api.ContextCreate` is `LLVMContextCreate`. Each releases the GIL."""
+
+    def __getattr__(self, name: str) -> Any:
+        function = library()[f"LLVM{name}"]
+        function.restype, *function.argtypes = _PROTOTYPES[name]
+        setattr(self, name, function)
+        return function
+
+
+api = _Functions()
+
+
+def take_message(address: int | None) -> bytes:
+    """The text of a string that LLVM allocated, which is freed."""
+    text = ctypes.string_at(address) if address else b""
+    api.DisposeMessage(address)
+    return text
+
+
+def raise_if_error(error: int | None, doing: str) -> None:
+    if error:
+        address = api.GetErrorMessage(error)
+        text = ctypes.string_at(address).decode(errors="replace")
+        api.DisposeErrorMessage(address)
+        raise Unsupported(f"LLVM could not {doing}: {text}")

@@ -1,0 +1,73 @@
+"""The types of a function's arguments and results, as NumPy sees them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from pullback.dialect.errors import Unsupported
+from pullback.passes.support import types
+from pullback.passes.support.functions import name_of, type_of
+
+_DTYPES = {
+    "i1": "bool",
+    "index": "int64",
+    "bf16": "bfloat16",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"{sign}i{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "s")},
+    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+class ArrayType(NamedTuple):
+    """A tensor or a scalar. `element` is spelled as in MLIR, and a dynamic size is None."""
+
+    element: str
+    shape: tuple[int | None, ...]
+    is_scalar: bool = False
+
+    @classmethod
+    def of(cls, type: ir.Type) -> "ArrayType":
+        element, is_scalar = str(types.element(type)), not isinstance(type, ir.ShapedType)
+        is_dense = isinstance(type, ir.RankedTensorType) and type.encoding is None
+        if element not in _DTYPES or not (is_scalar or is_dense):
+            raise Unsupported(
+                f"NumPy has no counterpart of {type}; use ranked tensors or scalars of "
+                "i1, i8 to i64, index, f16, bf16, f32 or f64"
+            )
+        return cls(element, tuple(types.static_shape(type)), is_scalar)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self.element != "bf16":
+            return np.dtype(_DTYPES[self.element])
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise Unsupported("NumPy has no bf16 of its own; pip install ml_dtypes") from None
+        return np.dtype(ml_dtypes.bfloat16)
+
+    @property
+    def dynamic_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.shape) if size is None]
+
+    def __str__(self) -> str:
+        sizes = "".join(f"{'?' if size is None else size}x" for size in self.shape)
+        return self.element if self.is_scalar else f"tensor<{sizes}{self.element}>"
+
+
+class Signature(NamedTuple):
+    inputs: tuple[ArrayType, ...]
+    results: tuple[ArrayType, ...]
+
+    @classmethod
+    def of(cls, function: ir.Operation) -> "Signature":
+        type = type_of(function)
+        try:
+            return cls(*(tuple(map(ArrayType.of, part)) for part in (type.inputs, type.results)))
+        except Unsupported as error:
+            message = f"cannot call @{name_of(function)} from Python: {error}"
+            raise Unsupported.at(function, message) from None
+
+    def __str__(self) -> str:
+        return " -> ".join(f"({', '.join(map(str, part))})" for part in self)
