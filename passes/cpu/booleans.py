@@ -4,6 +4,8 @@ That is NumPy's layout, it keeps vectors of them from being packed into bits, an
 MLIR aborts on a load or store of `i1`.
 """
 
+from typing import Any
+
 import numpy as np
 from mlir import ir
 
@@ -67,7 +69,7 @@ def _convert_global(op: ir.Operation) -> None:
         byte = ir.IntegerAttr.get(type.element_type, int(bool(bits.get_splat_value())))
         op.attributes["initial_value"] = ir.DenseElementsAttr.get_splat(tensor, byte)
     else:
-        data = np.array(bits).astype(np.uint8)
+        data: Any = np.array(bits).astype(np.uint8)
         op.attributes["initial_value"] = ir.DenseElementsAttr.get(data, type=tensor)
 
 

@@ -61,7 +61,9 @@ def _is_static(type: ir.Type) -> bool:
 
 def _protect_arguments(function: ir.Operation) -> None:
     read_only = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
-    each = [read_only if types.is_tensor(t) else ir.DictAttr.get() for t in type_of(function).inputs]
+    each = [
+        read_only if types.is_tensor(t) else ir.DictAttr.get() for t in type_of(function).inputs
+    ]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(each)
 
 
@@ -71,7 +73,8 @@ def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:
     last = terminator(block)
     for position in (position for position, known in enumerate(static) if known):
         result = last.operands[position]
-        type = ir.MemRefType.get(types.static_shape(result.type), types.element(result.type))
+        shape = [size or 0 for size in types.static_shape(result.type)]
+        type = ir.MemRefType.get(shape, types.element(result.type))
         out = block.add_argument(type, function.location)
         if (allocation := _whole_allocation(result, block)) is not None:
             with before(allocation):

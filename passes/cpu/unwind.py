@@ -17,7 +17,16 @@ from pullback.passes.support.control import branch
 from pullback.passes.support.expr import Expr, create, emit
 from pullback.passes.support.functions import Symbols, is_declaration, name_of, refresh_type
 from pullback.passes.support.pointers import call_external, pointer
-from pullback.passes.support.walk import after, attribute, before, body, ops, replace, walk
+from pullback.passes.support.walk import (
+    after,
+    ancestors,
+    attribute,
+    before,
+    body,
+    ops,
+    replace,
+    walk,
+)
 
 # Structured control flow cannot return early, so a call to this marks where that will happen.
 UNWIND = "pullback.unwind"
@@ -70,7 +79,9 @@ class _Messages:
                     "llvm.mlir.global",
                     regions=1,
                     sym_name=ir.StringAttr.get(name),
-                    global_type=ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{len(text) + 1} x i8>")),
+                    global_type=ir.TypeAttr.get(
+                        ir.Type.parse(f"!llvm.array<{len(text) + 1} x i8>")
+                    ),
                     value=ir.StringAttr.get(text + b"\0"),
                     constant=ir.UnitAttr.get(),
                     linkage=ir.Attribute.parse("#llvm.linkage<private>"),
@@ -114,14 +125,12 @@ def _propagate_failure(symbols: Symbols) -> None:
     while pending:
         callee = pending.pop()
         for call, caller in calls.get(callee, []):
-            op = call
-            while op != caller:
+            for op in (call, *ancestors(call)):
                 returns_early = op.name in PARALLEL or (op == call and callee != UNWIND)
                 if returns_early and op not in checked:
                     checked.add(op)
                     with after(op):
                         unwind_if_failed(symbols)
-                op = op.parent
             if name_of(caller) not in seen:
                 seen.add(name_of(caller))
                 pending.append(name_of(caller))

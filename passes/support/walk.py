@@ -57,6 +57,14 @@ def walk_all(roots: Iterable[ir.Operation]) -> list[ir.Operation]:
     return [op for root in roots for op in (walk(root) if len(root.regions) else [root])]
 
 
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops around `op`, innermost first."""
+    parent = op.parent
+    while parent is not None:
+        yield parent
+        parent = parent.parent
+
+
 def producer(value: Value, name: str | None = None) -> ir.Operation | None:
     """The op that defines `value`, if it is a result, and of an op of that name."""
     owner = value.owner

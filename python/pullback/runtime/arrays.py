@@ -46,7 +46,9 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
         raise WrongType(f"{what} must have dtype {dtype} for {expected}, got {got}; convert it")
     if array.shape != expected.shape and (
         array.ndim != len(expected.shape)
-        or any(want not in (None, got) for want, got in zip(expected.shape, array.shape, strict=True))
+        or any(
+            want not in (None, got) for want, got in zip(expected.shape, array.shape, strict=True)
+        )
     ):
         raise WrongShape(f"{what} must have the shape of {expected}, got {array.shape}")
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:

@@ -45,7 +45,8 @@ class ArrayType(NamedTuple):
             import ml_dtypes
         except ImportError:
             raise Unsupported("NumPy has no bf16 of its own; pip install ml_dtypes") from None
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
 
     @property
     def dynamic_axes(self) -> list[int]:
