@@ -27,7 +27,8 @@ class Option(NamedTuple):
     required: bool
 
 
-def options_of(declared: type[Pass]) -> list[Option]:
+def options_of(declared: type) -> list[Option]:
+    """The fields of a dataclass that are declared with `option`."""
     hints = get_type_hints(declared)
     return [
         Option(

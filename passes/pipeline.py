@@ -12,11 +12,11 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from pullback.dialect.context import reported_errors
 from pullback.dialect.errors import InvalidIR
 from pullback.passes import catalog
 from pullback.passes.declaration import PASSES, Pass
 from pullback.passes.options import configure
-from pullback.passes.support.upstream import run_upstream
 
 MODULE = "builtin.module"
 MAX_NESTING = 32
@@ -25,13 +25,52 @@ _NAME = re.compile(r"\s*([\w.-]+)\s*", re.ASCII)
 _OPTION_TOKEN = re.compile(r""""[^"]*"|'[^']*'|[{}]""")
 
 
-class Upstream(Pass):
-    """An upstream pass, or a nest of them, as text that may stand inside `builtin.module(...)`."""
+class Element(NamedTuple):
+    """A pass with its options, or an op name with the pipeline to run on each such op."""
 
-    text: str
+    name: str
+    options: str = ""
+    children: "tuple[Element, ...] | None" = None
+
+    def __str__(self) -> str:
+        if self.children is not None:
+            return f"{self.name}({','.join(map(str, self.children))})"
+        return f"{self.name}{{{self.options}}}" if self.options else self.name
+
+    def passes(self) -> Iterator[tuple[str, "Element"]]:
+        """The name of each pass inside, with a pipeline of that pass alone."""
+        if self.children is None:
+            yield self.name, self
+        for child in self.children or ():
+            for name, alone in child.passes():
+                yield name, self._replace(children=(alone,))
+
+
+class Upstream(Pass):
+    """An upstream pass, or a nest of them. One given as a flag nests itself as it needs."""
+
+    element: Element
+    is_flag: bool = False
+
+    def manager(self) -> PassManager:
+        """Raises InvalidIR if upstream knows no such pass or option."""
+        try:
+            return PassManager.parse(f"{MODULE}({self.element})")
+        except ValueError as error:
+            message = str(error).strip()
+        anchor = re.search(r"restricted to '([\w.]+)' on a PassManager", message)
+        if anchor and self.is_flag:
+            return Upstream(Element(anchor[1], children=(self.element,))).manager()
+        if unknown := re.search(r"'(.*)' does not refer to a registered pass", message):
+            flags = [declared.flag for declared in catalog.everything()]
+            close = get_close_matches(unknown[1], flags, n=1, cutoff=0.75)
+            remedy = f"did you mean '{close[0]}'?" if close else "see --list-passes"
+            raise InvalidIR(f"{unknown[0]} or pass pipeline; {remedy}")
+        raise InvalidIR(message.replace("\n\n", "\n").replace("\n", "; "))
 
     def run(self, module: ir.Operation) -> None:
-        run_upstream(module, self.text)
+        with reported_errors():
+            self.manager().run(module)
 
 
 class Nested(Pass):
@@ -50,7 +89,7 @@ class Nested(Pass):
 
 
 def parse_pipeline(text: str) -> list[Pass]:
-    """The passes of `builtin.module(a, func.func(b{x=1}), ...)`. Needs a current context."""
+    """The passes of `builtin.module(a, func.func(b{x=1}), ...)`."""
     parser = _Parser(text)
     elements = list(parser.elements(depth=0))
     if parser.rest:
@@ -70,35 +109,11 @@ def parse_pipeline(text: str) -> list[Pass]:
 
 
 def parse_flag(name: str, options: str = "") -> Pass:
-    """The pass that `--name="options"` asks for, nested as it needs. Needs a current context."""
-    element = _Element(name, options)
+    """The pass that `--name="options"` asks for."""
+    element = Element(name, options)
     if not _NAME.fullmatch(name) or _closing_brace(f"{{{options}}}", 0) != len(options) + 1:
         raise InvalidIR(f"cannot read '{element}' as a pass and its options")
-    try:
-        return _resolve(element)
-    except InvalidIR as error:
-        if anchor := re.search(r"restricted to '([\w.]+)' on a PassManager", error.message):
-            return _resolve(_Element(anchor[1], children=(element,)))
-        raise
-
-
-class _Element(NamedTuple):
-    """A pass with its options, or an op name with the pipeline to run on each such op."""
-
-    name: str
-    options: str = ""
-    children: "tuple[_Element, ...] | None" = None
-
-    def __str__(self) -> str:
-        if self.children is not None:
-            return f"{self.name}({','.join(map(str, self.children))})"
-        return f"{self.name}{{{self.options}}}" if self.options else self.name
-
-    def our_passes(self) -> Iterator[str]:
-        for child in self.children or ():
-            yield from child.our_passes()
-        if self.children is None and _ours(self.name):
-            yield self.name
+    return _resolve(element) if _ours(name) else Upstream(element, is_flag=True)
 
 
 class _Parser:
@@ -110,7 +125,7 @@ class _Parser:
     def rest(self) -> str:
         return self.text[self.position :].lstrip()
 
-    def elements(self, depth: int) -> Iterator[_Element]:
+    def elements(self, depth: int) -> Iterator[Element]:
         if depth > MAX_NESTING:
             raise InvalidIR(f"the pass pipeline nests deeper than the limit of {MAX_NESTING}")
         if self.rest[:1] not in ("", ")"):
@@ -118,7 +133,7 @@ class _Parser:
             while self.accept(","):
                 yield self.element(depth)
 
-    def element(self, depth: int) -> _Element:
+    def element(self, depth: int) -> Element:
         if not (name := _NAME.match(self.text, self.position)):
             raise self.expected("the name of a pass or an op")
         self.position = start = name.end()
@@ -126,13 +141,13 @@ class _Parser:
             children = tuple(self.elements(depth + 1))
             if not self.accept(")"):
                 raise self.expected("',' or ')'")
-            return _Element(name[1], children=children)
+            return Element(name[1], children=children)
         if not self.accept("{"):
-            return _Element(name[1])
+            return Element(name[1])
         if (end := _closing_brace(self.text, start)) is None:
             raise self.expected("options that end with '}'")
         self.position = end + 1
-        return _Element(name[1], self.text[start + 1 : end])
+        return Element(name[1], self.text[start + 1 : end])
 
     def accept(self, token: str) -> bool:
         if found := (rest := self.rest).startswith(token):
@@ -158,26 +173,12 @@ def _ours(name: str) -> type[Pass] | None:
     return catalog.find(name) if name.startswith("ad-") else PASSES.get(name)
 
 
-def _resolve(element: _Element) -> Pass:
-    ours = next(element.our_passes(), None)
+def _resolve(element: Element) -> Pass:
+    ours = next((name for name, _ in element.passes() if _ours(name)), None)
     if ours is None:
-        _check_upstream(element)
-        return Upstream(str(element))
+        return Upstream(element)
     if element.children is None:
         return configure(PASSES[ours], element.options)
     if element.name != MODULE:
         raise InvalidIR(f"pass '{ours}' runs on '{MODULE}', so it cannot nest in '{element.name}'")
     return Nested(tuple(map(_resolve, element.children)))
-
-
-def _check_upstream(element: _Element) -> None:
-    try:
-        PassManager.parse(f"{MODULE}({element})")
-    except ValueError as error:
-        message = str(error)
-        if unknown := re.search(r"'(.*)' does not refer to a registered pass", message):
-            flags = [declared.flag for declared in catalog.everything()]
-            close = get_close_matches(unknown[1], flags, n=1)
-            remedy = f"did you mean '{close[0]}'?" if close else "see --list-passes"
-            message = f"{unknown[0]} or pass pipeline; {remedy}"
-        raise InvalidIR(message.strip()) from None

@@ -1,86 +1,76 @@
 """`pullback-opt`: `mlir-opt` with the `ad` dialect and its passes."""
 
-import argparse
-import re
 import sys
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from mlir import ir
-
-from pullback.cli.diagnostics import Diagnostic, unexpected
-from pullback.dialect.context import new_context, problems, verify
-from pullback.dialect.errors import Error, Place
+from pullback.cli import console, listings
+from pullback.cli.driver import Driver
+from pullback.cli.expectations import differences
+from pullback.cli.flags import Flags
+from pullback.dialect.context import definition
+from pullback.dialect.errors import Error
+from pullback.passes.declaration import Pass
 from pullback.passes.pipeline import parse_flag, parse_pipeline
+from pullback.runtime.isolation.fork import InternalError
+from pullback.runtime.source.diagnostics import Diagnostic, Reported
+from pullback.runtime.source.file import Source
+from pullback.runtime.source.parser import run_forked
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    parser.add_argument("input", nargs="?", default="-")
-    parser.add_argument("-o", default="-")
-    parser.add_argument("--pass-pipeline")
-    for flag in (
-        "split-input-file",
-        "verify-diagnostics",
-        "allow-unregistered-dialect",
-        "mlir-print-op-generic",
-        "mlir-print-debuginfo",
-    ):
-        parser.add_argument(f"--{flag}", f"-{flag}", action="store_true")
-    flags = [a for a in sys.argv[1:] if a.startswith("-") and a not in ("-", "-o")]
-    flags = [a for a in flags if a.partition("=")[0] not in parser._option_string_actions]
-    options = parser.parse_args([a for a in sys.argv[1:] if a not in flags])
-    text = sys.stdin.read() if options.input == "-" else Path(options.input).read_text()
-    pieces = re.split(r"// -----(?=\n)", text) if options.split_input_file else [text]
-    outputs, failed, line = [], False, 0
-    for piece in pieces:
-        padded = "\n" * line + piece
-        line += piece.count("\n")
-        emitted: list[Diagnostic] = []
-        outputs.append(_process(padded, options, flags, emitted))
-        if options.verify_diagnostics:
-            emitted = unexpected("-", padded.split("\n"), emitted)
-        failed |= any(found.severity == "error" for found in emitted)
-        sys.stderr.writelines(found.render("-", padded.split("\n")) for found in emitted)
-    if options.o == "-":
-        sys.stdout.write("// -----\n".join(outputs))
-    elif not failed:
-        Path(options.o).write_text("// -----\n".join(outputs))
-    return int(failed)
+def main(arguments: list[str] | None = None) -> int:
+    return console.run_tool(_opt, arguments)
 
 
-def _process(
-    text: str, options: argparse.Namespace, flags: list[str], emitted: list[Diagnostic]
-) -> str:
-    def collect(found: ir.Diagnostic) -> bool:
-        emitted.append(
-            Diagnostic(found.severity.name.lower(), found.message, Place.of(found.location))
-        )
+def _opt(arguments: list[str]) -> bool:
+    flags = Flags.parse(arguments)
+    for plugin in flags.load_plugin:
+        console.load_plugin(plugin)
+    if (answer := _answer(flags)) is not None:
+        console.write_output(flags.o if flags.print_irdl else "-", answer.encode())
+        if flags.list_passes:
+            listings.print_upstream_passes()
         return True
+    passes = [parse_flag(name, options) for name, options in flags.passes]
+    if flags.pass_pipeline is not None:
+        passes = parse_pipeline(flags.pass_pipeline)
+    source = console.read_input(flags.input)
+    marker = flags.split_input_file
+    parts = source.split(marker.encode(errors="surrogateescape")) if marker else [source]
+    outputs, verdicts = zip(*(_process(flags, passes, part) for part in parts), strict=True)
+    if all(verdicts) or flags.o == "-":
+        separator = f"{flags.output_split_marker}\n".encode(errors="surrogateescape")
+        console.write_output(flags.o, separator.join(outputs))
+    return all(verdicts)
 
-    context: Any
-    with new_context(allow_unregistered=options.allow_unregistered_dialect) as context:
-        context.emit_error_diagnostics = True
-        handler = context.attach_diagnostic_handler(collect)
-        try:
-            passes = [parse_flag(*flag.lstrip("-").split("=", 1)) for flag in flags]
-            passes += parse_pipeline(options.pass_pipeline) if options.pass_pipeline else []
-            module = ir.Module.parse(text)
-            if errors := problems(module.operation):
-                emitted += [Diagnostic("error", error.message, error.place) for error in errors]
-                return ""
-            for step in passes:
-                step.run(module.operation)
-                verify(module.operation)
-            printed = module.operation.get_asm(
-                print_generic_op_form=options.mlir_print_op_generic,
-                enable_debug_info=options.mlir_print_debuginfo,
-            )
-            return f"{printed!s}\n"
-        except Error as error:
-            emitted.append(Diagnostic("error", error.message, error.place))
-        except ir.MLIRError:  # type: ignore[attr-defined]
-            pass
-        finally:
-            handler.detach()
-    return ""
+
+def _answer(flags: Flags) -> str | None:
+    """The text that a flag asks for in place of a run."""
+    if flags.help:
+        return listings.usage()
+    if flags.version:
+        return f"{console.version()}\n"
+    if flags.list_passes:
+        return listings.our_passes()
+    return definition() if flags.print_irdl else None
+
+
+def _process(flags: Flags, passes: Sequence[Pass], source: Source) -> tuple[bytes, bool]:
+    """The output for one part of the input, and whether that part succeeded."""
+    output, diagnostics = b"", list[Diagnostic]()
+    try:
+        output = run_forked(
+            source,
+            lambda child: Driver(flags, source, child).run(passes),
+            diagnostics.append,
+            log=sys.stderr.buffer,
+        )
+    except Reported:
+        pass
+    except Error as error:
+        diagnostics.append(Diagnostic.of(error))
+        if isinstance(error, InternalError) and flags.mlir_print_stacktrace_on_diagnostic:
+            diagnostics.append(Diagnostic("note", error.trace))
+    if flags.verify_diagnostics:
+        diagnostics = differences(source, diagnostics, flags.verify_diagnostics == "only-expected")
+    console.show(*diagnostics, source=source)
+    return output, all(diagnostic.severity != "error" for diagnostic in diagnostics)

@@ -15,12 +15,13 @@ from pullback.runtime.codegen import object_file
 from pullback.runtime.executable import Executable
 from pullback.runtime.linker import Library
 from pullback.runtime.signature import Signature
+from pullback.runtime.source.bytecode import from_bytecode
 
 
 @contextmanager
 def _function_alone(bytecode: bytes, name: str) -> Iterator[ir.Operation]:
     with new_context(allow_unregistered=True):
-        module = ir.Module.parse(bytecode)
+        module = from_bytecode(bytecode)
         keep_only(module.operation, name)
         yield module.operation
 

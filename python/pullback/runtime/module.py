@@ -8,12 +8,13 @@ from typing import Any
 
 from mlir import ir
 
-from pullback.dialect.context import new_context, reported_errors, verify
 from pullback.passes.cpu.pipeline import choose_pipeline
 from pullback.passes.support.functions import Symbols, is_declaration, name_of
 from pullback.runtime.compiler import compile_function
 from pullback.runtime.errors import UnknownFunction
 from pullback.runtime.executable import Executable
+from pullback.runtime.source.file import Source
+from pullback.runtime.source.parser import opened
 
 
 class LoadedFunction:
@@ -59,17 +60,14 @@ class Module(Mapping[str, LoadedFunction]):
 
 def load(path: str | os.PathLike[str], *, pipeline: str | None = None) -> Module:
     """Reads a file of MLIR text or bytecode."""
-    with new_context():
-        with reported_errors():
-            module = ir.Module.parseFile(os.fspath(path))
-        verify(module.operation)
-        return Module(module.operation, pipeline)
+    return _read(Source.of_path(path), pipeline)
 
 
-def parse(text: str, *, pipeline: str | None = None) -> Module:
-    """Reads MLIR text."""
-    with new_context():
-        with reported_errors():
-            module = ir.Module.parse(text)
-        verify(module.operation)
-        return Module(module.operation, pipeline)
+def parse(text: str | bytes, *, pipeline: str | None = None) -> Module:
+    """Reads MLIR text, or bytecode."""
+    return _read(Source.of_text(text, "<string>"), pipeline)
+
+
+def _read(source: Source, pipeline: str | None) -> Module:
+    with opened(source) as module:
+        return Module(module, pipeline)

@@ -1,0 +1,54 @@
+"""What `pullback-opt` says about itself: `--help` and `--list-passes`."""
+
+import inspect
+import os
+import signal
+import textwrap
+
+from pullback.cli.flags import Flags, spelling
+from pullback.passes import catalog
+from pullback.passes.options import options_of
+from pullback.runtime.source.bytecode import native_library
+
+_USAGE = """\
+OVERVIEW: mlir-opt with the `ad` dialect and automatic differentiation
+
+USAGE: pullback-opt [options] [passes] <input file, or - for the standard input>
+
+Passes run in the order given, as --name or --name="a=1 b=2". One dash works as two.
+--list-passes shows upstream's passes too.
+"""
+_COLUMN = 40
+
+
+def usage() -> str:
+    options = "".join(_entry(f"  {spelling(flag)}", flag.doc) for flag in options_of(Flags))
+    return f"{_USAGE}\nOptions:\n{options}\n{our_passes()}"
+
+
+def our_passes() -> str:
+    text = "Pullback passes:\n"
+    for declared in catalog.everything():
+        summary = (inspect.getdoc(declared) or "").partition("\n\n")[0]
+        text += _entry(f"  --{declared.flag}", summary)
+        for option in options_of(declared):
+            text += _entry(f"      {option.name}=<{option.syntax.summary}>", option.doc)
+    return text
+
+
+def print_upstream_passes() -> None:
+    """No binding lists them, so this calls what `mlir-opt --list-passes` does, where it can."""
+    printer = getattr(native_library(), "_ZN4mlir21printRegisteredPassesEv", None)
+    if printer is None:
+        print("This build of MLIR cannot list its passes; see https://mlir.llvm.org/docs/Passes/")
+        return
+    # It writes to a buffered C++ stream, which is flushed when the process exits.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.write(1, b"\nUpstream ")
+    printer()
+
+
+def _entry(name: str, doc: str) -> str:
+    indent = " " * _COLUMN
+    text = textwrap.fill(doc, 100, initial_indent=indent, subsequent_indent=indent)
+    return f"{name}{text[len(name) :]}\n" if len(name) < _COLUMN - 1 else f"{name}\n{text}\n"

@@ -1,0 +1,1 @@
+"""Other processes for work that may abort, hang or exhaust memory, as MLIR does on odd input."""

@@ -1,0 +1,1 @@
+"""Reading MLIR text and bytecode that someone else wrote."""

@@ -1,0 +1,64 @@
+"""Adds the op's name and a remedy to what the parser says about things it does not know."""
+
+import re
+from difflib import get_close_matches
+
+from pullback.dialect.declaration import OPS
+from pullback.runtime.source.diagnostics import Diagnostic
+from pullback.runtime.source.file import Source
+
+_REMEDIES = {
+    "torch": 'export with output_type="linalg-on-tensors"',
+    "torch_c": 'export with output_type="linalg-on-tensors"',
+    "tm_tensor": "torch-mlir leaves it where linalg has no equal; rewrite that step of the model",
+    "stablehlo": "lower it with `stablehlo-opt --stablehlo-legalize-to-linalg`",
+    "chlo": "lower it with `stablehlo-opt --chlo-legalize-to-stablehlo`, and then to linalg",
+}
+_ANY_DIALECT = "lower it to linalg, tensor and scf first"
+# Ops that their exporters cannot lower, with ours that do the same work.
+_EQUIVALENTS = {
+    "stablehlo.scatter": "ad.scatter",
+    "stablehlo.sort": "ad.sort",
+    "tm_tensor.scan": "ad.cumsum",
+    "tm_tensor.scatter": "ad.scatter",
+    "tm_tensor.sort": "ad.sort",
+}
+_UNKNOWN_DIALECT = re.compile(
+    r"not found for custom op '(?P<op>[^']*)'"
+    r"|(?P<generic>operation being parsed with an unregistered dialect)"
+    r"|\"(?P<dialect>\w+)\"<.* created with unregistered dialect"
+    r"|dialect '(?P<stored>\w+)' is unknown"
+)
+
+
+def advised(diagnostic: Diagnostic, source: Source) -> Diagnostic:
+    message = diagnostic.message.strip()
+    if unknown := _UNKNOWN_DIALECT.search(message):
+        name = unknown["op"] or unknown["dialect"] or unknown["stored"]
+        if name := name or _quoted_name(diagnostic, source):
+            stock = message.partition(". If this is intended")[0]
+            message = f"{stock}: {_remedy(name)}"
+    elif unknown := re.match(r"unregistered operation '(ad\.[^']*)'", message):
+        message += f": {_remedy(unknown[1])}"
+    return diagnostic._replace(message=message)
+
+
+def _quoted_name(diagnostic: Diagnostic, source: Source) -> str | None:
+    """The name of the generic op that ends where the diagnostic points."""
+    if diagnostic.place is None or not (line := source.line(diagnostic.place.line)):
+        return None
+    found = re.search(rb'"([^"]*)"\s*$', line[: diagnostic.place.column - 1][-200:])
+    return found[1].decode(errors="replace") if found else None
+
+
+def _remedy(name: str) -> str:
+    dialect = name.partition(".")[0]
+    if name in OPS:
+        return f"write '{name}' in generic form, as \"{name}\"(%x) {{...}} : (...) -> ..."
+    if dialect == "ad":
+        close = get_close_matches(name, OPS, n=1, cutoff=0.7)
+        return f"did you mean '{close[0]}'?" if close else f"its ops are {', '.join(sorted(OPS))}"
+    remedy = _REMEDIES.get(dialect, _ANY_DIALECT)
+    if _EQUIVALENTS.get(name) in OPS:
+        remedy = f"rewrite it with '{_EQUIVALENTS[name]}', or with linalg and scf"
+    return f"'{name}' is not part of upstream MLIR; {remedy}"
