@@ -108,5 +108,10 @@ class Symbols:
         refresh_type(function)
         return function
 
+    def adopt(self, symbol: ir.Operation) -> None:
+        """Moves an op here from another module of the same context."""
+        body(self.module).append(symbol)
+        self._table.insert(symbol)
+
     def erase(self, function: ir.Operation) -> None:
         self._table.erase(function)

@@ -7,17 +7,88 @@ from pullback.dialect.errors import Error
 
 if TYPE_CHECKING:
     from pullback.runtime.module import load, parse
+    from pullback.transforms.batching import vmap
+    from pullback.transforms.control_flow import cond, fori_loop, scan, while_loop
+    from pullback.transforms.controls import checkpoint, stop_gradient
+    from pullback.transforms.derivatives import grad, jvp, value_and_grad
+    from pullback.transforms.function import Function, once_differentiable
+    from pullback.transforms.jacobians import hessian, jacfwd, jacrev
+    from pullback.transforms.jit import jit
+    from pullback.transforms.modes import (
+        enable_grad,
+        inference_mode,
+        is_forward_grad_enabled,
+        is_grad_enabled,
+        is_inference_mode_enabled,
+        no_grad,
+        set_forward_grad_enabled,
+        set_grad_enabled,
+    )
+    from pullback.transforms.parameter import Parameter
+    from pullback.transforms.sparse import SparseRows
 
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
 _HOMES = {
     "load": "runtime.module",
     "parse": "runtime.module",
+    "jit": "transforms.jit",
+    "cond": "transforms.control_flow",
+    "fori_loop": "transforms.control_flow",
+    "scan": "transforms.control_flow",
+    "while_loop": "transforms.control_flow",
+    "grad": "transforms.derivatives",
+    "jvp": "transforms.derivatives",
+    "value_and_grad": "transforms.derivatives",
+    "hessian": "transforms.jacobians",
+    "jacfwd": "transforms.jacobians",
+    "jacrev": "transforms.jacobians",
+    "vmap": "transforms.batching",
+    "checkpoint": "transforms.controls",
+    "stop_gradient": "transforms.controls",
+    "Function": "transforms.function",
+    "once_differentiable": "transforms.function",
+    "Parameter": "transforms.parameter",
+    "SparseRows": "transforms.sparse",
+    "enable_grad": "transforms.modes",
+    "inference_mode": "transforms.modes",
+    "is_forward_grad_enabled": "transforms.modes",
+    "is_grad_enabled": "transforms.modes",
+    "is_inference_mode_enabled": "transforms.modes",
+    "no_grad": "transforms.modes",
+    "set_forward_grad_enabled": "transforms.modes",
+    "set_grad_enabled": "transforms.modes",
 }
 
 __all__ = [
     "Error",
+    "Function",
+    "Parameter",
+    "SparseRows",
+    "checkpoint",
+    "cond",
+    "enable_grad",
+    "fori_loop",
+    "grad",
+    "hessian",
+    "inference_mode",
+    "is_forward_grad_enabled",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
     "load",
+    "no_grad",
+    "once_differentiable",
     "parse",
+    "scan",
+    "set_forward_grad_enabled",
+    "set_grad_enabled",
+    "stop_gradient",
+    "value_and_grad",
+    "vmap",
+    "while_loop",
 ]
 
 

@@ -1,0 +1,1 @@
+"""Recording what a NumPy function does to its arguments, and writing that down as IR."""

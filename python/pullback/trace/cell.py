@@ -1,0 +1,112 @@
+"""Mutation and aliasing. A traced array is a cell that holds one immutable node at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pullback.dialect.errors import Place
+from pullback.trace.errors import BadWrite, user_place
+from pullback.trace.graph import Node
+from pullback.trace.state import DERIVATIVES, in_modes, state
+
+_UNCLEAR = (
+    "this array may share memory with one that was written{}; NumPy decides that by memory "
+    "layout, which traced arrays lack. Call .copy() on the reshaped array"
+)
+
+
+@dataclass(eq=False)
+class View:
+    """How a cell follows its base. Without `read` and `write`, it only may share its memory."""
+
+    base: "Cell"
+    seen: Node
+    read: Callable[[Any], "Cell"] | None
+    write: Callable[[Any, Any], "Cell"] | None
+    modes: int
+
+
+class Cell:
+    """`frozen` says why writes are refused. A `weak` scalar stands for a Python number."""
+
+    __slots__ = ("_node", "_owner", "_spoiled", "_view", "frozen", "weak")
+
+    def __init__(self, node: Node, *, weak: bool = False, frozen: str | None = None) -> None:
+        self._node = node
+        self._owner = state.scope
+        self._view: View | None = None
+        self._spoiled: Place | bool = False
+        self.weak = weak
+        self.frozen = frozen
+
+    @property
+    def node(self) -> Node:
+        """What the array holds now."""
+        if self._spoiled:
+            raise BadWrite(_UNCLEAR.format("" if self._spoiled is True else f" at {self._spoiled}"))
+        if (view := self._view) is not None:
+            current, scope = view.base.node, self._node.scope
+            if current is not view.seen or (scope is not None and not scope.is_running):
+                if view.read is None:
+                    raise BadWrite(_UNCLEAR.format(""))
+                with in_modes(view.modes):
+                    self._node, view.seen = view.read(view.base).node, current
+        self._node.check_visible()
+        return self._node
+
+    def copied(self) -> Self:
+        """A new array with the same elements, at no cost in the IR."""
+        return type(self)(self.node, weak=self.weak)
+
+    def holding(self, node: Node) -> Self:
+        """The same view, if this is one, with equal elements that come from another node."""
+        other = type(self)(node, weak=self.weak, frozen=self.frozen if self._view else None)
+        other._view = self._view and replace(self._view)
+        return other
+
+    def viewing(
+        self,
+        base: "Cell",
+        read: Callable[[Any], "Cell"] | None = None,
+        write: Callable[[Any, Any], "Cell"] | None = None,
+    ) -> Self:
+        """These elements as a view, which is `read(base)` whatever is written to `base`.
+
+        `write(base, new)` returns `base` with the viewed elements replaced; without it the view
+        is read-only. With neither, as for a reshape, a write to one array spoils the other.
+        """
+        view = self.copied()
+        view._view = View(base, base.node, read, write, state.modes)
+        if read and not write:
+            view.frozen = "a read-only view; write to a .copy() of it"
+        return view
+
+    def assign(self, new: "Cell") -> None:
+        """Overwrites every element, with `new` of the same shape and dtype."""
+        node, root = new.node, self._writable_root()
+        if self is root:
+            self._node = node
+            return
+        view = self._view
+        assert view is not None
+        if view.write is None:
+            root._spoiled, self._view = user_place() or True, None
+            self._node = node
+            return
+        with in_modes(DERIVATIVES):  # the elements that stay keep their derivatives
+            view.base.assign(view.write(view.base, new))
+        self._node, view.seen = node, view.base.node
+
+    def _writable_root(self) -> "Cell":
+        cell = self
+        while cell.frozen is None and cell._view is not None:
+            cell = cell._view.base
+        if cell.frozen is not None:
+            raise BadWrite(f"cannot write to {cell.frozen}")
+        if cell._owner is not state.scope:
+            cell.node.check_visible()
+            raise BadWrite(
+                f"cannot write to an array from outside this {state.scope and state.scope.name}; "
+                "pass it in and return it, as the carry of a loop, or write to a .copy()"
+            )
+        return cell

@@ -1,0 +1,148 @@
+"""Calling an implementation from the table, with what every NumPy function has in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.trace import table
+from pullback.trace.cell import Cell
+from pullback.trace.dtypes import is_supported
+from pullback.trace.errors import NotTraceable, located
+from pullback.trace.graph import Node, Recipe, current_scope, substitute
+from pullback.trace.recording import stopped
+from pullback.trace.state import DERIVATIVES, state
+from pullback.trace.values import value_of
+
+
+class Indirect:
+    """Stands for the array in its `value`, which is traced wherever code is."""
+
+    value: Any
+
+
+def direct(item: Any) -> Any:
+    return item.value if isinstance(item, Indirect) else item
+
+
+def cells_in(tree: Any) -> list[Cell]:
+    found: list[Cell] = []
+    substitute(tree, lambda item: found.append(item) if isinstance(item, Cell) else None)
+    return found
+
+
+def dispatch(
+    implementation: table.Implementation,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    reference: Callable[..., Any] | None,
+) -> Any:
+    """Traces a call. `reference` does the same to ordinary arrays, and writes to none of them."""
+    scope = current_scope()
+    if state.dispatching:
+        return _call(implementation, args, kwargs, reference)
+    args, kwargs = substitute((args, kwargs), direct)
+    first = len(scope.equations)
+    replay = _replay(reference, args, kwargs) if reference and scope.trace.eager else None
+    state.dispatching = True
+    try:
+        result = _call(implementation, args, kwargs, reference)
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        if (ours := located(error)) is error:
+            raise
+        raise ours from error
+    finally:
+        state.dispatching = False
+    if replay is not None:
+        _attach(replay, result, set(scope.equations[first:]))
+    return obeying_modes(result)
+
+
+def _call(
+    implementation: table.Implementation,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    reference: Callable[..., Any] | None,
+) -> Any:
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next is None:
+            name = table.name_of(reference or implementation)
+            table.check_call(name, implementation, args, kwargs)
+        raise
+
+
+def obeying_modes(result: Any) -> Any:
+    """The arrays in `result`, as constants to the modes of differentiation that are off."""
+    if not (off := DERIVATIVES & ~state.modes):
+        return result
+
+    def stop(item: Any) -> Any:
+        if not isinstance(item, Cell) or (node := stopped(item.node, off)) is item.node:
+            return item
+        return item.holding(node)
+
+    return substitute(result, stop)
+
+
+def _replay(reference: Callable[..., Any], args: Any, kwargs: Any) -> Recipe:
+    """The call as it is now, to be made later if a result's value is asked for."""
+    trace = current_scope().trace
+
+    def freeze(item: Any) -> Any:
+        if isinstance(item, np.ndarray) and is_supported(item.dtype):
+            return trace.snapshot(item)
+        return item.copied() if isinstance(item, Cell) else item
+
+    frozen = substitute((args, kwargs), freeze)
+
+    def compute(*values: Any) -> Any:
+        remaining = iter(values)
+        args, kwargs = substitute(
+            frozen, lambda item: _plain(item, next(remaining)) if isinstance(item, Cell) else item
+        )
+        return reference(*args, **kwargs)
+
+    return Recipe(compute, [cell.node for cell in cells_in(frozen)])
+
+
+def _plain(cell: Cell, value: Any) -> Any:
+    return value.item() if cell.weak else value[()]
+
+
+def _attach(replay: Recipe, result: Any, new: set[Any]) -> None:
+    def attach(node: Node, recipe: Recipe) -> None:
+        if node.equation in new and node.recipe is None:
+            node.recipe = recipe
+
+    def part(position: int) -> Recipe:
+        return Recipe(lambda *values: replay.compute(*values)[position], replay.inputs)
+
+    if isinstance(result, Cell):
+        attach(result.node, replay)
+    elif isinstance(result, list | tuple):
+        for position, item in enumerate(result):
+            if isinstance(item, Cell):
+                attach(item.node, part(position))
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Traces a NumPy function. One outside the table still runs on what is constant anyway."""
+    if (implementation := table.lookup(function)) is not None:
+        return dispatch(implementation, args, kwargs, function)
+
+    def plain(item: Any) -> Any:
+        if not isinstance(item := direct(item), Cell):
+            return item
+        if item.node.depends & DERIVATIVES or (value := value_of(item.node)) is None:
+            raise NotTraceable(
+                f"{table.name_of(function)} cannot be traced; write it with the functions that "
+                "docs/numpy.md lists, or call it outside the transformed function"
+            )
+        value = value.view()
+        value.flags.writeable = False
+        return _plain(item, value)
+
+    args, kwargs = substitute((args, kwargs), plain)
+    return function(*args, **kwargs)

@@ -1,0 +1,69 @@
+"""NumPy's dtypes in the IR, where integers are signless and the ops carry the sign."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from mlir import ir
+
+from pullback.passes.support import types
+from pullback.passes.support.expr import Expr, emit
+from pullback.trace.errors import BadType, NotTraceable
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT64: DType = np.dtype(np.float64)
+
+_FLOATS: dict[str, Any] = {
+    "float16": ir.F16Type,
+    "bfloat16": ir.BF16Type,
+    "float32": ir.F32Type,
+    "float64": ir.F64Type,
+}
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype.kind in "biu" or (is_float(dtype) and dtype.itemsize <= 8)
+
+
+def supported(dtype: Any) -> DType:
+    """`dtype` in native byte order. Raises if the IR has no such type."""
+    found: DType = np.dtype(dtype)
+    if found.kind == "c":
+        raise NotTraceable(
+            "complex numbers are not supported yet; use arrays of the real and imaginary parts"
+        )
+    if not is_supported(found):
+        raise BadType(f"cannot trace an array of dtype {found}; use floats, integers or booleans")
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def element_type(dtype: DType) -> ir.Type:
+    if dtype.kind in "iu":
+        return types.integer(8 * dtype.itemsize)
+    if dtype.kind == "b":
+        return types.boolean()
+    type: ir.Type = _FLOATS[dtype.name].get()
+    return type
+
+
+def convert(x: Expr, source: DType, target: DType) -> Expr:
+    """Converts a scalar as `ndarray.astype` does."""
+    type = element_type(target)
+    if source == target:
+        return x
+    if target.kind == "b":
+        return x.ne(0)
+    if source.kind == "u" and is_float(target):
+        return emit("arith.uitofp", type, [x])
+    if source.kind == "u" and target.itemsize > source.itemsize:
+        return emit("arith.extui", type, [x])
+    if is_float(source) and target.kind == "u":
+        wide = emit("arith.fptoui", type, [x]) if target.itemsize == 8 else None
+        return x.astype(types.integer(64)).astype(type) if wide is None else wide
+    return x.astype(type)

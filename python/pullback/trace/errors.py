@@ -1,0 +1,99 @@
+"""The errors of traced code. Each names the line of the user's that is running."""
+
+import sys
+from pathlib import Path
+from types import FrameType
+
+import numpy as np
+
+from pullback.dialect.errors import Error, Place, Unsupported
+
+_LIBRARIES = (f"{Path(__file__).parent.parent}/", f"{Path(np.__file__).parent}/")
+_CONTEXTLIB = sys.modules["contextlib"].__file__
+
+
+def user_place() -> Place | None:
+    """The innermost running line that is neither Pullback's nor NumPy's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_LIBRARIES) and file != _CONTEXTLIB:
+            return Place(file, frame.f_lineno, 0)
+        frame = frame.f_back
+    return None
+
+
+class TraceError(Error):
+    """Traced code did something that cannot be compiled."""
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message, place or user_place())
+
+
+class BadType(TraceError, TypeError):
+    """An argument or result has the wrong type, dtype or structure."""
+
+
+class BadValue(TraceError, ValueError):
+    """An argument has the wrong value or shape."""
+
+
+class BadIndex(TraceError, IndexError):
+    """An index is out of range or malformed."""
+
+
+class BadAxis(BadValue, np.exceptions.AxisError):
+    """An axis is out of range."""
+
+
+class BadMatrix(BadValue, np.linalg.LinAlgError):
+    """A matrix does not suit a function of `numpy.linalg`."""
+
+
+class Overflow(TraceError, OverflowError):
+    """A Python integer does not fit the dtype that it meets."""
+
+
+class NoAttribute(TraceError, AttributeError):
+    """Traced arrays lack this attribute."""
+
+
+class NotTraceable(TraceError, Unsupported):
+    """NumPy can do this, but Pullback cannot compile it."""
+
+
+class NeedsValue(BadType):
+    """Python needs the value of a traced array, and cannot have it."""
+
+
+class EscapedTracer(TraceError, RuntimeError):
+    """A traced array was used after the function that made it had returned."""
+
+
+class BadWrite(BadValue):
+    """A write in place cannot have the effect that it has in NumPy."""
+
+
+_COUNTERPARTS: dict[type[Exception], type[TraceError]] = {
+    np.exceptions.AxisError: BadAxis,
+    np.linalg.LinAlgError: BadMatrix,
+    IndexError: BadIndex,
+    OverflowError: Overflow,
+    ValueError: BadValue,
+    TypeError: BadType,
+}
+
+
+def located(error: Exception) -> Exception:
+    """One of NumPy's errors as one of ours, which the same `except` clause catches."""
+    if not isinstance(error, Error):
+        for theirs, ours in _COUNTERPARTS.items():
+            if isinstance(error, theirs):
+                return ours(str(error))
+    return error
+
+
+def unmasked(error: Exception) -> Exception:
+    """Our error, where NumPy hid it behind "setting an array element with a sequence"."""
+    hidden = error.__cause__
+    return hidden if isinstance(hidden, Error) and not isinstance(error, Error) else error

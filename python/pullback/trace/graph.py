@@ -1,0 +1,221 @@
+"""The record of a trace: which IR to build, from what, in which order.
+
+Tracers end up in users' hands, and MLIR handles crash once their owner is gone. So a trace holds
+callbacks that build the IR, and `emission` runs them when the function has returned.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pullback.dialect.errors import Place
+from pullback.trace.dtypes import DType
+from pullback.trace.errors import EscapedTracer, unmasked
+from pullback.trace.polynomials import Polynomial
+from pullback.trace.state import state
+
+if TYPE_CHECKING:
+    from pullback.trace.tracer import Tracer
+
+Array: TypeAlias = NDArray[Any]
+Size: TypeAlias = "int | Tracer"
+Shape: TypeAlias = tuple[Size, ...]
+
+
+class Spec(NamedTuple):
+    """The type of an array. One of rank 0 is a plain scalar in the IR."""
+
+    shape: Sequence[Size]
+    dtype: DType
+
+    def __str__(self) -> str:
+        sizes = (str(size) if isinstance(size, int) else "?" for size in self.shape)
+        return f"{self.dtype}[{', '.join(sizes)}]"
+
+
+class Recipe(NamedTuple):
+    """How NumPy computes a node from the values of others."""
+
+    compute: Callable[..., Any]
+    inputs: Sequence["Node"]
+
+
+class Node:
+    """An immutable array. Without a scope it is a literal, which is built where it is used."""
+
+    equation: "Equation | None" = None
+    value: Array | None = None
+    recipe: Recipe | None = None
+    polynomial: Polynomial | None = None
+    # The node that this one only rearranges, and the axis of ours that each of its own follows.
+    source: "tuple[Node, Sequence[int | None]] | None" = None
+
+    def __init__(self, spec: Spec, scope: "Scope | None", depends: int) -> None:
+        self.shape: Shape = tuple(spec.shape)
+        self.dtype = spec.dtype
+        self.scope = scope
+        self.depends = depends  # which of DATA, REVERSE and FORWARD reach it
+
+    def check_visible(self) -> None:
+        scope = self.scope
+        if scope is None or scope is state.scope or scope.is_running:
+            return
+        raise EscapedTracer(
+            f"a traced array is used outside the {scope.name} that made it"
+            + (f" at {self.equation.place}" if self.equation and self.equation.place else "")
+            + "; return it from that function instead of storing it or passing it to a thread"
+        )
+
+
+@dataclass(eq=False)
+class Equation:
+    """`results = build(*arguments)`, where nodes and bodies may nest in the arguments."""
+
+    build: Callable[..., Any]
+    arguments: Sequence[Any]
+    inputs: list[Node]
+    place: Place | None
+    has_effects: bool
+    bodies: Sequence["Body"] = ()
+    results: list[Node] = field(default_factory=list)
+    sparse_table: Node | None = None  # the input that it looks rows up in, for a sparse gradient
+
+
+@dataclass(eq=False)
+class Body:
+    """A finished scope: the equations that its results need, and what those use from outside."""
+
+    parameters: list[Node]
+    equations: list[Equation]
+    results: list[Node]
+    captures: list[Node]
+
+    @classmethod
+    def of(
+        cls,
+        parameters: Iterable[Node],
+        equations: Sequence[Equation],
+        results: Iterable[Node],
+        *,
+        effects: bool = True,
+    ) -> "Body":
+        parameters, results = list(parameters), list(results)
+        needed, live = dict.fromkeys(results), []
+        for equation in reversed(equations):
+            if (effects and equation.has_effects) or any(
+                result in needed for result in equation.results
+            ):
+                live.append(equation)
+                needed.update(dict.fromkeys(reversed(equation.inputs)))
+        own = {*parameters, *(result for equation in live for result in equation.results)}
+        captures = [node for node in reversed(needed) if node.scope and node not in own]
+        return cls(parameters, live[::-1], results, captures)
+
+    @property
+    def has_effects(self) -> bool:
+        return any(equation.has_effects for equation in self.equations)
+
+
+class Trace:
+    """What the scopes of one compiled program share.
+
+    An `eager` trace serves one call, so the values of its arguments are there for Python to
+    branch on.
+    """
+
+    def __init__(self, *, eager: bool) -> None:
+        self.eager = eager
+        self.root = Scope("transformed function", self, None)
+        # Arguments that the user does not pass, each with the way to get it at a call.
+        self.hidden: dict[Node, Callable[[], Array]] = {}
+        self.captured: dict[object, Node] = {}
+        self.keep_alive: list[object] = []
+        self._snapshots: dict[int, Array] = {}
+
+    def snapshot(self, array: Array) -> Array:
+        """A private copy, since the user's array may be overwritten later in the function."""
+        last = self._snapshots.get(id(array))
+        if last is None or not _same_bits(last, array):
+            last = self._snapshots[id(array)] = np.array(array, order="C")
+            self._snapshots[id(last)] = last
+            self.keep_alive.append(last)
+        return last
+
+
+def bits(array: Array) -> Array:
+    """The elements as integers, among which NaN equals itself and -0.0 is not 0.0."""
+    return array.view(f"u{array.itemsize}")
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return a is b or (a.dtype == b.dtype and np.array_equal(bits(a), bits(b)))
+
+
+class Scope:
+    """A function or a loop body while it is being traced.
+
+    `levels` has the mode, REVERSE or FORWARD, of each derivative that will be taken of it.
+    """
+
+    def __init__(self, name: str, trace: Trace, parent: "Scope | None") -> None:
+        self.levels: list[int] = [*parent.levels] if parent else []
+        self.name = name
+        self.trace = trace
+        self.parent = parent
+        self.equations: list[Equation] = []
+        self.bindings: dict[object, Node] = {}  # what each Parameter stands for in here
+
+    @property
+    def derivatives(self) -> int:
+        return sum(set(self.levels))
+
+    def outwards(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    @property
+    def is_running(self) -> bool:
+        """Whether this thread is tracing this scope, or one inside it."""
+        return state.scope is not None and self in state.scope.outwards()
+
+    @contextmanager
+    def entered(self) -> Iterator["Scope"]:
+        previous = state.scope, state.dispatching
+        state.scope, state.dispatching = self, False
+        try:
+            yield self
+        except ValueError as error:
+            if (hidden := unmasked(error)) is error:
+                raise
+            raise hidden.with_traceback(error.__traceback__) from None
+        finally:
+            state.scope, state.dispatching = previous
+
+
+def current_scope() -> Scope:
+    if state.scope is None:
+        raise EscapedTracer(
+            "a traced array is used after its function has returned; "
+            "return it from that function instead of storing it"
+        )
+    return state.scope
+
+
+def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:
+    """Maps the leaves of the containers that NumPy's arguments come in."""
+    if isinstance(tree, list | tuple):
+        items = [substitute(item, replace) for item in tree]
+        if hasattr(tree, "_make"):
+            return tree._make(items)
+        return items if isinstance(tree, list) else tuple(items)
+    if isinstance(tree, dict):
+        return {key: substitute(item, replace) for key, item in tree.items()}
+    if isinstance(tree, slice):
+        return slice(*map(replace, (tree.start, tree.stop, tree.step)))
+    return replace(tree)

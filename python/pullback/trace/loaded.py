@@ -1,0 +1,77 @@
+"""Calling a function of a loaded module from traced code."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+
+from pullback.passes.support import arrays, types
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.walk import attribute, body, ops
+from pullback.runtime.signature import ArrayType
+from pullback.trace import sizes
+from pullback.trace.dispatch import obeying_modes
+from pullback.trace.emission import MODULE, conform
+from pullback.trace.errors import BadType, BadValue, NotTraceable
+from pullback.trace.graph import Spec
+from pullback.trace.primitives import asarray, astype, fits, record_many
+from pullback.trace.tracer import Tracer
+
+
+def call_loaded(function: Any, arguments: Sequence[Any]) -> Any:
+    name, bytecode, signature = function.__name__, function.bytecode, function.signature
+    if len(arguments) != len(signature.inputs):
+        raise BadType(f"@{name} takes {len(signature.inputs)} arguments, got {len(arguments)}")
+    if any(type.element[:2] in ("si", "ui") for part in signature for type in part):
+        raise NotTraceable(f"@{name} cannot be traced: its integers must be signless, as in i32")
+    operands = [
+        _checked(argument, type, f"argument {k} of @{name}")
+        for k, (argument, type) in enumerate(zip(arguments, signature.inputs, strict=True))
+    ]
+
+    def build(symbols: Symbols, values: list[Expr]) -> list[Expr]:
+        callee = as_callee(_imported(symbols, bytecode, name))
+        passed = [
+            conform(arrays.convert(value, types.element(type)), type)
+            for value, type in zip(values, callee.type.inputs, strict=True)
+        ]
+        return [
+            arrays.convert(y, types.integer(64)) if y.element == types.index() else y
+            for y in call(callee, passed)
+        ]
+
+    like = [Spec(type.shape, type.dtype) for type in signature.results]
+    results = obeying_modes(record_many(build, MODULE, operands, like=like))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _checked(argument: Any, type: ArrayType, what: str) -> Tracer:
+    array = asarray(argument)
+    message = f"{what} must be {type}, got {array.spec}"
+    if not fits(array, type.dtype):
+        raise BadType(message)
+    if array.ndim != len(type.shape):
+        raise BadValue(message)
+    for size, wanted in zip(array.shape, type.shape, strict=True):
+        if wanted is not None:
+            sizes.common_size(size, wanted, message)
+    return astype(array, type.dtype)
+
+
+def _imported(symbols: Symbols, bytecode: bytes, name: str) -> ir.Operation:
+    """Moves a module's symbols in, once, under names that no other module has."""
+    suffix = hashlib.blake2b(bytecode, digest_size=6).hexdigest()
+    if f"{name}.{suffix}" not in symbols:
+        module = ir.Module.parse(bytecode)
+        named = [op for op in ops(body(module.operation)) if attribute(op, "sym_name") is not None]
+        for op in named:
+            old = attribute(op, "sym_name").value
+            for user in named:
+                ir.SymbolTable.replace_all_symbol_uses(old, f"{old}.{suffix}", user)
+            ir.SymbolTable.set_symbol_name(op, f"{old}.{suffix}")
+        for op in named:
+            op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+            symbols.adopt(op)
+    return symbols[f"{name}.{suffix}"]

@@ -1,0 +1,100 @@
+"""Tracing a function inside another: parameters in, results out, and the rest captured."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.trace import trees
+from pullback.trace.dispatch import Indirect
+from pullback.trace.dtypes import is_float
+from pullback.trace.errors import BadType
+from pullback.trace.graph import Body, Node, Recipe, Scope, Size, Spec, current_scope
+from pullback.trace.primitives import asarray, record_many
+from pullback.trace.state import DATA, DERIVATIVES
+from pullback.trace.tracer import Tracer
+
+ARGUMENT = "an argument, since the caller's array would not change; write to a .copy() of it"
+
+
+def is_array(leaf: Any) -> bool:
+    """Whether a leaf is an array or a number."""
+    if isinstance(leaf, Tracer | Indirect | int | float | complex | np.ndarray):
+        return True
+    protocols = ("__array__", "__dlpack__", "__array_interface__")
+    return not isinstance(leaf, type | str | bytes) and any(hasattr(leaf, p) for p in protocols)
+
+
+def traced_leaves(tree: Any, what: str) -> tuple[list[Tracer], trees.Structure]:
+    leaves, structure = trees.flatten(tree)
+    return [traced_leaf(leaf, what) for leaf in leaves], structure
+
+
+def traced_leaf(leaf: Any, what: str) -> Tracer:
+    if not is_array(leaf):
+        raise BadType(
+            f"{what} holds a {type(leaf).__name__}; it may hold only arrays and numbers, "
+            "in tuples, lists, dicts and dataclasses"
+        )
+    return asarray(leaf).copied()
+
+
+class Inner(Scope):
+    """A scope inside the current one."""
+
+    def __init__(self, name: str) -> None:
+        outer = current_scope()
+        super().__init__(name, outer.trace, outer)
+        self.parameters: list[Node] = []
+
+    def parameter(
+        self,
+        spec: Spec,
+        *,
+        weak: bool = False,
+        frozen: str | None = ARGUMENT,
+        modes: int | None = None,
+    ) -> Tracer:
+        """A new parameter, which has a derivative in these `modes`: by default, all there are."""
+        modes = self.derivatives if modes is None else modes & DERIVATIVES
+        node = Node(spec, self, DATA | (modes if is_float(spec.dtype) else 0))
+        self.parameters.append(node)
+        return Tracer(node, weak=weak, frozen=frozen)
+
+    def parameter_for(self, argument: Tracer, modes: int = 0) -> Tracer:
+        """A parameter that is always `argument`, and so shares its value."""
+        node = argument.node
+        parameter = self.parameter(argument.spec, weak=argument.weak, modes=modes | node.depends)
+        parameter.node.recipe = Recipe(np.asarray, [node])
+        return parameter
+
+    def body(self, results: Iterable[Tracer]) -> Body:
+        """`results` are not views, which `traced_leaves` sees to."""
+        return Body.of(self.parameters, self.equations, [result._node for result in results])
+
+    def apart(self, results: Iterable[Tracer]) -> Body | None:
+        """A body without parameters for these results, unless they depend on one."""
+        body = Body.of([], self.equations, [result._node for result in results], effects=False)
+        return None if any(node.scope is self for node in body.captures) else body
+
+    def owns(self, size: Size) -> bool:
+        return isinstance(size, Tracer) and size._node.scope is self
+
+    def outer_spec(self, result: Tracer) -> Spec:
+        """The type of a result as `record_many` takes it: sizes found in here are unknown."""
+        sizes: list[Any] = [None if self.owns(size) else size for size in result.shape]
+        return Spec(sizes, result.dtype)
+
+    def results_of(
+        self, build: Callable[..., Any], *arguments: Any, results: Sequence[Tracer]
+    ) -> list[Tracer]:
+        """Records an op in the outer scope that returns what `results` are in here."""
+        outer = record_many(build, *arguments, like=[self.outer_spec(r) for r in results])
+        return self.identify(outer, results)
+
+    def identify(self, outer: Sequence[Tracer], results: Sequence[Tracer]) -> list[Tracer]:
+        """Says that arrays outside equal `results`, whose values are cheap to find."""
+        for array, result in zip(outer, results, strict=True):
+            array.weak = result.weak
+            array.node.recipe = Recipe(np.asarray, [result._node])
+        return list(outer)

@@ -1,0 +1,126 @@
+"""Adding nodes to the current scope."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.dialect.controls import StopGradient
+from pullback.trace.cell import Cell
+from pullback.trace.dtypes import is_float, supported
+from pullback.trace.emission import is_uniform
+from pullback.trace.errors import user_place
+from pullback.trace.graph import (
+    Array,
+    Body,
+    Equation,
+    Node,
+    Recipe,
+    Spec,
+    current_scope,
+    substitute,
+)
+from pullback.trace.state import DATA, DERIVATIVES, FORWARD, REVERSE
+
+# Larger arrays are passed in: a constant costs compile time in proportion to its size.
+_LITERAL_ELEMENTS = 64
+_PASSED_SCALARS = 256
+
+
+def add_equation(
+    build: Callable[..., Any],
+    arguments: Sequence[Any],
+    results: Sequence[Spec],
+    *,
+    has_effects: bool = False,
+) -> list[Node]:
+    scope = current_scope()
+    inputs: list[Node] = []
+    bodies: list[Body] = []
+
+    def collect(item: Any) -> Any:
+        if isinstance(item, Cell):
+            item = item.node
+        if isinstance(item, Node):
+            inputs.append(item)
+        elif isinstance(item, Body):
+            bodies.append(item)
+            inputs.extend(item.captures)
+        return item
+
+    arguments = substitute(arguments, collect)
+    has_effects = has_effects or any(body.has_effects for body in bodies)
+    equation = Equation(build, arguments, inputs, user_place(), has_effects, bodies)
+    depends = 0
+    for node in inputs:
+        depends |= node.depends
+    for spec in results:
+        node = Node(spec, scope, depends if is_float(spec.dtype) else depends & DATA)
+        node.equation = equation
+        equation.results.append(node)
+    scope.equations.append(equation)
+    return equation.results
+
+
+def constant(array: Array) -> Node:
+    """A node for an array that traced code captured, with the elements that it has now."""
+    dtype = supported(array.dtype)
+    if array.ndim == 0:
+        return _scalar(np.array(array, dtype))
+    trace = current_scope().trace
+    array = trace.snapshot(array.astype(dtype, copy=False))
+    if (node := trace.captured.get(id(array))) is None:
+        # An eager trace is repeated at each call, and must give the same IR for other data.
+        if array.size <= (0 if trace.eager else _LITERAL_ELEMENTS) or is_uniform(array):
+            node = _literal(array)
+        else:
+            node = hidden_argument(Spec(array.shape, dtype), lambda: array)
+            node.value = array
+        trace.captured[id(array)] = node
+    return node
+
+
+def _scalar(value: Array) -> Node:
+    """Without `jit`, a float such as a time or a step size differs from one call to the next.
+
+    So it is passed in, unless it is round enough to be an exponent or a coefficient.
+    """
+    trace = current_scope().trace
+    if not trace.eager or not is_float(value.dtype) or not np.isfinite(value):
+        return _literal(value)
+    if abs(float(value)) <= 8 and (2 * float(value)).is_integer():
+        return _literal(value)
+    key = value.dtype, value.tobytes()
+    if key not in trace.captured:
+        if len(trace.hidden) >= _PASSED_SCALARS:
+            return _literal(value)
+        trace.captured[key] = hidden_argument(Spec((), value.dtype), lambda: value)
+        trace.captured[key].value = value
+    return trace.captured[key]
+
+
+def _literal(array: Array) -> Node:
+    node = Node(Spec(array.shape, array.dtype), None, 0)
+    node.value = array
+    return node
+
+
+def hidden_argument(spec: Spec, fetch: Callable[[], Array]) -> Node:
+    trace = current_scope().trace
+    node = Node(spec, trace.root, DATA)
+    trace.hidden[node] = fetch
+    return node
+
+
+def stopped(node: Node, modes: int) -> Node:
+    """`node` as a constant to the `modes`, of REVERSE and FORWARD."""
+    if not node.depends & modes & DERIVATIVES:
+        return node
+
+    def build(x: Any) -> Any:
+        return StopGradient(x, bool(modes & REVERSE), bool(modes & FORWARD)).emit().result
+
+    [result] = add_equation(build, [node], [Spec(node.shape, node.dtype)])
+    result.depends &= ~(modes & DERIVATIVES)
+    result.recipe = Recipe(np.asarray, [node])
+    return result

@@ -1,0 +1,170 @@
+"""Sizes. One is an `int`, or a traced integer on an axis that is dynamic.
+
+Traced sizes take part in Python's arithmetic but not in its `if`, so ask the questions here.
+"""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.passes.support import expr, shapes, types
+from pullback.trace.dtypes import INT64
+from pullback.trace.errors import BadIndex, BadType, BadValue, NeedsValue
+from pullback.trace.graph import Node, Shape, Size, Spec
+from pullback.trace.polynomials import Polynomial
+from pullback.trace.recording import add_equation
+from pullback.trace.state import DATA
+from pullback.trace.tracer import Tracer, polynomial
+from pullback.trace.values import value_of
+
+
+def describe(shape: Sequence[Size]) -> str:
+    sizes = [str(size) if isinstance(size, int) else "?" for size in shape]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def measure(node: Node, axis: int) -> Tracer:
+    """The size of a dynamic axis, as the array itself gives it at run time."""
+
+    def build(x: expr.Expr) -> expr.Expr:
+        return expr.as_index(shapes.dim(x, axis)).astype(types.integer(64))
+
+    [size] = add_equation(build, [node], [Spec((), INT64)])
+    size.depends, size.polynomial = 0, Polynomial.unknown(nonnegative=True)
+    return Tracer(size, weak=True)
+
+
+def as_position(x: Any) -> Size:
+    """An integer scalar as an `int` if its value is known, or else as a traced `int64`."""
+    if not isinstance(x, Tracer):
+        return operator.index(x)
+    if x.shape or x.dtype.kind not in "iu":
+        raise BadType(f"expected an integer, got {x.spec}")
+    if (value := value_of(x.node)) is not None:
+        return int(value)
+    return Tracer((x if x.dtype == INT64 else x + np.zeros((), INT64)).node, weak=True)
+
+
+def as_size(x: Any) -> Size:
+    """A size that the user gave. It may come from other sizes, but not from data."""
+    size = as_position(x)
+    if isinstance(size, Tracer) and size.node.depends & DATA:
+        raise NeedsValue(
+            "this shape depends on data, so it is unknown while compiling; make the size static "
+            "with static_argnums, or keep the full shape and mask it with np.where"
+        )
+    return size
+
+
+def as_shape(shape: Any) -> Shape:
+    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    return tuple(map(as_size, shape if is_sequence else [shape]))
+
+
+def _symbolic(size: Size) -> Polynomial:
+    found = polynomial(size)
+    assert found is not None, f"{size!r} is not a size"
+    return found
+
+
+def same_size(a: Size, b: Size) -> bool:
+    """Whether two sizes are known to be equal."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a == b
+    return a is b or (_symbolic(a) - _symbolic(b)).constant == 0
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return len(a) == len(b) and all(map(same_size, a, b))
+
+
+def is_one(size: Size) -> bool:
+    return isinstance(size, int) and size == 1
+
+
+def is_nonnegative(size: Size) -> bool:
+    """Whether that is known."""
+    return _symbolic(size).is_nonnegative
+
+
+def larger(a: Size, b: Size) -> Size:
+    return _extreme(a, b, greatest=True)
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return _extreme(a, b, greatest=False)
+
+
+def _extreme(a: Size, b: Size, *, greatest: bool) -> Size:
+    for high, low in ((a, b), (b, a)):
+        if (_symbolic(high) - _symbolic(low)).is_nonnegative:
+            return high if greatest else low
+    [node] = add_equation(expr.maximum if greatest else expr.minimum, [a, b], [Spec((), INT64)])
+    signs = is_nonnegative(a), is_nonnegative(b)
+    node.polynomial = Polynomial.unknown(nonnegative=any(signs) if greatest else all(signs))
+    return Tracer(node, weak=True)
+
+
+def quotient(dividends: Sequence[Size], divisors: Sequence[Size]) -> Size:
+    """One product over another, rounded down, and static where the dynamic sizes cancel."""
+    above, below = list(dividends), []
+    for size in divisors:
+        shared = [i for i, other in enumerate(above) if same_size(size, other)]
+        if shared and not isinstance(size, int):
+            del above[shared[0]]
+        else:
+            below.append(size)
+    top, bottom = product(above), product(below)
+    ratio = _symbolic(top).ratio(_symbolic(bottom))
+    return top // bottom if ratio is None else ratio
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    factors: list[Any] = [size for size in sizes if not is_one(size)]
+    return math.prod(factors[1:], start=factors[0]) if factors else 1
+
+
+def require(condition: Any, message: str, kind: str = "shape") -> None:
+    """Raises `message` now if `condition` is false, or else at run time. `kind` is `check`'s."""
+    if isinstance(condition, Tracer):
+        add_equation(expr.check, [condition, message, kind], [], has_effects=True)
+    elif not condition:
+        raise BadValue(message)
+
+
+def common_size(a: Size, b: Size, message: str) -> Size:
+    """The size that two must both be: the static one, if either is."""
+    if not same_size(a, b):
+        require(a == b, message)
+    return b if isinstance(b, int) else a
+
+
+def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
+    """NumPy's rule, except that a dynamic axis never stretches, even when its size is 1."""
+    result: list[Size] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if is_one(result[axis]):
+                result[axis] = size
+            elif not is_one(size) and not same_size(size, result[axis]):
+                listed = " ".join(map(describe, shapes))
+                message = f"operands could not be broadcast together with shapes {listed}"
+                result[axis] = common_size(result[axis], size, message)
+    return tuple(result)
+
+
+def wrap_position(position: Size, size: Size, axis: int = 0) -> Size:
+    """Counts a negative position from the end. What is not checked now is checked at run time."""
+    if isinstance(position, int):
+        if isinstance(size, int) and not -size <= position < size:
+            raise BadIndex(f"index {position} is out of bounds for axis {axis} with size {size}")
+        return position + size if position < 0 else position
+    if is_nonnegative(position):
+        return position
+    [node] = add_equation(
+        lambda i, n: expr.select(i < 0, i + n, i), [position, size], [Spec((), INT64)]
+    )
+    return Tracer(node, weak=True)

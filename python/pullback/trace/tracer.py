@@ -1,0 +1,331 @@
+"""The array that traced code sees."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pullback.trace import table
+from pullback.trace.cell import Cell
+from pullback.trace.dispatch import call, direct, dispatch, obeying_modes
+from pullback.trace.dtypes import INT64, DType
+from pullback.trace.errors import BadType, BadValue, BadWrite, NeedsValue, NoAttribute
+from pullback.trace.graph import Array, Shape, Size, Spec
+from pullback.trace.polynomials import Polynomial
+from pullback.trace.state import DERIVATIVES, in_modes
+from pullback.trace.values import value_of
+
+Binary = Callable[["Tracer", Any], Any]
+
+_BRANCH = (
+    "Python cannot branch on a traced value under jit or vmap, or in the body of a loop or cond; "
+    "use np.where, pullback.cond or pullback.while_loop, or make the argument static with "
+    "static_argnums"
+)
+_INDEX = (
+    "a traced value is used as a Python integer. To index an ordinary array with it, write "
+    "pullback.numpy.asarray(array)[i]; for a range, use pullback.fori_loop; and since a shape "
+    "cannot depend on data, make a size static with static_argnums"
+)
+_NUMBER = (
+    "a traced array cannot become a Python number, which would drop its derivative. Use NumPy's "
+    "functions instead of math's, and make arrays that you assign to with pullback.numpy.zeros "
+    "or np.zeros_like(a traced array)"
+)
+_ARRAY = (
+    "a traced array cannot become an ordinary ndarray, which would drop its derivative. NumPy "
+    "does not dispatch np.array([x, y]), np.asarray(x), ordinary[x] or assignment into np.zeros: "
+    "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]"
+)
+_SYMBOLIC: dict[np.ufunc, Callable[[Polynomial, Polynomial], Polynomial]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+}
+
+
+def is_weak(x: Any) -> bool:
+    """Whether `x` is a Python number or stands for one. `np.float64` is a float, but not weak."""
+    return x.weak if isinstance(x, Cell) else type(x) in (bool, int, float)
+
+
+def polynomial(x: Any) -> Polynomial | None:
+    """An `int64` scalar in terms of the integers that it was added and multiplied from."""
+    if not isinstance(x, Cell):
+        return Polynomial.of(int(x)) if type(x) in (int, np.int64) else None
+    node = x.node
+    if node.shape or node.dtype != INT64:
+        return None
+    if node.polynomial is None:
+        node.polynomial = Polynomial.unknown() if node.value is None else polynomial(node.value[()])
+    return node.polynomial
+
+
+def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
+    """An operator, which unlike its ufunc gives a Python number for Python numbers."""
+    if any(getattr(operand, "__array_ufunc__", True) is None for operand in operands):
+        return NotImplemented
+    result = call(ufunc, operands, {})
+    if not isinstance(result, Tracer):
+        return result
+    if all(map(is_weak, operands)):
+        result = Tracer(result.node, weak=True)
+    if ufunc in _SYMBOLIC and not result.shape and result.dtype == INT64:
+        a, b = map(polynomial, operands)
+        if a and b and (combined := _SYMBOLIC[ufunc](a, b)).is_small:
+            if combined.constant is not None:
+                return combined.constant if result.weak else np.int64(combined.constant)
+            result.node.polynomial = combined
+    return result
+
+
+def _unary(ufunc: np.ufunc) -> Callable[["Tracer"], Any]:
+    return lambda x: _operate(ufunc, x)
+
+
+def _binary(ufunc: np.ufunc) -> Binary:
+    return lambda a, b: _operate(ufunc, a, b)
+
+
+def _equality(ufunc: np.ufunc, if_same: bool) -> Binary:
+    def compare(a: "Tracer", b: Any) -> Any:
+        if b is None or isinstance(b, str):
+            return not if_same
+        if a.weak and (x := polynomial(a)) and (y := polynomial(b)):  # noqa: SIM102
+            if (difference := (x - y).constant) is not None:
+                return (difference == 0) == if_same
+        return _operate(ufunc, a, b)
+
+    return compare
+
+
+def _arithmetic(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
+    def in_place(a: "Tracer", b: Any) -> Any:
+        # NumPy's scalars are immutable, so `total += x` makes a new one.
+        return a.__array_ufunc__(ufunc, "__call__", a, b, out=(a,)) if a.shape else NotImplemented
+
+    return _binary(ufunc), lambda b, a: _operate(ufunc, a, b), in_place
+
+
+def _assigned(array: Array, key: Any, value: Any) -> Array:
+    result = np.array(array)
+    result[key] = value
+    return result
+
+
+class Tracer(Cell):
+    """Stands for an array while a function is traced, and records what NumPy does to it."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self._node.shape)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    __add__, __radd__, __iadd__ = _arithmetic(np.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.true_divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
+    __pow__, __rpow__, __ipow__ = _arithmetic(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic(np.matmul)
+    __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
+    __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _arithmetic(np.right_shift)
+    __divmod__, __rdivmod__ = _arithmetic(np.divmod)[:2]
+    __lt__ = _binary(np.less)
+    __le__ = _binary(np.less_equal)
+    __gt__ = _binary(np.greater)
+    __ge__ = _binary(np.greater_equal)
+    __eq__ = _equality(np.equal, True)
+    __ne__ = _equality(np.not_equal, False)
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __invert__ = _unary(np.invert)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        outs = kwargs.pop("out", None)
+        if method == "at":
+            update = table.FUNCTIONS[np.ufunc.at]
+            target = _destination(inputs[0])
+            arguments = (ufunc, target, *obeying_modes(inputs[1:]))
+            with in_modes(DERIVATIVES):
+                return target.assign(dispatch(update, arguments, kwargs, None))
+        if method == "__call__":
+            result = call(ufunc, inputs, kwargs)
+        else:
+            result = call(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
+        if outs is None:
+            return result
+        if len(outs) == 1:
+            return _store(outs[0], result)
+        return tuple(map(_store, outs, result))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None)
+        return _store(out, call(function, args, kwargs))
+
+    def __pullback_call__(self, function: Any, arguments: Any) -> Any:
+        """How a function from `pullback.load` hands a call over."""
+        from pullback.trace.loaded import call_loaded
+
+        return call_loaded(function, arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        if (found := table.MEMBERS.get(name)) is None:
+            if name.startswith("_") or not hasattr(np.ndarray, name):
+                raise AttributeError(f"a traced array has no attribute '{name}'")
+            raise NoAttribute(f"ndarray.{name} cannot be traced; see docs/numpy.md for what can")
+        if found.is_property:
+            return dispatch(found.implementation, (self,), {}, operator.attrgetter(name))
+        return partial(self._call_method, name, found.implementation)
+
+    def _call_method(self, name: str, implementation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def reference(array: Any, *args: Any, **kwargs: Any) -> Any:
+            return getattr(np.asarray(array), name)(*args, **kwargs)
+
+        reference.__module__, reference.__name__ = "ndarray", name
+        out = kwargs.pop("out", None)
+        return _store(out, dispatch(implementation, (self, *args), kwargs, reference))
+
+    def __getitem__(self, key: Any) -> Any:
+        return call(operator.getitem, (self, key), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.weak:
+            raise BadType("a Python number does not support item assignment")
+        arguments = (self, key, obeying_modes(direct(value)))
+        with in_modes(DERIVATIVES):  # the elements that stay keep their derivatives
+            self.assign(dispatch(table.FUNCTIONS[operator.setitem], arguments, {}, _assigned))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType("len() of unsized object")
+        if not isinstance(self.shape[0], int):
+            raise NeedsValue("len() cannot give the size of a dynamic axis; use .shape[0]")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise BadType("iteration over a 0-d array")
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __copy__(self) -> "Tracer":
+        return obeying_modes(self.copied())  # type: ignore[no-any-return]
+
+    def __deepcopy__(self, memo: Any) -> "Tracer":
+        return self.__copy__()
+
+    def __reduce__(self) -> Any:
+        raise NeedsValue("a traced array cannot be pickled; return it from the function first")
+
+    def _value(self, refusal: str) -> Array:
+        """The value, for a use that is constant between jumps and so has no derivative."""
+        if (value := value_of(self.node)) is None:
+            raise NeedsValue(refusal)
+        return value
+
+    def _constant(self, refusal: str) -> Array:
+        if self.node.depends & DERIVATIVES:
+            raise NeedsValue(refusal)
+        return self._value(refusal)
+
+    def __bool__(self) -> bool:
+        if any(isinstance(size, int) and size != 1 for size in self.shape):
+            raise BadValue(
+                "the truth value of an array with more than one element is ambiguous; "
+                "use a.any() or a.all()"
+            )
+        return bool(self._value(_BRANCH))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise BadType("only integer scalar arrays can be converted to a scalar index")
+        return int(self._value(_INDEX))
+
+    def __int__(self) -> int:
+        return int(self._value(_INDEX))
+
+    def __floor__(self) -> int:
+        return math.floor(self._value(_INDEX))
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._value(_INDEX))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._value(_INDEX).item()) if digits is None else np.round(self, digits)
+
+    def __float__(self) -> float:
+        return float(self._constant(_NUMBER))
+
+    def item(self, *position: Any) -> Any:
+        return self._constant(_NUMBER).item(*position)
+
+    def tolist(self) -> Any:
+        return self._constant(_NUMBER).tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        is_index = self.dtype.kind in "iu" and not self.shape
+        return np.array(self._constant(_INDEX if is_index else _ARRAY), dtype)
+
+    def __repr__(self) -> str:
+        scope = self._node.scope
+        value = value_of(self.node) if scope is None or scope.is_running else None
+        return f"Traced({self.spec}{'' if value is None else f', {value}'})"
+
+    def __format__(self, spec: str) -> str:
+        value = value_of(self.node) if spec else None
+        return repr(self) if value is None else format(value, spec)
+
+
+def _destination(out: Any) -> Tracer:
+    if not isinstance(out := direct(out), Tracer):
+        raise BadWrite(
+            "cannot write a traced value into an ordinary ndarray; write `a = a + x` instead of "
+            "`a += x`, or make the array with pullback.numpy.zeros or np.zeros_like(a traced array)"
+        )
+    return out
+
+
+def _store(out: Any, result: Any) -> Any:
+    """Honours `out=`."""
+    if out is None:
+        return result
+    out = _destination(out)
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise BadType(
+            f"cannot cast the result from {result.dtype} to {out.dtype} with casting rule "
+            "'same_kind'; assign it to a new variable"
+        )
+    if result.ndim > out.ndim:
+        raise BadValue(f"an output of shape {out.shape} cannot hold one of shape {result.shape}")
+    out[...] = result
+    return out

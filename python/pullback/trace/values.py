@@ -1,0 +1,44 @@
+"""The values of traced arrays, worked out only when Python asks for one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pullback.trace.graph import Array, Body, Equation, Node
+from pullback.trace.program import Program
+
+
+def value_of(node: Node) -> Array | None:
+    """None if it depends on an argument of `jit`, on a loop's carry or on a lane of `vmap`."""
+    if node.scope is None or not node.scope.trace.eager:
+        return node.value
+    pending = [node]
+    while pending:
+        last = pending[-1]
+        if last.value is not None:
+            pending.pop()
+        elif (inputs := _inputs(last)) is None:
+            return None
+        elif missing := [earlier for earlier in inputs if earlier.value is None]:
+            pending += missing
+        elif last.recipe is not None:
+            with np.errstate(all="ignore"):
+                value = last.recipe.compute(*(earlier.value for earlier in inputs))
+                last.value = np.asarray(value, last.dtype)
+        else:
+            assert last.equation is not None
+            _run(last.equation)
+    return node.value
+
+
+def _inputs(node: Node) -> Sequence[Node] | None:
+    origin = node.recipe or node.equation
+    return None if origin is None else origin.inputs
+
+
+def _run(equation: Equation) -> None:
+    """Compiles what NumPy has no function for, such as a loop or an inner gradient."""
+    body = Body.of([], [equation], equation.results)
+    results = Program(body, "value").run(*(node.value for node in body.captures))
+    for node, value in zip(equation.results, results, strict=True):
+        node.value = np.asarray(value)

@@ -1,0 +1,100 @@
+"""What a loop carries: one structure, and one shape and dtype per leaf, at every step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.passes.support import shapes, types
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.slices import Slice, cast
+from pullback.trace import sizes, trees
+from pullback.trace.dispatch import direct
+from pullback.trace.errors import BadType
+from pullback.trace.graph import Spec
+from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
+from pullback.trace.primitives import asarray, astype, fits, record, result_type
+from pullback.trace.state import state
+from pullback.trace.tracer import Tracer
+
+
+class Carry:
+    def __init__(self, loop: str, init: Any) -> None:
+        self._what = f"the carry of {loop}"
+        self._inits, self._structure = traced_leaves(init, self._what)
+        self._specs = [array.spec for array in self._inits]
+        self._weak = [array.weak for array in self._inits]
+
+    def parameters(self, scope: Inner, frozen: str | None = None) -> Any:
+        return self._structure.unflatten(
+            scope.parameter(spec, weak=weak, frozen=frozen)
+            for spec, weak in zip(self._specs, self._weak, strict=True)
+        )
+
+    def accept(self, returned: Any) -> list[Tracer] | None:
+        """The leaves of the next carry, or None if the body must be traced again.
+
+        That happens when a Python number, such as an initial `0`, takes on a dtype.
+        """
+        leaves = trees.leaves_like(
+            self._structure, returned, f"{self._what}, like its first value,"
+        )
+        arrays = [traced_leaf(leaf, self._what) for leaf in leaves]
+        settled = True
+        for k, (array, spec) in enumerate(zip(arrays, self._specs, strict=True)):
+            if self._weak[k] and not array.shape:
+                dtype = result_type(spec.dtype.type(0).item(), array)
+                if dtype != spec.dtype or not array.weak:
+                    self._specs[k], self._weak[k], settled = Spec((), dtype), array.weak, False
+        return [self._fitted(k, array) for k, array in enumerate(arrays)] if settled else None
+
+    def _fitted(self, k: int, array: Tracer) -> Tracer:
+        spec = self._specs[k]
+        if fits(array, spec.dtype) and sizes.same_shape(array.shape, spec.shape):
+            return astype(array, spec.dtype)
+        message = (
+            f"{self._what}{trees.paths(self._structure)[k]} starts as {spec}, but the body returns "
+            f"{array.spec}; give the first value the shape and dtype that the body keeps"
+        )
+        if not fits(array, spec.dtype) or array.ndim != len(spec.shape):
+            raise BadType(message)
+        for size, wanted in zip(array.shape, spec.shape, strict=True):
+            sizes.common_size(size, wanted, message)
+        return record(lambda value: value, array, like=spec)
+
+    def initial(self) -> list[Tracer]:
+        return [astype(x, spec.dtype) for x, spec in zip(self._inits, self._specs, strict=True)]
+
+    def final(self, results: Sequence[Tracer]) -> Any:
+        for result, weak in zip(results, self._weak, strict=True):
+            result.weak = weak
+        return self._structure.unflatten(results)
+
+
+def keeping_sizes(updated: Sequence[Expr], carries: Sequence[Expr]) -> list[Expr]:
+    """Makes it plain in the IR that no size changes, which the tapes of an adjoint rely on."""
+
+    def keep(new: Expr, old: Expr) -> Expr:
+        if None not in types.static_shape(old.type):
+            return new
+        wanted = shapes.shape(old)
+        if all(map(shapes.same_size, shapes.shape(new), wanted)):
+            return new
+        return cast(Slice.box([0] * old.rank, wanted).extract(new), old.type)
+
+    return list(map(keep, updated, carries))
+
+
+def private_copy(tree: Any, previous: Any = None) -> Any:
+    """`tree` with writable arrays that share no memory, as those of `previous` already are."""
+    own = {id(leaf) for leaf in trees.flatten(previous)[0]}
+
+    def copy(leaf: Any) -> Any:
+        if id(leaf := direct(leaf)) in own:
+            own.remove(id(leaf))
+            return leaf
+        if isinstance(leaf, Tracer) or (state.scope and isinstance(leaf, np.ndarray)):
+            return asarray(leaf).copied()
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return trees.map_leaves(copy, tree)

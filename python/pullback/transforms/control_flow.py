@@ -1,0 +1,291 @@
+"""Loops and branches that compile to `scf`. Outside a transform they run in Python."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pullback.dialect.controls import CheckpointLoop
+from pullback.passes.support import control, tensors, types
+from pullback.passes.support.expr import Expr
+from pullback.trace import layout, sizes, trees
+from pullback.trace.dispatch import direct, obeying_modes
+from pullback.trace.dtypes import BOOL, INT64, element_type
+from pullback.trace.emission import Emitter, conform, indices, type_of
+from pullback.trace.errors import BadType, BadValue
+from pullback.trace.graph import Body, Size, Spec
+from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
+from pullback.trace.polynomials import Polynomial
+from pullback.trace.primitives import astype, record, record_many, result_type
+from pullback.trace.staging import eagerly
+from pullback.trace.state import state
+from pullback.trace.tracer import Tracer, polynomial
+from pullback.transforms.carries import Carry, keeping_sizes, private_copy
+
+C = TypeVar("C")
+
+
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Callable[[Any, C], C],
+    init_val: C,
+    *,
+    unroll: int | bool | None = None,
+    checkpoint: bool = False,
+) -> C:
+    """Runs `carry = body_fun(i, carry)` for `i` in `range(lower, upper)`, and returns the carry.
+
+    The bounds may be traced. The body may update the carry in place, and `init_val` stays as it
+    was. With `checkpoint`, the gradient of `n` steps keeps about `2 sqrt(n)` carries instead of
+    what every step computed, and runs the loop once more. `unroll` is accepted for JAX's sake:
+    the compiler decides that, and results do not depend on it.
+    """
+    if state.scope is None:
+        carry = private_copy(init_val)
+        for i in range(_bound(lower), _bound(upper)):
+            carry = private_copy(body_fun(i, carry), carry)
+        return carry  # type: ignore[no-any-return]
+
+    def step(i: Tracer, carry: Any) -> Any:
+        return body_fun(i, carry), None
+
+    return _counted("fori_loop", _bound(lower), _bound(upper), step, init_val, checkpoint)[0]  # type: ignore[no-any-return]
+
+
+def _bound(bound: Any) -> Any:
+    if isinstance(bound, Tracer) and not bound.shape and bound.dtype.kind in "iu":
+        return bound if bound.weak else Tracer(astype(bound, INT64).node, weak=True)
+    try:
+        return operator.index(bound)
+    except TypeError:
+        raise BadType(f"the bounds of fori_loop must be integers, got {bound!r}") from None
+
+
+def scan(
+    f: Callable[[C, Any], tuple[C, Any]],
+    init: C,
+    xs: Any = None,
+    length: Any = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    *,
+    checkpoint: bool = False,
+) -> tuple[C, Any]:
+    """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
+
+    Returns the last carry and the stacked `y`s. Without `xs`, `length` counts the steps. With
+    `reverse`, the steps run from last to first and each `y` stays beside its `x`. `checkpoint`
+    and `unroll` are as for `fori_loop`.
+    """
+    if state.scope is None:
+        return _scan_in_python(f, init, xs, length, reverse)  # type: ignore[no-any-return]
+    arrays, structure = traced_leaves(xs, "the xs of scan")
+    count = _length(arrays, None if length is None else sizes.as_size(length))
+
+    def step(i: Tracer, carry: Any) -> Any:
+        position = count - 1 - i if reverse else i
+        rows = obeying_modes([layout.read_box(x, _row(x, position)) for x in arrays])
+        for row in rows:
+            row.frozen = "an element of the xs of scan; write to a .copy() of it"
+        return _pair(f(carry, structure.unflatten(rows)))
+
+    return _counted("scan", 0, count, step, init, checkpoint, reverse)
+
+
+def _row(array: Tracer, position: Size) -> layout.Box:
+    return [position, *(layout.Window(0, size) for size in array.shape[1:])]
+
+
+def _pair(result: Any) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise BadType("the function of scan must return a pair, (carry, y); y may be None")
+    return result
+
+
+def _length(arrays: Sequence[Any], length: "Size | None") -> Size:
+    if any(array.ndim == 0 for array in arrays):
+        raise BadValue("scan runs along the first axis of its xs, which a scalar lacks")
+    lengths = [array.shape[0] for array in arrays] + ([] if length is None else [length])
+    if not lengths:
+        raise BadValue("scan needs xs or a length")
+    message = f"scan got different lengths: {sizes.describe(lengths)}"
+    count: Size = lengths[0]
+    for other in lengths[1:]:
+        count = sizes.common_size(count, other, message)
+    if isinstance(count, int) and count < 0:
+        raise BadValue(f"the length of scan must not be negative, got {count}")
+    return count
+
+
+def _scan_in_python(f: Any, init: Any, xs: Any, length: Any, reverse: bool) -> Any:
+    leaves, structure = trees.flatten(xs)
+    arrays = [np.asarray(direct(leaf)) for leaf in leaves]
+    count = operator.index(_length(arrays, length))
+    if count == 0:  # only a trace can tell the shapes of the ys
+        return eagerly(lambda init, xs: scan(f, init, xs, 0), (init, xs), {})
+    carry, ys = private_copy(init), [None] * count
+    for i in reversed(range(count)) if reverse else range(count):
+        new, y = _pair(f(carry, structure.unflatten(array[i] for array in arrays)))
+        ys[i], carry = private_copy(y), private_copy(new, carry)
+    first = trees.flatten(ys[0])[1]
+    columns = zip(*(trees.leaves_like(first, y, "each y of scan") for y in ys), strict=True)
+    return carry, first.unflatten(map(np.stack, columns))
+
+
+def _counted(
+    name: str,
+    lower: Size,
+    upper: Size,
+    step: Callable[[Tracer, Any], Any],
+    init: Any,
+    checkpoint: bool,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Traces a loop whose `step(i, carry)` returns the next carry, and outputs to be stacked."""
+    carry, start = Carry(name, init), polynomial(lower)
+    assert start is not None
+    updated = None
+    while updated is None:
+        with (scope := Inner(f"body of {name}")).entered():
+            counter = scope.parameter(Spec((), INT64), weak=True)
+            counter.node.polynomial = start + Polynomial.unknown(nonnegative=True)
+            new, y = step(counter, carry.parameters(scope))
+            outputs, structure = traced_leaves(y, f"the y of {name}")
+            outputs = obeying_modes(outputs)
+            updated = carry.accept(new)
+    stacks = [_empty([upper, *(_hoisted(s, scope) for s in y.shape)], y) for y in outputs]
+    with scope.entered():
+        for stack, output in zip(stacks, outputs, strict=True):
+            row = _row(stack, upper - 1 - counter if reverse else counter)
+            updated.append(layout.write_box(scope.parameter(stack.spec), row, output))
+
+    def build(body: Emitter, bounds: list[Any], inits: list[Expr]) -> Sequence[Any]:
+        def iteration(i: Expr, carries: list[Expr]) -> list[Expr]:
+            if checkpoint:
+                CheckpointLoop().emit()
+            return keeping_sizes(body(i.astype(types.integer(64)), *carries), carries)
+
+        return list(control.for_op([*indices(bounds), 1], inits, iteration).results)
+
+    inits = [*carry.initial(), *stacks]
+    specs = [array.spec for array in inits]
+    results = record_many(build, scope.body(updated), [lower, upper], inits, like=specs)
+    split = len(results) - len(stacks)
+    return carry.final(results[:split]), structure.unflatten(results[split:])
+
+
+def _empty(shape: Sequence[Size], model: Tracer) -> Tracer:
+    dtype = model.dtype
+
+    def build(sizes: list[Any]) -> Expr:
+        return tensors.empty(indices(sizes), element_type(dtype))
+
+    return record(build, shape, like=Spec(shape, dtype))
+
+
+def _hoisted(size: Size, scope: Inner) -> Size:
+    """A size from the body of a loop, computed in front of it."""
+    if not isinstance(size, Tracer) or not scope.owns(size):
+        return size
+    alone = scope.apart([size])
+    if alone is None:
+        raise BadValue("the y of scan must have the same shape at every step")
+    outside = Tracer(record(lambda body: body(), alone, like=size.spec).node, weak=True)
+    outside.node.polynomial = size._node.polynomial
+    return outside
+
+
+def while_loop(cond_fun: Callable[[C], Any], body_fun: Callable[[C], C], init_val: C) -> C:
+    """Runs `carry = body_fun(carry)` while `cond_fun(carry)`, and returns the carry.
+
+    It is differentiable in reverse mode too. The body may update the carry in place.
+    """
+    if state.scope is None:
+        value = private_copy(init_val)
+        while cond_fun(value):
+            value = private_copy(body_fun(value), value)
+        return value  # type: ignore[no-any-return]
+    carry, updated = Carry("while_loop", init_val), None
+    while updated is None:
+        with (step := Inner("body of while_loop")).entered():
+            updated = carry.accept(body_fun(carry.parameters(step)))
+    with (test := Inner("condition of while_loop")).entered():
+        frozen = "the carry in the condition of while_loop; update it in the body"
+        going_on = _predicate(cond_fun(carry.parameters(test, frozen)), "while_loop")
+
+    def build(test: Emitter, step: Emitter, inits: list[Expr]) -> list[Expr]:
+        return control.while_loop(
+            inits,
+            lambda carries: (test(*carries)[0], carries),
+            lambda carries: keeping_sizes(step(*carries), carries),
+        )
+
+    inits = carry.initial()
+    bodies = test.body([going_on]), step.body(updated)
+    return carry.final(record_many(build, *bodies, inits, like=[x.spec for x in inits]))  # type: ignore[no-any-return]
+
+
+def _predicate(value: Any, name: str) -> Tracer:
+    predicate = traced_leaf(value, f"the condition of {name}")
+    if predicate.shape:
+        raise BadType(
+            f"the condition of {name} must be a scalar, got {predicate.spec}; "
+            "reduce it with np.any or np.all, or choose per element with np.where"
+        )
+    return astype(predicate, BOOL)
+
+
+def cond(pred: Any, true_fun: Callable[..., C], false_fun: Callable[..., C], *operands: Any) -> C:
+    """Returns `true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only one of them runs.
+
+    Both must return the same structure, shapes and dtypes. A branch may update its operands in
+    place; the caller's stay as they were.
+    """
+    if state.scope is None:
+        if np.ndim(pred):
+            raise BadType(f"the condition of cond must be a scalar, got shape {np.shape(pred)}")
+        return (true_fun if pred else false_fun)(*private_copy(operands))
+    predicate = _predicate(pred, "cond")
+    then, otherwise = Inner("branch of cond"), Inner("branch of cond")
+    with then.entered():
+        left, structure = traced_leaves(true_fun(*private_copy(operands)), "the result of cond")
+    with otherwise.entered():
+        returned = false_fun(*private_copy(operands))
+        leaves = trees.leaves_like(structure, returned, "the result of false_fun, like true_fun's,")
+        right = [traced_leaf(leaf, "the result of cond") for leaf in leaves]
+    pairs = list(zip(left, right, strict=True))
+    specs = [_merged(a, b, then.outer_spec(a), otherwise.outer_spec(b)) for a, b in pairs]
+
+    def finish(scope: Inner, results: list[Tracer]) -> Body:
+        with scope.entered():
+            return scope.body([astype(x, s.dtype) for x, s in zip(results, specs, strict=True)])
+
+    def build(condition: Expr, *arms: Emitter) -> list[Expr]:
+        def arm(body: Emitter) -> Callable[[], list[Expr]]:
+            return lambda: [conform(x, type_of(s)) for x, s in zip(body(), specs, strict=True)]
+
+        return control.branch(condition, *map(arm, arms))
+
+    bodies = finish(then, left), finish(otherwise, right)
+    results = record_many(build, predicate, *bodies, like=specs)
+    for result, (a, b) in zip(results, pairs, strict=True):
+        result.weak = a.weak and b.weak
+    return structure.unflatten(results)  # type: ignore[no-any-return]
+
+
+def _merged(a: Tracer, b: Tracer, first: Spec, second: Spec) -> Spec:
+    """The type of a result of `cond`, from those of its branches."""
+    dtype = result_type(a, b)
+    clash = a.ndim != b.ndim or any(
+        isinstance(m, int) and isinstance(n, int) and m != n
+        for m, n in zip(a.shape, b.shape, strict=True)
+    )
+    if clash or any(not x.weak and x.dtype != dtype for x in (a, b)):
+        raise BadType(f"the branches of cond must return one type, got {a.spec} and {b.spec}")
+    shape: list[Any] = [
+        m if m is not None and n is not None and sizes.same_size(m, n) else None
+        for m, n in zip(first.shape, second.shape, strict=True)
+    ]
+    return Spec(shape, dtype)

@@ -1,0 +1,206 @@
+"""Functions with derivatives of the user's own, as `ad.custom`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from pullback.dialect.controls import Custom, OnceDifferentiable
+from pullback.passes.support import types
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import call_through
+from pullback.passes.support.tensors import zeros_like
+from pullback.trace.dispatch import cells_in, direct, obeying_modes
+from pullback.trace.dtypes import is_float
+from pullback.trace.emission import Emitter
+from pullback.trace.errors import BadType, BadValue
+from pullback.trace.graph import Body, Node, Spec, current_scope, substitute
+from pullback.trace.nesting import Inner, traced_leaf
+from pullback.trace.primitives import asarray, measure_unknown_sizes, record
+from pullback.trace.staging import symbol_for
+from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, in_modes, state
+from pullback.trace.tracer import Tracer
+from pullback.transforms.linearization import checked, zeros
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Context:
+    """What `forward` leaves for `backward` and `jvp`. It takes any other attribute too."""
+
+    def __init__(self, needs_input_grad: Sequence[bool]) -> None:
+        self.needs_input_grad = tuple(needs_input_grad)
+        self.saved_tensors: tuple[Any, ...] = ()
+
+    def save_for_backward(self, *arrays: Any) -> None:
+        """Keeps arrays, as they are now, in `saved_tensors`."""
+        self.saved_tensors = tuple(x.copied() if isinstance(x, Tracer) else x for x in arrays)
+
+    save_for_forward = save_for_backward
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"ctx has no attribute '{name}'; set it in forward")
+
+
+class Function:
+    """A function with derivatives of your own. Subclass it, and call `apply`.
+
+    The methods are static, and are traced and compiled like any other code. `ctx` has
+    `save_for_backward(*arrays)`, `saved_tensors`, `needs_input_grad` and any attribute you set.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        """Returns an array or a tuple of them. Both gradient modes are off in here."""
+        raise BadType("a subclass of Function must define the static method forward(ctx, ...)")
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        """Gets a cotangent per result, and returns a gradient, or None, per argument."""
+        raise NotImplementedError
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """Gets a tangent, or None, per argument, and returns a tangent per result."""
+        raise NotImplementedError
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        """Calls the function. Arguments that are not arrays are passed as they are."""
+        args = tuple(map(direct, args))
+        if state.scope is not None:
+            return obeying_modes(_Application(cls, args).record())
+        with in_modes(state.modes & ~DERIVATIVES):
+            return cls.forward(Context([False] * len(args)), *args)
+
+
+def once_differentiable(backward: F) -> F:
+    """Marks a `backward` whose own derivative would be wrong, and makes taking that an error."""
+
+    def mark(gradient: Any) -> Any:
+        if not isinstance(gradient, Tracer) or not is_float(gradient.dtype):
+            return gradient
+        return record(lambda x: OnceDifferentiable(x).emit().result, gradient, like=gradient.spec)
+
+    @functools.wraps(backward)
+    def marked(*args: Any) -> Any:
+        return substitute(backward(*args), mark)
+
+    return cast(F, marked)
+
+
+class _Application:
+    """One call of a Function, inside a trace."""
+
+    def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
+        self.function, self.name, self.count = function, function.__name__, len(args)
+        self.arrays = {
+            k: asarray(x) for k, x in enumerate(args) if isinstance(x, Tracer | np.ndarray)
+        }
+        self.modes = current_scope().derivatives & state.modes
+        depends = [self.arrays[k].node.depends if k in self.arrays else 0 for k in range(len(args))]
+        self.needed = self.modes & functools.reduce(int.__or__, depends, 0)
+        self.ctx = Context([bool(found & self.modes & REVERSE) for found in depends])
+        self.scope = scope = Inner(f"{self.name}.forward")
+        with scope.entered(), in_modes(state.modes & ~DERIVATIVES):
+            self.inputs = {k: scope.parameter_for(array) for k, array in self.arrays.items()}
+            returned = function.forward(self.ctx, *map(self.inputs.get, range(len(args)), args))
+            self.is_tuple = isinstance(returned, tuple | list)
+            what = f"the result of {self.name}.forward"
+            self.outputs = [
+                traced_leaf(y, what) for y in (returned if self.is_tuple else [returned])
+            ]
+            self.kept = substitute(vars(self.ctx), _copied)
+        given = {x._node for x in (*self.inputs.values(), *self.outputs)}
+        saved = {x._node: x for x in cells_in(self.kept) if x._node.scope is scope}
+        self.saved = [cast(Tracer, x) for node, x in saved.items() if node not in given]
+
+    def record(self) -> Any:
+        results = [*self.outputs, *self.saved]
+        forward = self.scope.body(results)
+        if any(node.depends & self.modes for node in forward.captures):
+            raise BadValue(
+                f"{self.name}.forward uses a differentiated array that is not an argument by "
+                "itself, whose derivative would be lost; pass it to apply, or use stop_gradient"
+            )
+        rules = self._rule(REVERSE, "backward"), self._rule(FORWARD, "jvp")
+        # The three functions take the same arguments, so each gets what any of them captures.
+        shared = list(dict.fromkeys(n for b in (forward, *rules) if b for n in b.captures))
+        name, count, saved = symbol_for(self.function), len(self.arrays), len(self.saved)
+        if jvp := rules[1]:
+            floats = [node for node in shared if is_float(node.dtype)]
+            jvp.parameters += [Node(Spec(node.shape, node.dtype), self.scope, 0) for node in floats]
+        for body in filter(None, (forward, *rules)):
+            body.parameters[count:count], body.captures = shared, []
+
+        def build(forward: Emitter, backward: Any, jvp: Any, values: list[Expr]) -> list[Expr]:
+            def with_zeros(gradients: list[Expr], arguments: list[Expr]) -> list[Expr]:
+                captured = arguments[count : count + len(shared)]
+                return gradients + [zeros_like(x) for x in captured if types.is_float(x.type)]
+
+            custom = Custom(
+                forward.define(name),
+                backward and backward.define(f"{name}_backward", with_zeros),
+                jvp and jvp.define(f"{name}_jvp"),
+                saved,
+            )
+            return call_through(custom, values)
+
+        values = [*self.arrays.values(), *shared]
+        found = self.scope.results_of(build, forward, *rules, values, results=results)
+        return tuple(found[: len(self.outputs)]) if self.is_tuple else found[0]
+
+    def _rule(self, mode: int, method: str) -> Body | None:
+        """A rule's body, if one is needed. Without one, the pass says that it is missing."""
+        rule = getattr(self.function, method)
+        if not self.needed & mode or rule is getattr(Function, method):
+            return None
+        scope = Inner(f"{self.name}.{method}")
+        scope.levels.remove(mode)  # so a rule that applies its own function comes to an end
+        with scope.entered(), in_modes(DERIVATIVES):
+            primals = [*self.inputs.values(), *self.outputs, *self.saved]
+            twins = [self._twin(scope, primal) for primal in primals]
+            inputs = dict(zip(self.inputs, twins, strict=False))
+            outputs = dict(enumerate(twins[len(inputs) :][: len(self.outputs)]))
+            # The first twin of a node wins: an argument that is also returned is the argument.
+            by_node = {x._node: twin for x, twin in reversed([*zip(primals, twins, strict=True)])}
+            ctx = Context(())
+            vars(ctx).update(substitute(self.kept, lambda x: _replaced(x, by_node)))
+            sides = (outputs, len(outputs), "result"), (inputs, self.count, "argument")
+            takes, gives = sides if mode == REVERSE else sides[::-1]
+            seeds = {k: scope.parameter(x.spec) for k, x in takes[0].items() if is_float(x.dtype)}
+            returned = rule(ctx, *map(seeds.get, range(takes[1])))
+            return scope.body(self._checked(returned, *gives, method))
+
+    def _twin(self, scope: Inner, primal: Tracer) -> Tracer:
+        twin = scope.parameter(self.scope.outer_spec(primal), weak=primal.weak)
+        measure_unknown_sizes(twin.node)
+        return twin
+
+    def _checked(
+        self, returned: Any, primals: dict[int, Tracer], count: int, noun: str, method: str
+    ) -> list[Tracer]:
+        """A derivative per float primal, from what a rule returned."""
+        found = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(found) != count:
+            raise BadValue(
+                f"{self.name}.{method} must return {count} value(s), one per {noun} of forward, "
+                f"got {len(found)}; return None where there is no derivative"
+            )
+        derivatives = []
+        for k, derivative in enumerate(found):
+            what = f"what {self.name}.{method} returns for {noun} {k}"
+            if k in primals and is_float(primals[k].dtype):
+                spec = primals[k].spec
+                given = zeros(spec) if derivative is None else checked(derivative, spec, what)
+                derivatives.append(given)
+        return derivatives
+
+
+def _copied(item: Any) -> Any:
+    return item.copied() if isinstance(item, Tracer) else item
+
+
+def _replaced(item: Any, twins: dict[Node, Tracer]) -> Any:
+    return twins.get(item._node, item) if isinstance(item, Tracer) else item

@@ -1,0 +1,188 @@
+"""A function traced to be differentiated, and the requests for its derivatives."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback.dialect.requests import Jvp, Vjp
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import call_through
+from pullback.trace import sizes, trees
+from pullback.trace.dtypes import INT64, is_float
+from pullback.trace.emission import Emitter, conform, type_of
+from pullback.trace.errors import BadType, BadValue, NotTraceable
+from pullback.trace.graph import Body, Spec, current_scope
+from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
+from pullback.trace.primitives import astype, fits, full, record_many
+from pullback.trace.staging import SYMBOLS
+from pullback.trace.state import INFERENCE, in_modes, state
+from pullback.trace.tracer import Tracer
+from pullback.transforms import batching
+from pullback.transforms.parameter import Parameter
+from pullback.transforms.sparse import SparseRows, has_sparse_gradient
+
+
+def differentiable_leaves(tree: Any, what: str) -> list[Tracer]:
+    arrays, structure = traced_leaves(tree, what)
+    for k, array in enumerate(arrays):
+        if not is_float(array.dtype):
+            raise BadType(
+                f"cannot differentiate for {what}{trees.paths(structure)[k]}, which has dtype "
+                f"{array.dtype}; pass floats (3.0, not 3), or leave it out of argnums"
+            )
+    return arrays
+
+
+def zeros(spec: Spec) -> Tracer:
+    return full(spec.shape, spec.dtype.type(0))
+
+
+def checked(leaf: Any, spec: Spec, what: str) -> Tracer:
+    """A tangent or a cotangent, which must have the type of its primal."""
+    array = traced_leaf(leaf, what)
+    message = f"{what} must be {spec}, got {array.spec}"
+    if not fits(array, spec.dtype):
+        raise BadType(message)
+    if array.ndim != len(spec.shape):
+        raise BadValue(message)
+    for size, wanted in zip(array.shape, spec.shape, strict=True):
+        sizes.common_size(size, wanted, message)
+    return astype(array, spec.dtype)
+
+
+class Linearization:
+    """`function(*primals)`, traced for one `mode` of differentiation.
+
+    `inputs` are the leaves of the primals, then the weights. The body returns the leaves of the
+    result, then those of any auxiliary data.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        primals: dict[str, Any],
+        mode: int,
+        *,
+        name: str,
+        has_aux: bool = False,
+        weights: Sequence[Parameter] = (),
+    ) -> None:
+        self.name = name
+        self.primals = trees.flatten(tuple(primals.values()))[1]
+        named = {**primals, **{f"weights[{k}]": weight for k, weight in enumerate(weights)}}
+        self.inputs = [x for what, tree in named.items() for x in differentiable_leaves(tree, what)]
+        self._scope = scope = Inner("differentiated function")
+        scope.levels.append(mode)
+        with scope.entered(), in_modes(state.modes & ~INFERENCE | mode):
+            parameters = [scope.parameter_for(array, mode) for array in self.inputs]
+            count = self.primals.num_leaves
+            for weight, parameter in zip(weights, parameters[count:], strict=True):
+                scope.bindings[id(weight)] = parameter.node
+            result = function(*self.primals.unflatten(parameters[:count]))
+            result, aux = _split_aux(result) if has_aux else (result, None)
+            self.outputs, self.result = traced_leaves(result, f"the result of {name}")
+            self._aux_leaves, self._aux = trees.flatten(aux)
+            self.extras = [
+                traced_leaf(leaf, "the auxiliary result")
+                for leaf in self._aux_leaves
+                if not isinstance(leaf, SYMBOLS)
+            ]
+        self.body = scope.body([*self.outputs, *self.extras])
+        self.specs = [scope.outer_spec(result) for result in (*self.outputs, *self.extras)]
+
+    def unflatten(self, results: Sequence[Any]) -> tuple[Any, Any]:
+        """The result and the auxiliary data, from what the body returns."""
+        extras = iter(results[len(self.outputs) :])
+        aux = (leaf if isinstance(leaf, SYMBOLS) else next(extras) for leaf in self._aux_leaves)
+        return self.result.unflatten(results[: len(self.outputs)]), self._aux.unflatten(aux)
+
+    def of_output(self, k: int) -> "Linearization":
+        """The function that returns just one of the outputs."""
+        alone = copy.copy(self)
+        alone.outputs, alone.extras, alone.specs = [self.outputs[k]], [], [self.specs[k]]
+        alone.body = self._scope.body(alone.outputs)
+        return alone
+
+    def _identified(self, results: Sequence[Tracer]) -> list[Tracer]:
+        return self._scope.identify(results, [*self.outputs, *self.extras])
+
+    def evaluate(self) -> list[Tracer]:
+        """What the body returns."""
+        results = record_many(lambda body, xs: body(*xs), self.body, self.inputs, like=self.specs)
+        return self._identified(results)
+
+    def push(self, tangents: dict[int, Tracer]) -> tuple[list[Tracer], list[Tracer]]:
+        """What the body returns, and a tangent per output, from those of some inputs."""
+        name, wrt = self.name, tuple(tangents)
+        seeded = [self.body.parameters[k] for k in wrt]
+
+        def build(body: Emitter, xs: list[Expr], seeds: list[Expr]) -> list[Expr]:
+            seeds = [conform(seed, type_of(node)) for seed, node in zip(seeds, seeded, strict=True)]
+            return call_through(Jvp(body.define(name), wrt), [*xs, *body.captures, *seeds])
+
+        like = self.specs + [spec for spec in self.specs if is_float(spec.dtype)]
+        found = record_many(build, self.body, self.inputs, [*tangents.values()], like=like)
+        results, pushed = self._identified(found[: len(self.specs)]), iter(found[len(self.specs) :])
+        outputs = results[: len(self.outputs)]
+        return results, [next(pushed) if is_float(y.dtype) else zeros(y.spec) for y in outputs]
+
+    def sparse_inputs(self) -> tuple[int, ...]:
+        reached = self.body.results[: len(self.outputs)]
+        parameters = enumerate(self.body.parameters)
+        return tuple(k for k, node in parameters if has_sparse_gradient(node, self.body, reached))
+
+    def pull(
+        self, cotangents: Sequence[Tracer], *, sparse: Sequence[int] = ()
+    ) -> tuple[list[Tracer], list[Any]]:
+        """What the body returns, and a gradient per input, from a cotangent per float output."""
+        results, gradients = request_vjp(
+            self.body, self.name, self.inputs, cotangents, self.specs, len(self.extras), sparse
+        )
+        return self._identified(results), gradients
+
+
+def request_vjp(
+    body: Body,
+    name: str,
+    arguments: Sequence[Tracer],
+    cotangents: Sequence[Tracer],
+    results: Sequence[Spec],
+    aux: int,
+    sparse: Sequence[int],
+    wrt: int | None = None,
+) -> tuple[list[Tracer], list[Any]]:
+    """The results of `body`, and the gradients of its first `wrt` arguments: by default, all."""
+    if sparse and any(scope.name == batching.SCOPE_NAME for scope in current_scope().outwards()):
+        raise NotTraceable(
+            "vmap cannot batch a sparse gradient, whose lanes differ in length; pass sparse=False"
+        )
+    inputs = arguments[:wrt]
+    positions = tuple(range(len(inputs)))
+    seeded = [node for node in body.results[: len(results) - aux] if is_float(node.dtype)]
+
+    def build(body: Emitter, xs: list[Expr], seeds: list[Expr]) -> list[Expr]:
+        seeds = [conform(seed, type_of(node)) for seed, node in zip(seeds, seeded, strict=True)]
+        request = Vjp(body.define(name), positions, tuple(sparse), **({"aux": aux} if aux else {}))
+        return call_through(request, [*xs, *body.captures, *seeds])
+
+    like = list(results)
+    for k, x in enumerate(inputs):
+        rows: list[Any] = [None, *x.shape[1:]]
+        like += [Spec(rows[:1], INT64), Spec(rows, x.dtype)] if k in sparse else [x.spec]
+    found = record_many(build, body, arguments, cotangents, like=like)
+    return found[: len(results)], gradients_from(found[len(results) :], inputs, sparse)
+
+
+def gradients_from(flat: Sequence[Any], inputs: Sequence[Any], sparse: Sequence[int]) -> list[Any]:
+    """A gradient per input, from a list in which a sparse one is two arrays."""
+    rest = iter(flat)
+    return [
+        SparseRows(next(rest), next(rest), x.shape) if k in sparse else next(rest)
+        for k, x in enumerate(inputs)
+    ]
+
+
+def _split_aux(result: Any) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise BadType("with has_aux=True the function must return a pair, (result, aux)")
+    return result

@@ -1,0 +1,110 @@
+"""Gradient modes. Each thread has its own, and starts with both derivatives on."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast
+
+from pullback.trace.errors import BadType
+from pullback.trace.state import DERIVATIVES, FORWARD, INFERENCE, REVERSE, in_modes, state
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Outer(threading.local):
+    def __init__(self) -> None:
+        self.modes: list[int] = []
+
+
+_outer = _Outer()
+
+
+class Mode:
+    """Turns some flags on and others off, as a context manager or as a decorator."""
+
+    def __init__(self, *, on: int = 0, off: int = 0) -> None:
+        self._on, self._off = on, off
+
+    def _applied(self) -> int:
+        return state.modes & ~self._off | self._on
+
+    def __enter__(self) -> None:
+        _outer.modes.append(state.modes)
+        state.modes = self._applied()
+
+    def __exit__(self, *_: object) -> None:
+        state.modes = _outer.modes.pop()
+
+    def __call__(self, function: F) -> F:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with in_modes(self._applied()):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, and not while it is suspended."""
+            generator = function(*args, **kwargs)
+            resume, received = generator.send, None
+            while True:
+                try:
+                    item = self(resume)(received)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, received = generator.send, (yield item)
+                except BaseException as error:
+                    resume, received = generator.throw, error
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+def _switch(flag: int, enabled: bool) -> Mode:
+    if callable(enabled):
+        raise BadType("this mode takes True or False; call it before you decorate with it")
+    return Mode(on=flag) if enabled else Mode(off=flag)
+
+
+def no_grad(function: F | None = None, /) -> Any:
+    """Stops cotangents at whatever is computed inside, and lets tangents through.
+
+    Like every mode, it is a context manager and a decorator. `grad(f)` called inside it still
+    differentiates `f`.
+    """
+    return Mode(off=REVERSE)(function) if function else Mode(off=REVERSE)
+
+
+def enable_grad(function: F | None = None, /) -> Any:
+    """Lets cotangents through again, inside `no_grad`."""
+    return Mode(on=REVERSE)(function) if function else Mode(on=REVERSE)
+
+
+def set_grad_enabled(mode: bool) -> Mode:
+    """`enable_grad()` if `mode`, else `no_grad()`."""
+    return _switch(REVERSE, mode)
+
+
+def set_forward_grad_enabled(mode: bool) -> Mode:
+    """Lets tangents through whatever is computed inside, or stops them. Cotangents pass."""
+    return _switch(FORWARD, mode)
+
+
+def inference_mode(mode: Any = True) -> Any:
+    """Stops both cotangents and tangents. `inference_mode(False)` turns both on."""
+    chosen = Mode(on=INFERENCE, off=DERIVATIVES) if mode else Mode(on=DERIVATIVES, off=INFERENCE)
+    return chosen(mode) if callable(mode) else chosen
+
+
+def is_grad_enabled() -> bool:
+    """Whether cotangents flow through what this thread computes now."""
+    return bool(state.modes & REVERSE)
+
+
+def is_forward_grad_enabled() -> bool:
+    """Whether tangents flow through what this thread computes now."""
+    return bool(state.modes & FORWARD)
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode()`."""
+    return bool(state.modes & INFERENCE)

@@ -1,0 +1,110 @@
+"""Weights that a function captures."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from pullback.runtime.arrays import as_array
+from pullback.trace.dispatch import Indirect, direct
+from pullback.trace.dtypes import DType, supported
+from pullback.trace.errors import BadType, BadValue, BadWrite
+from pullback.trace.graph import Array, Node, Scope, Spec, substitute
+from pullback.trace.recording import hidden_argument
+from pullback.trace.state import state
+from pullback.trace.tracer import Tracer
+
+_FROZEN = "a Parameter inside a transformed function; return the new value and assign it outside"
+
+
+class Parameter(Indirect, NDArrayOperatorsMixin):
+    """An array that a function may capture, and `grad(f, weights=[...])` differentiates for.
+
+    Use it as an array. Compiled code reads `value` at each call, so assigning to that, or
+    updating it in place, neither recompiles nor goes unseen. `array` is not copied.
+    """
+
+    __hash__ = object.__hash__
+
+    def __init__(self, array: Any) -> None:
+        self._array = as_array(array)
+        supported(self._array.dtype)
+
+    @property
+    def value(self) -> Any:
+        """The array, which keeps its shape and dtype. In a transformed function it is traced."""
+        if state.scope is None:
+            return self._array
+        return Tracer(self._node_in(state.scope), frozen=_FROZEN)
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        if state.scope is not None:
+            raise BadWrite(f"cannot write to {_FROZEN}")
+        array = np.asarray(new, self.dtype) if type(new) in (int, float) else as_array(new)
+        if (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise (BadValue if array.shape != self.shape else BadType)(
+                f"a Parameter of {Spec(self.shape, self.dtype)} cannot take a value of "
+                f"{Spec(array.shape, array.dtype)}; convert the value, or make a new Parameter"
+            )
+        self._array = array
+
+    def _node_in(self, innermost: Scope) -> Node:
+        for scope in innermost.outwards():
+            if id(self) in scope.bindings:
+                return scope.bindings[id(self)]
+        trace = innermost.trace
+        node = hidden_argument(Spec(self.shape, supported(self.dtype)), lambda: self._array)
+        node.value = self._array if trace.eager else None
+        trace.root.bindings[id(self)] = node
+        return node
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        outs = kwargs.get("out", ())
+        inputs, kwargs = substitute((inputs, kwargs), direct)
+        result = getattr(ufunc, method)(*inputs, **kwargs)
+        return outs[0] if len(outs) == 1 else result  # `w -= step` leaves `w` a Parameter
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = substitute((args, kwargs), direct)
+        return function(*args, **kwargs)
+
+    def __pullback_call__(self, function: Any, arguments: Any) -> Any:
+        return function(*map(direct, arguments))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype, copy=copy)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.value, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.value[substitute(key, direct)]
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        self.value[key] = new
+
+    def __iter__(self) -> Any:
+        return iter(self.value)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        return f"Parameter({self._array!r})"

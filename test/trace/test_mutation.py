@@ -1,0 +1,140 @@
+"""Writes have NumPy's effect on every alias, or are refused."""
+
+import math
+
+import numpy as np
+import pytest
+
+import pullback
+from pullback import fori_loop, jit
+from pullback.trace.layout import reshape
+
+X = np.arange(1.0, 7.0).reshape(2, 3)
+
+
+def aliases(x):
+    y = x.copy()
+    row, column, element, alias = y[1], y[:, 2], y[1, 2], y
+    tail = row[1:]
+    tail *= 3.0
+    before = column * 1
+    alias[0] += y[1]
+    np.add(row, 1, out=row)
+    y[0, 1:] = y[0, :2]
+    total = element
+    total += 1
+    seen_in_loop = fori_loop(0, 2, lambda i, c: c + column[i], 0.0)
+    return y, row, column, element, tail, before, total, seen_in_loop
+
+
+def test_views_follow_their_base_and_write_through():
+    for got, expected in zip(jit(aliases)(X), aliases(X), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_a_captured_array_is_read_when_it_is_used():
+    def f(x):
+        buffer, total = np.zeros(100), 0
+        for k in range(3):
+            buffer[k] = k + 1
+            total = total + np.sum(x * buffer)
+        return total
+
+    assert jit(f)(np.ones(100)) == f(np.ones(100)) == 10
+
+
+def flat(y):
+    return reshape(y, [6]).viewing(y)
+
+
+def test_a_reshaped_array_may_be_written_if_its_base_is_not_read_again():
+    def f(x):
+        y = flat(x * 2)
+        y[0] = 0
+        return y
+
+    np.testing.assert_array_equal(jit(f)(X), [0, 4, 6, 8, 10, 12])
+
+
+def write_argument(x):
+    x[0] = 0
+
+
+def write_view_of_argument(x):
+    row = x[0]
+    row += 1
+
+
+def write_outer_array(x):
+    y = x.copy()
+    fori_loop(0, 2, lambda i, c: y.__setitem__(i, 0), None)
+
+
+def read_base_of_reshape(x):
+    y = x.copy()
+    flat(y)[0] = 0
+    return y
+
+
+def read_reshape_of_base(x):
+    y = x.copy()
+    z = flat(y)
+    y[0] = 0
+    return z
+
+
+def add_into_ndarray(x):
+    y = np.zeros(3)
+    y += x[0]
+
+
+def assign_into_ndarray(x):
+    np.zeros(3)[0] = x[0, 0]
+
+
+def escape_from_loop(x):
+    kept = []
+    fori_loop(0, 2, lambda i, c: kept.append(x[i]), None)
+    return kept[0] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "builtin", "message"),
+    [
+        (write_argument, ValueError, "cannot write to an argument"),
+        (write_view_of_argument, ValueError, "cannot write to an argument"),
+        (write_outer_array, ValueError, "from outside this body of fori_loop"),
+        (read_base_of_reshape, ValueError, "may share memory"),
+        (read_reshape_of_base, ValueError, "may share memory"),
+        (add_into_ndarray, ValueError, "pullback.numpy.zeros"),
+        (assign_into_ndarray, TypeError, "pullback.numpy.zeros"),
+        (escape_from_loop, RuntimeError, "outside the body of fori_loop"),
+        (lambda x: np.array([x[0, 0], x[0, 1]]), TypeError, "pullback.numpy"),
+        (lambda x: math.sin(x[0, 0]), TypeError, "instead of math's"),
+        (lambda x: 1 if x[0, 0] > 0 else 0, TypeError, "pullback.cond"),
+        (lambda x: x * 1j, NotImplementedError, "complex numbers"),
+        (lambda x: np.fft.fft(x), NotImplementedError, "numpy.fft.fft cannot be traced"),
+        (lambda x: np.exp(x, subok=False), NotImplementedError, "subok"),
+        (lambda x: x.tobytes(), AttributeError, "ndarray.tobytes cannot be traced"),
+        (lambda x: x + x[:, :2], ValueError, r"broadcast together with shapes \(2, 3\) \(2, 2\)"),
+        (lambda x: np.sum(x, axis=2), np.exceptions.AxisError, "axis 2 is out of bounds"),
+        (lambda x: x[2], IndexError, "index 2 is out of bounds"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_at_the_users_line(function, builtin, message):
+    with pytest.raises(builtin, match=message) as caught:
+        jit(function)(X)
+    assert isinstance(caught.value, pullback.Error)
+    assert caught.value.place.file == __file__
+
+
+def test_a_tracer_that_outlives_its_function_is_refused():
+    kept = []
+    jit(lambda x: kept.append(x * 2))(X)
+    for use in (
+        lambda: kept[0] + 1,
+        lambda: jit(lambda x: x + kept[0])(X),
+        lambda: jit(abs)(kept[0]),
+    ):
+        with pytest.raises(RuntimeError, match="return it from that function"):
+            use()
