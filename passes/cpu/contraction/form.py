@@ -45,6 +45,12 @@ class Linear(NamedTuple):
             return None
         return cls({loop: f * b.offset for loop, f in a.factors.items()}, a.offset * b.offset)
 
+    @classmethod
+    def known(cls, index: Index) -> "Linear":
+        linear = cls.of(index)
+        assert linear is not None
+        return linear
+
 
 class Groups(NamedTuple):
     """The loops of a contraction, by their part in a batch of matrix products."""

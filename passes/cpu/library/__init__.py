@@ -1,0 +1,31 @@
+"""Native code that every program shares: the thread pool and the contraction kernel."""
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from pullback.passes.cpu.library.contract import define_kernel
+from pullback.passes.cpu.library.pool import PARALLEL, THREADS, define_pool
+from pullback.passes.support import types
+from pullback.passes.support.functions import Symbols
+
+
+def pool(module: ir.Operation) -> None:
+    define_pool(Symbols(module))
+
+
+def contract_f32(module: ir.Operation) -> None:
+    define_kernel(Symbols(module), types.f32())
+
+
+def contract_f64(module: ir.Operation) -> None:
+    define_kernel(Symbols(module), types.f64())
+
+
+# For each symbol that a program may leave undefined, what adds its definition to a module.
+LIBRARY: dict[str, Callable[[ir.Operation], None]] = {
+    PARALLEL: pool,
+    THREADS: pool,
+    "pullback_contract_f32": contract_f32,
+    "pullback_contract_f64": contract_f64,
+}

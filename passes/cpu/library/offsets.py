@@ -1,0 +1,105 @@
+"""Where the elements of a contraction's operands are.
+
+The kernel multiplies matrices whose rows, columns and depth may each be several loops, with any
+strides. An element is at `row offset + column offset`, and a block's offsets are put in tables.
+That one idea covers transposes, einsums, the windows of a convolution and its adjoints.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from mlir import ir
+
+from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack, record
+from pullback.passes.cpu.library.statements import as_long_as, call_outlined, loop
+from pullback.passes.support import types
+from pullback.passes.support.expr import Expr, apply, emit, minimum, select
+from pullback.passes.support.pointers import word
+
+PADDING = 16  # entries past a table's end that repeat its last: the most lanes in a vector
+_STEP = 4  # entries written at once
+
+
+class Operand(IntEnum):
+    LEFT = 0
+    RIGHT = 1
+    OUT = 2
+
+
+class Group(NamedTuple):
+    """A group of loops in memory: a header, then each loop's size and strides, innermost first."""
+
+    words: Pointer
+
+    @classmethod
+    def describe(cls, loops: Sequence[Sequence[Int]], extent: Int, grain: Int) -> "Group":
+        return cls(record([len(loops), extent, grain, *(n for entry in loops for n in entry)]))
+
+    @property
+    def rank(self) -> Expr:
+        return self.words.get(0)
+
+    @property
+    def extent(self) -> Expr:
+        """The trips of all its loops together."""
+        return self.words.get(1)
+
+    @property
+    def grain(self) -> Expr:
+        """Ranges cut at multiples of this never add to the same element of the output."""
+        return self.words.get(2)
+
+    def size(self, loop: Int) -> Expr:
+        return self.words.get(3 + 4 * loop)
+
+    def stride(self, loop: Int, operand: Int) -> Expr:
+        return self.words.get(4 + 4 * loop + operand)
+
+    def offset(self, operand: Int, position: Expr) -> Expr:
+        rest, total, outermost = Variable(position), Variable(0), self.rank - 1
+        for inner in loop(0, outermost):
+            quotient = apply("arith.divui", rest.value, self.size(inner))
+            total.value += (rest.value - quotient * self.size(inner)) * self.stride(inner, operand)
+            rest.value = quotient
+        return total.value + rest.value * self.stride(outermost, operand)
+
+    def tabulate(self, operand: Operand, start: Expr, count: Expr, table: Pointer) -> None:
+        call_outlined("pullback_tabulate", _tabulate, self.words, operand, start, count, table)
+
+
+def new_table(entries: int) -> Pointer:
+    return on_stack(entries + PADDING, word(), alignment=64)
+
+
+def splat(scalar: Expr, lanes: int) -> Expr:
+    return emit("vector.broadcast", ir.VectorType.get([lanes], scalar.type), [scalar])
+
+
+def _iota(lanes: int) -> Expr:
+    steps = emit("vector.step", ir.VectorType.get([lanes], types.index()))
+    return steps.astype(word())
+
+
+def are_adjacent(table: Pointer, lanes: int) -> Expr:
+    """Whether the next entries of a table name the lanes of one vector."""
+    matches = table.get(0, lanes).eq(splat(table.get(), lanes) + _iota(lanes))
+    every = ir.Attribute.parse("#vector.kind<and>")
+    return emit("vector.reduction", types.boolean(), [matches], kind=every)
+
+
+def _tabulate(words: Pointer, operand: Expr, start: Expr, count: Expr, table: Pointer) -> None:
+    group, done, last = Group(words), Variable(0), Variable(0)
+    size, stride = group.size(0), group.stride(0, operand)
+    with as_long_as(lambda: done.value < count):
+        position = start + done.value
+        first = group.offset(operand, position)
+        passed = select(position < size, position, apply("arith.remui", position, size))
+        run = minimum(size - passed, count - done.value)
+        offsets = Variable(splat(first, _STEP) + splat(stride, _STEP) * _iota(_STEP))
+        for i in loop(0, run, _STEP):
+            table.put(done.value + i, offsets.value)
+            offsets.value += splat(stride * _STEP, _STEP)
+        last.value = first + (run - 1) * stride
+        done.value += run
+    table.put(count, splat(last.value, PADDING))

@@ -1,0 +1,49 @@
+"""What a program hands to the contraction kernel."""
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from pullback.passes.cpu.library.memory import Int, Pointer, record
+from pullback.passes.cpu.library.offsets import Group
+from pullback.passes.cpu.library.statements import call_c
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.pointers import word
+
+
+def kernel_name(element: ir.Type) -> str:
+    return f"pullback_contract_{element}"
+
+
+class Problem(NamedTuple):
+    """`out (+)= left * right`, for each position of the batch."""
+
+    left: Pointer
+    right: Pointer
+    out: Pointer
+    batch: Group
+    rows: Group
+    columns: Group
+    depth: Group
+    accumulates: Expr
+
+    def run(self) -> None:
+        call_c(kernel_name(self.out.element), None, record(self.to_words()))
+
+    def to_words(self) -> list[Int]:
+        groups = (self.batch, self.rows, self.columns, self.depth)
+        pointers = (self.left, self.right, self.out, *(group.words for group in groups))
+        return [*(address.to_word() for address in pointers), self.accumulates.astype(word())]
+
+    @classmethod
+    def read(cls, words: Pointer, element: ir.Type) -> "Problem":
+        left, right, out = (Pointer.from_word(words.get(i), element) for i in range(3))
+        batch, rows, columns, depth = (
+            Group(Pointer.from_word(words.get(i), word())) for i in range(3, 7)
+        )
+        return cls(left, right, out, batch, rows, columns, depth, words.get(7).ne(0))
+
+    @property
+    def shared(self) -> tuple[Group, Group, Group]:
+        """The groups that threads may share. Depth never is, so their count changes no sum."""
+        return self.batch, self.rows, self.columns

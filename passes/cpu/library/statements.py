@@ -1,0 +1,101 @@
+"""Loops, branches and functions as Python statements, so that native code reads as it runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.library.memory import Int, Pointer, as_value, enclosing
+from pullback.passes.support.control import fill_region
+from pullback.passes.support.expr import Expr, apply, create, emit, exprs
+from pullback.passes.support.functions import Symbols, as_callee, call, type_of
+from pullback.passes.support.pointers import as_word, call_external, pointer, word
+
+Argument = Int | Pointer
+
+
+@contextmanager
+def _inside(region: ir.Region, *arguments: ir.Type) -> Iterator[list[Expr]]:
+    block = region.blocks.append(*arguments, arg_locs=[ir.Location.current] * len(arguments))
+    with ir.InsertionPoint(block):
+        yield exprs(block.arguments)
+        create("scf.yield")
+
+
+def loop(start: Int, stop: Int, step: Int = 1) -> Iterator[Expr]:
+    """`for i in loop(...)` builds its body once, inside an `scf.for`."""
+    op = create("scf.for", [], [as_word(bound) for bound in (start, stop, step)], regions=1)
+    # Left to itself, LLVM unrolls and vectorizes every loop, which spills, and is slow to compile.
+    op.attributes["loop_annotation"] = ir.Attribute.parse(
+        "#llvm.loop_annotation<disableNonforced = true>"
+    )
+    with _inside(op.regions[0], word()) as (induction,):
+        yield induction
+
+
+def blocks_of(start: Int, stop: Expr, size: Int) -> Iterator[tuple[Expr, Expr]]:
+    """Loops over the start and the length of each piece of a range."""
+    for first in loop(start, stop, size):
+        yield first, apply("arith.minsi", stop - first, size)
+
+
+@contextmanager
+def as_long_as(condition: Callable[[], Expr]) -> Iterator[None]:
+    op = create("scf.while", regions=2)
+    fill_region(op.regions[0], [], lambda _: [condition()], "scf.condition")
+    with _inside(op.regions[1]):
+        yield
+
+
+@contextmanager
+def when(condition: Expr) -> Iterator[Callable[[], Any]]:
+    """`with when(c) as otherwise: ...`, and then perhaps `with otherwise(): ...`."""
+    op = create("scf.if", [], [condition], regions=2)
+    with _inside(op.regions[0]):
+        yield lambda: _inside(op.regions[1])
+
+
+def ceil_div(a: Int, b: Int) -> Expr:
+    """For `a >= 0` and `b > 0`."""
+    return apply("arith.divui", as_word(a) + (b - 1), b)
+
+
+def round_up(a: Int, multiple: Int) -> Expr:
+    return ceil_div(a, multiple) * multiple
+
+
+def _values(arguments: Sequence[Argument]) -> list[Value]:
+    return [a.address if isinstance(a, Pointer) else as_value(a) for a in arguments]
+
+
+def call_c(name: str, result: ir.Type | None, *arguments: Argument) -> Any:
+    """Calls a function that is defined elsewhere, and returns its result if it has one."""
+    op = call_external(Symbols(enclosing("builtin.module")), name, _values(arguments), result)
+    return None if result is None else Expr(op.result)
+
+
+def advise(function: ir.Operation, *attributes: str) -> None:
+    """Gives a function LLVM's attributes of these names."""
+    function.attributes["passthrough"] = ir.ArrayAttr.get([*map(ir.StringAttr.get, attributes)])
+
+
+def call_outlined(name: str, build: Callable[..., None], *arguments: Argument) -> None:
+    """Calls `build(*arguments)` as a function of its own, which is built at the first call."""
+    symbols, values = Symbols(enclosing("builtin.module")), _values(arguments)
+
+    def define(parameters: list[Expr]) -> list[Value]:
+        pairs = zip(parameters, arguments, strict=True)
+        build(*(Pointer(p, a.element) if isinstance(a, Pointer) else p for p, a in pairs))
+        return []
+
+    if name not in symbols:
+        advise(symbols.define(name, [value.type for value in values], define), "noinline")
+    call(as_callee(symbols[name]), values)
+
+
+def function_address(function: ir.Operation) -> Expr:
+    symbol = ir.FlatSymbolRefAttr.get(as_callee(function).name)
+    reference = emit("func.constant", type_of(function), value=symbol)
+    return emit("builtin.unrealized_conversion_cast", pointer(), [reference])

@@ -1,0 +1,191 @@
+"""The inner loops of the contraction kernel: a tile of sums that stays in registers."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from mlir import ir
+
+from pullback.passes.cpu.library.memory import Pointer, Variable, on_stack
+from pullback.passes.cpu.library.offsets import are_adjacent, splat
+from pullback.passes.cpu.library.statements import blocks_of, call_outlined, loop, when
+from pullback.passes.cpu.target import Target
+from pullback.passes.support import types
+from pullback.passes.support.expr import Expr, constant, fma, minimum, select
+from pullback.passes.support.pointers import word
+
+LINE_BYTES = 64
+ROWS = 6
+_SHORT_ROWS = 4  # with fewer, a tile waits on its additions and takes as long
+
+
+_LINES_AHEAD = 2  # of each row, per tile
+
+
+class Block(NamedTuple):
+    """A product small enough for the caches. A pointer with two nouns is a table of offsets."""
+
+    rows: Expr
+    columns: Expr
+    depth: Expr
+    left: Pointer
+    left_rows: Pointer
+    left_depth: Pointer
+    panels: Pointer
+    out: Pointer
+    out_rows: Pointer
+    out_columns: Pointer
+    accumulates: Expr
+
+    def piece(self, i: Expr, rows: Expr, j: Expr, columns: Expr) -> "Block":
+        return self._replace(
+            rows=rows,
+            columns=columns,
+            left_rows=self.left_rows.at(i),
+            out_rows=self.out_rows.at(i),
+            out_columns=self.out_columns.at(j),
+        )
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The columns of the right factor that one tile takes, packed or in place."""
+
+    start: Pointer
+    stride: Expr
+    is_dense: Expr  # the output's columns are adjacent, and fill whole vectors
+
+    WORDS: ClassVar[int] = 3
+
+    def write(self, panels: Pointer, number: Expr) -> None:
+        fields = (self.start.to_word(), self.stride, self.is_dense.astype(word()))
+        for position, field in enumerate(fields):
+            panels.put(number * self.WORDS + position, field)
+
+    @classmethod
+    def read(cls, panels: Pointer, number: Expr, element: ir.Type) -> "Panel":
+        start, stride, is_dense = (panels.get(number * cls.WORDS + i) for i in range(cls.WORDS))
+        return cls(Pointer.from_word(start, element), stride, is_dense.ne(0))
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A tile is `ROWS` by `vectors` registers; the right factor comes in panels of that width."""
+
+    element: ir.Type
+    target: Target
+
+    @property
+    def lanes(self) -> int:
+        return self.target.lanes(self.element)
+
+    @property
+    def vectors(self) -> int:
+        return self.target.registers // 8
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    @property
+    def element_bytes(self) -> int:
+        return types.width(self.element) // 8
+
+    def multiply(self, block: Block) -> None:
+        call_outlined(f"pullback_tiles_{self.element}", lambda *b: self._cover(Block(*b)), *block)
+
+    def _cover(self, block: Block) -> None:
+        narrow = [(ROWS, vectors) for vectors in range(1, self.vectors)]
+        shapes = [*narrow, (_SHORT_ROWS, self.vectors), (ROWS, self.vectors)]
+        for i, rows in blocks_of(0, block.rows, ROWS):
+            for j, columns in blocks_of(0, block.columns, self.width):
+                self._prefetch_strip(block, i + ROWS, j / self.width)
+                panel = Panel.read(block.panels, j / self.width, self.element)
+                self._choose(block.piece(i, rows, j, columns), panel, shapes)
+
+    def _prefetch_strip(self, block: Block, i: Expr, step: Expr) -> None:
+        """Asks for a little of the next strip before each tile, so that all of it comes in time."""
+        per_line = LINE_BYTES // self.element_bytes
+        first = step * (_LINES_AHEAD * per_line)
+        for k in loop(first, minimum(first + _LINES_AHEAD * per_line, block.depth), per_line):
+            column = block.left.at(block.left_depth.get(k))
+            for row in range(ROWS):
+                column.prefetch(block.left_rows.get(i + row))
+
+    def _choose(self, tile: Block, panel: Panel, shapes: list[tuple[int, int]]) -> None:
+        """Uses the first of the shapes that covers the tile."""
+        (rows, vectors), *larger = shapes
+        if not larger:
+            self._multiply(tile, panel, rows, vectors)
+            return
+        with when((tile.rows <= rows) & (tile.columns <= vectors * self.lanes)) as otherwise:
+            self._multiply(tile, panel, rows, vectors)
+        with otherwise():
+            self._choose(tile, panel, larger)
+
+    def _multiply(self, tile: Block, panel: Panel, rows: int, vectors: int) -> None:
+        lanes = self.lanes
+        starts = range(0, vectors * lanes, lanes)
+        zero = constant(0, ir.VectorType.get([lanes], self.element))
+        sums = [[Variable(zero) for _ in starts] for _ in range(rows)]
+        corner = tile.out.at(tile.out_columns.get())
+        for i in range(rows):
+            corner.prefetch(tile.out_rows.get(i) + (vectors * lanes - 1))
+
+        left = [tile.left.at(tile.left_rows.get(i)) for i in range(rows)]
+        for k in loop(0, tile.depth):
+            offset, line = tile.left_depth.get(k), panel.start.at(k * panel.stride)
+            right = [line.get(start, lanes) for start in starts]
+            for row, totals in zip(left, sums, strict=True):
+                factor = splat(row.get(offset), lanes)
+                for other, total in zip(right, totals, strict=True):
+                    total.value = self._multiply_add(factor, other, total.value)
+
+        with when(panel.is_dense & tile.rows.eq(rows)) as otherwise:
+            outs = [corner.at(tile.out_rows.get(i)) for i in range(rows)]
+            places = [
+                (out.at(start), total)
+                for out, totals in zip(outs, sums, strict=True)
+                for start, total in zip(starts, totals, strict=True)
+            ]
+            with when(tile.accumulates) as overwrites:
+                for place, total in places:
+                    place.put(0, place.get(0, lanes) + total.value)
+            with overwrites():
+                for place, total in places:
+                    place.put(0, total.value)
+        with otherwise():
+            spill = on_stack(rows * self.width, self.element, alignment=64)
+            for i, totals in enumerate(sums):
+                for start, total in zip(starts, totals, strict=True):
+                    spill.put(i * self.width + start, total.value)
+            where = (tile.out, tile.out_rows, tile.rows, tile.out_columns, tile.columns)
+            name = f"pullback_scatter_{self.element}"
+            call_outlined(name, self._scatter, spill, *where, tile.accumulates)
+
+    def _multiply_add(self, a: Expr, b: Expr, total: Expr) -> Expr:
+        return fma(a, b, total) if self.target.has_fma else a * b + total
+
+    def _scatter(
+        self,
+        spill: Pointer,
+        out: Pointer,
+        out_rows: Pointer,
+        rows: Expr,
+        out_columns: Pointer,
+        columns: Expr,
+        accumulates: Expr,
+    ) -> None:
+        """Stores a tile at an edge, or one whose columns are apart."""
+
+        def store_column(j: Expr, lanes: int | None) -> None:
+            column = out.at(out_columns.get(j))
+            for i in loop(0, rows):
+                place, total = column.at(out_rows.get(i)), spill.get(i * self.width + j, lanes)
+                place.put(0, select(accumulates, place.get(0, lanes) + total, total))
+
+        for start in loop(0, columns, self.lanes):
+            with when(are_adjacent(out_columns.at(start), self.lanes)) as otherwise:
+                store_column(start, self.lanes)
+            with otherwise():
+                for j in loop(start, minimum(start + self.lanes, columns)):
+                    store_column(j, None)
