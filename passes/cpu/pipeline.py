@@ -6,8 +6,10 @@ from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.bufferize import Bufferize
+from pullback.passes.cpu.contraction.fold import FoldContractions
 from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.deallocate import Deallocate
+from pullback.passes.cpu.elementary.expand import ExpandElementary
 from pullback.passes.cpu.entry import Entry
 from pullback.passes.cpu.isolate import Isolate
 from pullback.passes.cpu.normalize import Normalize
@@ -23,6 +25,7 @@ FRONT: tuple[Pass, ...] = (
 TUNED: tuple[Pass, ...] = (
     *FRONT,
     # On tensors.
+    FoldContractions(),
     Bufferize(),
     # On buffers: linalg to calls and loops.
     PlainLoops(),
@@ -31,6 +34,7 @@ TUNED: tuple[Pass, ...] = (
     Entry(),
     Unwind(),
     # Tasks for the pool, then elementary functions.
+    ExpandElementary(),
     ConvertToLLVM(),
 )
 
