@@ -41,6 +41,32 @@ class OnceDifferentiable(Op, name="ad.once_differentiable"):
         return [self.input.type]
 
 
+class Hook(Op, name="ad.hook"):
+    """Returns its operand. The backward pass hands its cotangent to `ad.callback`."""
+
+    input: Value = operand(FLOATS, "The value to pass on.")
+    callback: int = attribute(INTEGER, "The number that the runtime knows the callback by.")
+
+    def infer(self) -> list[ir.Type]:
+        return [self.input.type]
+
+
+class Callback(Op, name="ad.callback"):
+    """Calls Python at run time. The callback returns a value, and whether that is a new one.
+
+    Its derivative is that of the identity, and a run-time error if the value was replaced.
+    """
+
+    results = ("result", "replaced")
+    has_effects = True
+
+    input: Value = operand(FLOATS, "The value to hand over.")
+    callback: int = attribute(INTEGER, "The number that the runtime knows the callback by.")
+
+    def infer(self) -> list[ir.Type]:
+        return [self.input.type, ir.IntegerType.get_signless(1)]
+
+
 class Custom(Op, name="ad.custom"):
     """Returns `forward` with derivatives of its own, for `func.call_indirect` to call.
 

@@ -17,6 +17,7 @@ from pullback.dialect.fields import (
 )
 
 WRT = "The arguments to differentiate for. Absent means every float argument."
+AUX = "How many of the last results take no cotangent. Absent means 0."
 SPARSE = "Arguments in `wrt` whose gradient is two tensors: row numbers, and rows that add up."
 
 
@@ -50,9 +51,10 @@ class Vjp(Request, name="ad.vjp"):
 
     wrt: tuple[int, ...] | None = attribute(INTEGERS, WRT, default=None)
     sparse: tuple[int, ...] = attribute(INTEGERS, SPARSE, default=())
+    aux: int = attribute(INTEGER, AUX, default=0)
 
     def infer(self) -> list[ir.Type]:
-        return [signatures.vjp_type(self.of, self.wrt, self.sparse)]
+        return [signatures.vjp_type(self.of, self.wrt, self.sparse, self.aux)]
 
 
 class Grad(Request, name="ad.grad"):

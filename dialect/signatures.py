@@ -66,11 +66,13 @@ def gradient_types(
 
 
 def vjp_type(
-    function: Callee, wrt: Sequence[int] | None, sparse: Sequence[int] = ()
+    function: Callee, wrt: Sequence[int] | None, sparse: Sequence[int] = (), aux: int = 0
 ) -> ir.FunctionType:
     inputs, results = list(function.type.inputs), list(function.type.results)
-    gradients = gradient_types(function, wrt, sparse)
-    return ir.FunctionType.get(inputs + floats(results), results + gradients)
+    if not 0 <= aux <= len(results):
+        raise InvalidIR(f"has 'aux' {aux}, but @{function.name} has {len(results)} result(s)")
+    cotangents = floats(results[: len(results) - aux])
+    return ir.FunctionType.get(inputs + cotangents, results + gradient_types(function, wrt, sparse))
 
 
 def grad_type(
