@@ -52,6 +52,10 @@ class Access(NamedTuple):
         """The same indexing, of another value."""
         return Access(Expr(value), self.indices)
 
+    def is_same(self, other: "Access") -> bool:
+        mine, theirs = ([*map(as_affine, access.indices)] for access in (self, other))
+        return self.value == other.value and mine == theirs
+
     @property
     def bare(self) -> set[int]:
         """The loops that are an index by themselves."""

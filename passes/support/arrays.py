@@ -7,7 +7,8 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.support import types
 from pullback.passes.support.access import Access, Index, fixed
-from pullback.passes.support.expr import Expr, Like, Size, exprs
+from pullback.passes.support.control import fill_region
+from pullback.passes.support.expr import Expr, Like, Size, create, exprs
 from pullback.passes.support.shapes import shape
 from pullback.passes.support.structured import generic, loop_index
 from pullback.passes.support.tensors import empty, full
@@ -40,6 +41,22 @@ def elementwise(
         return Expr(build(*values))
     element = values[0].element if element is None else element
     return compute(shape(model), element, [Access.whole(value) for value in values], build)
+
+
+def copy(value: Value) -> Expr:
+    """A copy that canonicalization keeps, so that it has a buffer of its own."""
+    source = Expr(value)
+    dest = empty(shape(source), source.element)
+    segments = ir.DenseI32ArrayAttr.get([1, 1])
+    op = create("linalg.copy", [dest.type], [source, dest], regions=1, operandSegmentSizes=segments)
+    fill_region(op.regions[0], [source.element] * 2, lambda args: args[:1], "linalg.yield")
+    return Expr(op.result)
+
+
+def accumulate(dest: Value, term: Value) -> Expr:
+    """`dest + term`, in the buffer of `dest`."""
+    ins, outs = [Access.whole(Expr(term))], [Access.whole(Expr(dest))]
+    return generic(shape(dest), ins, outs, lambda args: [args[1] + args[0]])[0]
 
 
 def convert(value: Value, element: ir.Type) -> Expr:

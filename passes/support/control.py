@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, Size, apply, as_index, create, exprs, like, maximum
+from pullback.passes.support.expr import Expr, Size, apply, as_index, create, exprs, maximum
 from pullback.passes.support.walk import attribute, body, constant_value, yielded
 
 Values = Sequence[Value]
@@ -46,12 +46,20 @@ def branch(
 
 
 def for_op(
-    bounds: Sequence[Value | int], inits: Values, step: Callable[[Expr, list[Expr]], Values]
+    bounds: Sequence[Value | int],
+    inits: Values,
+    step: Callable[[Expr, list[Expr]], Values],
+    like: ir.Operation | None = None,
 ) -> ir.Operation:
-    """Builds `scf.for` over `(start, stop, stride)`; `step(i, carries)` returns the next ones."""
+    """Builds `scf.for` over `(start, stop, stride)`; `step(i, carries)` returns the next ones.
+
+    The bounds are compared as in the loop `like`: signed, unless that says otherwise.
+    """
     limits = [bound if isinstance(bound, ir.Value) else as_index(bound) for bound in bounds]
     carried = [init.type for init in inits]
     op = create("scf.for", carried, [*limits, *inits], regions=1)
+    if like is not None and attribute(like, "unsignedCmp") is not None:
+        op.attributes["unsignedCmp"] = ir.UnitAttr.get()
     fill_region(op.regions[0], [limits[0].type, *carried], lambda args: step(args[0], args[1:]))
     return op
 
@@ -126,7 +134,7 @@ class Loop:
 
     def iteration(self) -> Expr:
         """The number of the current iteration, for use inside the body."""
-        distance = self.induction - like(self.induction, self.start)
+        distance = self.induction - self.start
         if constant_value(self.stride) != 1:
             distance = apply("arith.divui", distance, self.stride)
         return self._widen(distance, unsigned=True)

@@ -30,6 +30,11 @@ def is_declaration(function: ir.Operation) -> bool:
     return len(function.regions[0].blocks) == 0
 
 
+def is_public(function: ir.Operation) -> bool:
+    visibility = attribute(function, "sym_visibility")
+    return visibility is None or visibility.value == "public"
+
+
 def refresh_type(function: ir.Operation) -> None:
     """Makes a function's type agree with its block, after either end of that changed."""
     block = body(function)
@@ -80,8 +85,7 @@ class Symbols:
 
     def declare(self, name: str, type: ir.FunctionType, *, private: bool = True) -> ir.Operation:
         """Appends a function with no body yet."""
-        if name in self._table:
-            raise InvalidIR(f"the module already has a symbol @{name}; choose another name")
+        self._check_free(name)
         with ir.InsertionPoint(body(self.module)):
             function = create(
                 "func.func",
@@ -112,6 +116,17 @@ class Symbols:
         """Moves an op here from another module of the same context."""
         body(self.module).append(symbol)
         self._table.insert(symbol)
+
+    def enrol(self, function: ir.Operation, name: str) -> None:
+        """Names a copy that was just appended to the module, and makes it private."""
+        self._check_free(name)
+        function.attributes["sym_name"] = ir.StringAttr.get(name)
+        function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        self._table.insert(function)
+
+    def _check_free(self, name: str) -> None:
+        if name in self._table:
+            raise InvalidIR(f"the module already has a symbol @{name}; choose another name")
 
     def erase(self, function: ir.Operation) -> None:
         self._table.erase(function)

@@ -13,9 +13,12 @@ from pullback.dialect.value import Value
 from pullback.passes.support import types
 from pullback.passes.support.access import accesses
 from pullback.passes.support.expr import Expr, Size, as_index, emit, exprs
+from pullback.passes.support.flow import BRANCHES
 from pullback.passes.support.slices import Slice, join_sizes
+from pullback.passes.support.surgery import is_inside
 from pullback.passes.support.walk import (
     attribute,
+    blocks,
     body,
     constant_value,
     defining_block,
@@ -28,12 +31,13 @@ from pullback.passes.support.walk import (
 Axis = tuple[Value, int]
 
 # A bound on each search keeps a pass linear in the size of the program.
-_SEARCH_LIMIT = 256
+_SEARCH_LIMIT = 128
 _SHAPED_LIKE = {
     "tensor.cast": 0,
     "tensor.insert": 1,
     "tensor.insert_slice": 1,
     "arith.select": 1,
+    "ad.hook": 0,
     "ad.stop_gradient": 0,
     "ad.once_differentiable": 0,
     Scatter.name: 0,
@@ -46,14 +50,22 @@ def dim(value: Value, axis: int) -> Size:
     static = types.static_shape(value.type)[axis]
     if static is not None:
         return static
-    origin: Axis | Size = (value, axis)
-    for _ in range(_SEARCH_LIMIT):
-        if not isinstance(origin, tuple) or (earlier := next(_equal(*origin), None)) is None:
-            break
-        origin = earlier
+    origin = size_origin(value, axis)
     if isinstance(origin, tuple):
         return emit("tensor.dim", types.index(), [origin[0], as_index(origin[1])])
     return as_index(origin)
+
+
+def size_origin(value: Value, axis: int, within: ir.Operation | None = None) -> Axis | Size:
+    """The earliest size or axis known to equal this one; the search stops outside `within`."""
+    origin: Axis | Size = (value, axis)
+    for _ in range(_SEARCH_LIMIT):
+        if not isinstance(origin, tuple) or (within and not is_inside(origin[0], within)):
+            break
+        if (earlier := next(_equal(*origin), None)) is None:
+            break
+        origin = earlier
+    return origin
 
 
 def shape(value: Value) -> list[Size]:
@@ -79,6 +91,10 @@ def _equal(value: Value, axis: int) -> Iterator[Axis | Size]:
     elif op.name == "scf.for":
         if _keeps_size(op, position(value), axis):
             yield op.operands[position(value) + 3], axis
+    elif op.name in BRANCHES:
+        first, *others = (size_origin(arm, axis, op) for arm in _arms(op, value))
+        if all(type(other) is type(first) and other == first for other in others):
+            yield first
     else:
         yield from _equal_to_result(op, value, axis)
 
@@ -122,29 +138,32 @@ def _as_axis(size: Size) -> Axis | Size:
 
 def _keeps_size(loop: ir.Operation, carry: int, axis: int) -> bool:
     """Whether an `scf.for` yields a carry with the size that it came in with."""
-    if not is_complete(body(loop)):
+    if not is_complete(body(loop)) or carry >= len(loop.results):  # it is still being built
         return False
     same = {(body(loop).arguments[carry + 1], axis), (loop.operands[carry + 3], axis)}
     return _reaches((yielded(body(loop))[carry], axis), same)
 
 
 def _reaches(start: Axis, targets: set[Axis]) -> bool:
-    pending, seen = [start], {start}
-    while pending and len(seen) < _SEARCH_LIMIT:
-        value, axis = pending.pop()
-        if (value, axis) in targets:
-            return True
-        if (op := producer(value)) is None:
-            continue
-        if op.name in ("scf.if", "scf.index_switch"):
-            arms = (yielded(region.blocks[0])[position(value)] for region in op.regions)
-            if all(_reaches((arm, axis), targets) for arm in arms):
-                return True
-        for earlier in _equal(value, axis):
-            if isinstance(earlier, tuple) and earlier not in seen:
-                seen.add(earlier)
-                pending.append(earlier)
-    return False
+    """Whether the size of `start` is that of a target, whichever branches are taken."""
+    known = dict.fromkeys(targets, True)
+
+    def search(value: Value, axis: int) -> bool:
+        if (value, axis) not in known:
+            known[value, axis] = False
+            if len(known) < _SEARCH_LIMIT and (op := producer(value)) is not None:
+                known[value, axis] = (
+                    all(search(arm, axis) for arm in _arms(op, value))
+                    if op.name in BRANCHES
+                    else any(search(*e) for e in _equal(value, axis) if isinstance(e, tuple))
+                )
+        return known[value, axis]
+
+    return search(*start)
+
+
+def _arms(branch: ir.Operation, result: Value) -> list[Value]:
+    return [yielded(block)[position(result)] for block in blocks(branch)]
 
 
 def same_size(a: Size, b: Size) -> bool:

@@ -1,6 +1,6 @@
 """The offsets, sizes and strides of tensor slices, and the ops that take them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,14 @@ class Slice:
     @property
     def shape(self) -> list[Size]:
         return [size for axis, size in enumerate(self.sizes) if axis not in self.dropped]
+
+    def map(self, translate: Callable[[Expr], Expr]) -> "Slice":
+        """This slice with each of its dynamic values translated."""
+        offsets, sizes, strides = (
+            [size if isinstance(size, int) else translate(size) for size in group]
+            for group in (self.offsets, self.sizes, self.strides)
+        )
+        return Slice(offsets, sizes, strides, self.dropped)
 
     def extract(self, source: Value) -> Expr:
         type = types.tensor(self.shape, types.element(source.type))
