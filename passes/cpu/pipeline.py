@@ -15,9 +15,11 @@ from pullback.passes.cpu.isolate import Isolate
 from pullback.passes.cpu.normalize import Normalize
 from pullback.passes.cpu.unwind import Unwind
 from pullback.passes.declaration import Pass, option
+from pullback.passes.lower import Lower
 
 # What both pipelines start with. It leaves upstream ops on tensors.
 FRONT: tuple[Pass, ...] = (
+    Lower(),
     Isolate(),
     Normalize(),
 )

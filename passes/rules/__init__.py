@@ -1,1 +1,5 @@
-"""The rules, a file per dialect. Importing this package registers them."""
+"""The rules, by dialect. Importing this package registers them."""
+
+from pullback.passes.rules import ad, arith, linalg, math, scf, scf_expansions, tensor
+
+__all__ = ["ad", "arith", "linalg", "math", "scf", "scf_expansions", "tensor"]

@@ -1,0 +1,64 @@
+"""`--ad-lower`, which leaves only upstream dialects."""
+
+from mlir import ir
+
+from pullback.dialect.controls import Checkpoint, Custom
+from pullback.dialect.declaration import OPS
+from pullback.dialect.errors import Unsupported
+from pullback.passes.declaration import Pass
+from pullback.passes.differentiate import Differentiate
+from pullback.passes.engine.prepare import lower
+from pullback.passes.engine.registry import RULES
+from pullback.passes.support.calls import make_direct
+from pullback.passes.support.dce import remove_dead_code
+from pullback.passes.support.effects import Effects
+from pullback.passes.support.functions import Symbols
+from pullback.passes.support.pruning import prune_unused
+from pullback.passes.support.upstream import run_upstream
+from pullback.passes.support.walk import before, replace, walk
+
+# Upstream ops have lowerings too, but only to be transformed through.
+_UPSTREAM = ("arith.", "linalg.", "math.", "tensor.")
+
+
+class Lower(Pass, flag="ad-lower"):
+    """Replaces every `ad` op by upstream ops, and removes dead code.
+
+    It resolves any requests first. Ops of other dialects that a plugin gave a lowering go too.
+    Controls lose their meaning here, so differentiate before this pass, not after it.
+    """
+
+    def run(self, module: ir.Operation) -> None:
+        Differentiate().run(module)
+        run_upstream(module, "symbol-dce")
+        while pending := [op for op in walk(module) if _must_go(op)]:
+            for op in reversed(pending):
+                with before(op):
+                    _lower(op)
+        run_upstream(module, "canonicalize")
+        symbols = Symbols(module)
+        effects = Effects(symbols)
+        for function in symbols.functions():
+            for op in reversed([op for op in walk(function) if op.name == "linalg.generic"]):
+                prune_unused(op)
+            remove_dead_code(function, effects)
+        run_upstream(module, "cse", "canonicalize", "symbol-dce")
+
+
+def _must_go(op: ir.Operation) -> bool:
+    name = op.name
+    if name in OPS:
+        return True
+    return name in RULES and RULES[name].lowering is not None and not name.startswith(_UPSTREAM)
+
+
+def _lower(op: ir.Operation) -> None:
+    if op.name == Custom.name:
+        make_direct(op, Custom.read(op).forward.name)
+    elif op.name == Checkpoint.name:
+        # Inlined, the call would merge with its recomputation in the next CSE.
+        make_direct(op, Checkpoint.read(op).of.name, no_inline=ir.UnitAttr.get())
+    elif op.name in RULES and (values := lower(op, RULES[op.name])) is not None:
+        replace(op, values)
+    else:
+        raise Unsupported.at(op, f"'{op.name}' has no lowering; resolve it with --ad-differentiate")

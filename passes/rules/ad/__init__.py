@@ -1,0 +1,5 @@
+"""Rules and lowerings for the `ad` dialect."""
+
+from pullback.passes.rules.ad import calls, controls, embedding, indexing, mean
+
+__all__ = ["calls", "controls", "embedding", "indexing", "mean"]

@@ -1,0 +1,107 @@
+"""Rewrites the `scf` ops that have no rules of their own as `scf.for` and plain blocks."""
+
+from mlir import ir
+
+from pullback.dialect.controls import Checkpoint, CheckpointLoop
+from pullback.dialect.errors import Unsupported
+from pullback.passes.engine.prepare import Expansion
+from pullback.passes.engine.registry import Mode, expansion
+from pullback.passes.support import types
+from pullback.passes.support.calls import outline
+from pullback.passes.support.clone import Mapping
+from pullback.passes.support.control import Loop, Values, for_op, repeat, while_loop
+from pullback.passes.support.effects import Effect
+from pullback.passes.support.expr import Expr, apply, as_index, exprs, maximum, minimum, sqrt
+from pullback.passes.support.functions import as_callee, call_through
+from pullback.passes.support.slices import Slice, join_sizes
+from pullback.passes.support.walk import blocks, body, ops
+
+
+@expansion("scf.while")
+def count_and_replay(ctx: Expansion, op: ir.Operation) -> Values | None:
+    """Runs the loop once to count its iterations, then again as `scf.for`.
+
+    Dead code elimination leaves of the first run only what the condition depends on.
+    """
+    if ctx.mode is not Mode.REVERSE:
+        return None
+    if ctx.program.effects.within(op) is Effect.STATE:
+        raise Unsupported.at(
+            op,
+            "cannot reverse a while loop with side effects, since it must run twice; "
+            "write it as a counted loop",
+        )
+    test, step = blocks(op)
+
+    def counted_test(carries: list[Expr]) -> tuple[Expr, Values]:
+        condition, *forwarded = Mapping().inline(test, carries[:-1])
+        return condition, [*forwarded, carries[-1]]
+
+    def iterate(carries: Values) -> list[Expr]:
+        return Mapping().inline(step, Mapping().inline(test, carries)[1:])
+
+    *_, count = while_loop(
+        [*op.operands, as_index(0)],
+        counted_test,
+        lambda values: [*Mapping().inline(step, values[:-1]), values[-1] + 1],
+        [*(result.type for result in op.results), types.index()],
+    )
+    final = repeat(count, list(op.operands), lambda _, carries: iterate(carries))
+    return Mapping().inline(test, final)[1:]
+
+
+@expansion("scf.for")
+def checkpoint_segments(ctx: Expansion, op: ir.Operation) -> Values | None:
+    """Splits a marked loop into about sqrt(n) checkpointed calls of as many iterations."""
+    loop = Loop(op)
+    if ctx.mode is not Mode.REVERSE or all(o.name != CheckpointLoop.name for o in ops(loop.body)):
+        return None
+    count = as_index(loop.trip_count())
+    length = maximum(sqrt(count.astype(types.f64())).astype(types.index()), 1)
+
+    def step(iteration: Expr, carries: list[Expr]) -> Values:
+        return Mapping().inline(loop.body, [loop.induction_at(iteration), *carries])
+
+    def segment(number: Expr, carries: list[Expr]) -> Values:
+        first = number * length
+        inner = for_op((first, minimum(first + length, count), 1), carries, step)
+        for marker in (o for o in ops(body(inner)) if o.name == CheckpointLoop.name):
+            marker.erase()
+        function, arguments = outline(inner, ctx.program.symbols, "segment")
+        inner.erase()
+        return call_through(Checkpoint(as_callee(function)), arguments)
+
+    return repeat(apply("arith.ceildivui", count, length), loop.inits, segment)
+
+
+@expansion("scf.execute_region")
+def execute_region(ctx: Expansion, op: ir.Operation) -> Values:
+    return Mapping().inline(body(op), [])
+
+
+@expansion("scf.forall")
+def forall(ctx: Expansion, op: ir.Operation) -> Values:
+    """The iterations write disjoint parts, so running them in order is one valid schedule."""
+    bounds = list(zip(*join_sizes(op, 0, "staticLowerBound", "staticUpperBound", "staticStep")))  # noqa: B905
+    block = body(op)
+    *contents, writes = ops(block)
+
+    def iteration(indices: list[Expr], shared: list[Expr]) -> Values:
+        mapping = Mapping().bind(block.arguments, [*indices, *shared])
+        mapping.clone_all(contents)
+        outputs = Mapping().bind(list(block.arguments)[len(bounds) :], shared)
+        for write in ops(body(writes)):
+            piece, dest = write.operands[0], write.operands[1]
+            part = Slice.of(write).map(lambda size: Expr(mapping[size]))
+            outputs[dest] = part.insert(mapping[piece], outputs[dest])
+        return list(outputs.values())
+
+    def nest(indices: list[Expr], shared: list[Expr]) -> Values:
+        if len(indices) == len(bounds):
+            return iteration(indices, shared)
+        inner = for_op(
+            bounds[len(indices)], shared, lambda i, carries: nest([*indices, i], carries)
+        )
+        return list(inner.results)
+
+    return nest([], exprs(op.operands)[len(op.operands) - len(op.results) :])
