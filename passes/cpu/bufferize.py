@@ -3,22 +3,26 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.cpu.aliases import LOOPS
 from pullback.passes.cpu.booleans import store_booleans_as_bytes
-from pullback.passes.cpu.isolate import entries
+from pullback.passes.cpu.buffers import buffer_type, copy_buffer
+from pullback.passes.cpu.host_calls import lower_host_calls
+from pullback.passes.cpu.isolate import entries, inline_remaining
+from pullback.passes.cpu.variables import lower_variables
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
-from pullback.passes.support.access import Access
 from pullback.passes.support.clone import set_operands
-from pullback.passes.support.expr import Expr, create, emit
-from pullback.passes.support.functions import refresh_type, type_of
-from pullback.passes.support.structured import generic_op
+from pullback.passes.support.expr import create, emit
+from pullback.passes.support.functions import Symbols, refresh_type, type_of
 from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import before, body, producer, replace, terminator, walk
+from pullback.passes.support.walk import before, body, is_used, producer, replace, terminator, walk
 
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
 )
+# CSE shows that a slice was computed in place, and then the copy onto itself folds.
+_CLEAN_UP = ("canonicalize", "cse", "canonicalize")
 
 
 class Bufferize(Pass, flag="ad-bufferize"):
@@ -29,21 +33,18 @@ class Bufferize(Pass, flag="ad-bufferize"):
     """
 
     def run(self, module: ir.Operation) -> None:
+        inline_remaining(module)
+        lower_variables(module)
+        lower_host_calls(Symbols(module))
+        _unshare_destinations(module)
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
             _protect_arguments(function)
-        run_upstream(module, "eliminate-empty-tensors", _ONE_SHOT, "canonicalize", "cse")
-        run_upstream(module, "canonicalize")
+        run_upstream(module, "eliminate-empty-tensors", _ONE_SHOT, *_CLEAN_UP)
         for function, results in zip(entries(module), static, strict=True):
             _pass_results_in(function, results)
         expand_copies(module)
         store_booleans_as_bytes(module)
-
-
-def copy_buffer(source: Value, target: Value) -> None:
-    sizes = [size or 0 for size in types.static_shape(target.type)]  # the operands pin them all
-    ins, outs = [Access.whole(Expr(source))], [Access.whole(Expr(target))]
-    generic_op(sizes, ins, outs, lambda elements: elements[:1])
 
 
 def expand_copies(module: ir.Operation) -> None:
@@ -57,6 +58,32 @@ def expand_copies(module: ir.Operation) -> None:
 
 def _is_static(type: ir.Type) -> bool:
     return None not in types.static_shape(type)
+
+
+def _unshare_destinations(module: ir.Operation) -> None:
+    """Gives each use its own `tensor.empty` or fill, right in front of it.
+
+    One that CSE has shared would be copied for each writer, after a quadratic analysis.
+    """
+    for op in reversed(walk(module)):
+        is_fill = op.name == "linalg.fill" and producer(op.operands[1], "tensor.empty")
+        if op.name != "tensor.empty" and not is_fill:
+            continue
+        for use in list(op.result.uses):
+            user = use.owner.operation
+            if not is_fill or _overwrites(user, use.operand_number):
+                with ir.InsertionPoint(user):
+                    user.operands[use.operand_number] = op.clone().result
+        if not is_used(op.result):
+            op.erase()
+
+
+def _overwrites(op: ir.Operation, operand: int) -> bool:
+    if op.name.startswith("linalg."):
+        return operand >= len(op.operands) - len(op.results)
+    return op.name in LOOPS or (
+        op.name in ("tensor.insert", "tensor.insert_slice") and operand == 1
+    )
 
 
 def _protect_arguments(function: ir.Operation) -> None:
@@ -73,9 +100,7 @@ def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:
     last = terminator(block)
     for position in (position for position, known in enumerate(static) if known):
         result = last.operands[position]
-        shape = [size or 0 for size in types.static_shape(result.type)]
-        type = ir.MemRefType.get(shape, types.element(result.type))
-        out = block.add_argument(type, function.location)
+        out = block.add_argument(buffer_type(result.type), function.location)
         if (allocation := _whole_allocation(result, block)) is not None:
             with before(allocation):
                 replace(allocation, [_reshaped(out, allocation.result.type)])

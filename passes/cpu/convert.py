@@ -2,11 +2,12 @@
 
 from mlir import ir
 
-from pullback.passes.cpu.isolate import is_entry
+from pullback.passes.cpu.isolate import VARIABLE_PREFIX, is_entry
 from pullback.passes.cpu.unwind import return_at_markers
 from pullback.passes.declaration import Pass
-from pullback.passes.support.functions import Symbols, is_declaration
+from pullback.passes.support.functions import Symbols, is_declaration, name_of
 from pullback.passes.support.upstream import run_upstream
+from pullback.passes.support.walk import body, ops
 
 
 class PlainLoops(Pass, flag="ad-plain-loops"):
@@ -50,3 +51,7 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
             "convert-ub-to-llvm",
             "reconcile-unrealized-casts",
         )
+        for op in ops(body(module)):
+            # Weak, so that the functions of a module, compiled apart, can share one definition.
+            if op.name == "llvm.mlir.global" and name_of(op).startswith(VARIABLE_PREFIX):
+                op.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<weak>")

@@ -27,7 +27,7 @@ from pullback.passes.support.pointers import (
     pointer,
     store,
 )
-from pullback.passes.support.walk import before, body, terminator
+from pullback.passes.support.walk import at_start, before, body, terminator
 
 
 class Entry(Pass, flag="ad-entry"):
@@ -40,7 +40,7 @@ class Entry(Pass, flag="ad-entry"):
             block.add_argument(pointer(), function.location)
             first = block.add_argument(pointer(), function.location)
             slots = (advance(first, position) for position in count())
-            with ir.InsertionPoint.at_block_begin(block), function.location:
+            with at_start(block):
                 for argument in arguments:
                     argument.replace_all_uses_with(_read(slots, argument.type))
             for _ in arguments:

@@ -1,14 +1,34 @@
 """Making each public function stand alone, under a name that no C library has."""
 
+from graphlib import CycleError, TopologicalSorter
+
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.passes.declaration import Pass
 from pullback.passes.support.functions import Symbols, is_declaration, name_of
+from pullback.passes.support.runtime_calls import Routine
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import attribute, body, ops, walk
 
 ENTRY_PREFIX = "pullback_entry_"
+VARIABLE_PREFIX = "pullback_variable_"
+MAX_INLINED_OPS = 2_000_000
+
+_DIALECTS = ("arith", "cf", "func", "index", "linalg", "math", "scf", "tensor", "ub", "vector")
+_OTHER_OPS = (
+    *("affine.apply", "affine.max", "affine.min"),
+    *("affine.delinearize_index", "affine.linearize_index"),
+    *("bufferization.alloc_tensor", "bufferization.materialize_in_destination"),
+    *(f"ml_program.global{suffix}" for suffix in ("", "_load", "_load_const", "_store")),
+)
+_REMEDIES = {
+    "affine": "lower it with --lower-affine",
+    "complex": "complex numbers are not supported yet",
+    "memref": "write the function on tensors, whose accesses can be checked",
+    "tosa": "lower it with --tosa-to-linalg-pipeline --tosa-to-arith --tosa-to-tensor",
+}
+_INLINE = "inline{default-pipeline=}"
 
 
 def is_entry(function: ir.Operation) -> bool:
@@ -22,26 +42,106 @@ def entries(module: ir.Operation) -> list[ir.Operation]:
 
 def keep_only(module: ir.Operation, name: str) -> None:
     """Erases whatever the function `name` does not reach."""
-    Symbols(module)[name]
+    kept = Symbols(module)[name]
     for op in ops(body(module)):
-        if "sym_name" in op.attributes and op.name != "builtin.module":
-            visibility = "public" if name_of(op) == name else "private"
-            op.attributes["sym_visibility"] = ir.StringAttr.get(visibility)
+        if op.name == "builtin.module" or attribute(op, "sym_name") is None:
+            continue
+        op.attributes["sym_visibility"] = ir.StringAttr.get("public" if op == kept else "private")
     run_upstream(module, "symbol-dce")
 
 
 class Isolate(Pass, flag="ad-isolate"):
-    """Inlines the calls of each public function, and prefixes its name.
+    """Inlines every call that is not `no_inline`, and prefixes the symbols that remain.
 
-    Refuses recursion and external functions.
+    Refuses recursion, external functions, and ops that the CPU pipeline cannot run safely.
     """
 
     def run(self, module: ir.Operation) -> None:
-        run_upstream(module, "inline{default-pipeline=canonicalize}", "symbol-dce")
-        for op in walk(module):
-            if op.name == "func.func" and is_declaration(op):
-                raise Unsupported.at(op, f"@{name_of(op)} has no body")
-        for function in entries(module):
-            name = ENTRY_PREFIX + name_of(function)
-            ir.SymbolTable.replace_all_symbol_uses(name_of(function), name, module)
-            ir.SymbolTable.set_symbol_name(function, name)
+        run_upstream(module, "symbol-dce")
+        contents = {op: walk(op) for op in ops(body(module))}
+        names = {_check_runnable(op) for inside in contents.values() for op in inside}
+        _check_calls(contents)
+        if names & {"cf.br", "cf.cond_br", "cf.switch"}:
+            _lift_branches(module)
+        if "func.call_indirect" in names:
+            run_upstream(module, "inline")  # which also turns constant callees into calls
+        elif "func.call" in names:
+            run_upstream(module, _INLINE)
+        if "func.call_indirect" in names or "func.constant" in names:
+            _refuse(module, {"func.call_indirect"}, "its callee must be known at compile time")
+        _prefix_symbols(module)
+
+
+def inline_remaining(module: ir.Operation) -> None:
+    """Inlines the calls that had to stay apart from their callers while CSE could still run."""
+    marked = [op for op in walk(module) if op.name in ("func.call", "func.func")]
+    marked = [op for op in marked if attribute(op, "no_inline") is not None]
+    for op in marked:
+        del op.attributes["no_inline"]
+    if marked:
+        run_upstream(module, _INLINE)
+
+
+def _check_runnable(op: ir.Operation) -> str:
+    name = op.name
+    dialect = name.partition(".")[0]
+    if dialect not in _DIALECTS and name not in _OTHER_OPS:
+        remedy = _REMEDIES.get(dialect, "lower it to arith, math, tensor, linalg and scf first")
+        raise Unsupported.at(op, f"cannot compile '{name}': {remedy}")
+    if name == "func.func" and is_declaration(op) and not Routine.of(op):
+        raise Unsupported.at(
+            op, f"@{name_of(op)} is an external function, which cannot be called; give it a body"
+        )
+    return name
+
+
+def _check_calls(contents: dict[ir.Operation, list[ir.Operation]]) -> None:
+    functions = {name_of(op): op for op in contents if op.name == "func.func"}
+    callees = {
+        name: [
+            attribute(op, "callee" if op.name == "func.call" else "value").value
+            for op in contents[function]
+            if op.name in ("func.call", "func.constant")
+        ]
+        for name, function in functions.items()
+    }
+    sizes: dict[str, int] = {}
+    try:
+        for name in TopologicalSorter(callees).static_order():
+            sizes[name] = len(contents[functions[name]]) + sum(sizes[c] for c in callees[name])
+            if sizes[name] > MAX_INLINED_OPS:
+                raise Unsupported.at(
+                    functions[name],
+                    f"@{name} has more than the limit of {MAX_INLINED_OPS:,} ops once its calls "
+                    "are inlined; write the repetition as a loop",
+                )
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        path = " calls ".join(f"@{name}" for name in cycle)
+        message = f"recursion cannot be compiled: {path}; write it as a loop"
+        raise Unsupported.at(functions[cycle[0]], message) from None
+
+
+def _lift_branches(module: ir.Operation) -> None:
+    run_upstream(module, "canonicalize", "lift-cf-to-scf", "canonicalize")
+    _refuse(module, {"cf.br", "cf.cond_br", "cf.switch"}, "write this control flow with scf")
+
+
+def _refuse(module: ir.Operation, names: set[str], remedy: str) -> None:
+    for op in walk(module):
+        if op.name in names:
+            raise Unsupported.at(op, f"cannot compile '{op.name}' here: {remedy}")
+
+
+def _prefix_symbols(module: ir.Operation) -> None:
+    named = [op for op in ops(body(module)) if attribute(op, "sym_name") is not None]
+    # A new name can be taken only by a longer one, which is gone by then.
+    for op in sorted(named, key=lambda op: -len(name_of(op))):
+        if op.name != "func.func":
+            prefix = VARIABLE_PREFIX
+        elif is_declaration(op) and name_of(op).startswith("pullback."):
+            continue
+        else:
+            prefix = ENTRY_PREFIX if is_entry(op) else "pullback.local."
+        ir.SymbolTable.replace_all_symbol_uses(name_of(op), prefix + name_of(op), module)
+        ir.SymbolTable.set_symbol_name(op, prefix + name_of(op))

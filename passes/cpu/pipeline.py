@@ -7,9 +7,12 @@ from mlir import ir
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.bufferize import Bufferize
 from pullback.passes.cpu.contraction.fold import FoldContractions
+from pullback.passes.cpu.carries import ReuseCarries
 from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
-from pullback.passes.cpu.deallocate import Deallocate
 from pullback.passes.cpu.elementary.expand import ExpandElementary
+from pullback.passes.cpu.memory import Deallocate, PlanMemory
+from pullback.passes.cpu.interrupts import Interrupts
+from pullback.passes.cpu.outline import MergeKernels, Outline
 from pullback.passes.cpu.entry import Entry
 from pullback.passes.cpu.isolate import Isolate
 from pullback.passes.cpu.normalize import Normalize
@@ -29,12 +32,15 @@ TUNED: tuple[Pass, ...] = (
     # On tensors.
     FoldContractions(),
     Bufferize(),
+    ReuseCarries(),
     # On buffers: linalg to calls and loops.
     PlainLoops(),
-    Deallocate(),
-    PlainLoops(),
+    Outline(),
+    Interrupts(),
+    PlanMemory(),
     Entry(),
     Unwind(),
+    MergeKernels(),
     # Tasks for the pool, then elementary functions.
     ExpandElementary(),
     ConvertToLLVM(),
@@ -46,6 +52,7 @@ PLAIN: tuple[Pass, ...] = (
     Bufferize(),
     Deallocate(),
     PlainLoops(),
+    Interrupts(),
     Entry(),
     Unwind(),
     ConvertToLLVM(),

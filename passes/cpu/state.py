@@ -13,13 +13,26 @@ SIZE_CLASSES = 256
 CURRENT_STATE = "pullback.state"
 
 
-class Field(IntEnum):
+class Word(IntEnum):
+    """A field of a record, by its position in words."""
+
+    def address(self, record: Value) -> Expr:
+        return advance(record, self.value)
+
+    def get(self, record: Value, type: ir.Type | None = None) -> Expr:
+        return load(self.address(record), type)
+
+    def set(self, record: Value, value: Value | int) -> None:
+        store(value, self.address(record))
+
+
+class Field(Word):
     """The words of the state. All start as zero."""
 
     STATUS = 0  # a Status: nonzero makes every function return
     MESSAGE = auto()  # the text of a failure
     ATTENTION = auto()  # nonzero asks long loops to call the host
-    HOST = auto()  # void (*)(i64 request, i64 *slots)
+    HOST = auto()  # void (*)(i64 *request), which is null for attention
     THREAD = auto()  # the one that called
     ARENA = auto()
     ARENA_BYTES = auto()
@@ -29,15 +42,6 @@ class Field(IntEnum):
     BYTES_IN_USE = auto()
     PEAK_BYTES = auto()
     FREE_BLOCKS = auto()  # a list for each size class
-
-    def address(self, state: Value) -> Expr:
-        return advance(state, self.value)
-
-    def get(self, state: Value, type: ir.Type | None = None) -> Expr:
-        return load(self.address(state), type)
-
-    def set(self, state: Value, value: Value | int) -> None:
-        store(value, self.address(state))
 
 
 STATE_WORDS = Field.FREE_BLOCKS + SIZE_CLASSES

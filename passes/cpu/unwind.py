@@ -9,6 +9,7 @@ from mlir import ir
 
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
+from pullback.passes.cpu.aliases import PARALLEL
 from pullback.passes.cpu.isolate import is_entry
 from pullback.passes.cpu.state import CURRENT_STATE, Field, Status, current_state
 from pullback.passes.declaration import Pass
@@ -16,7 +17,7 @@ from pullback.passes.support.clone import rebuild
 from pullback.passes.support.control import branch
 from pullback.passes.support.expr import Expr, create, emit
 from pullback.passes.support.functions import Symbols, is_declaration, name_of, refresh_type
-from pullback.passes.support.pointers import call_external, pointer
+from pullback.passes.support.pointers import call_external, pointer, unlikely
 from pullback.passes.support.walk import (
     after,
     ancestors,
@@ -30,7 +31,6 @@ from pullback.passes.support.walk import (
 
 # Structured control flow cannot return early, so a call to this marks where that will happen.
 UNWIND = "pullback.unwind"
-PARALLEL = ("scf.forall", "scf.parallel")
 
 
 def unwind_if(symbols: Symbols, condition: Value, first: Callable[[], None] = lambda: None) -> None:
@@ -41,7 +41,7 @@ def unwind_if(symbols: Symbols, condition: Value, first: Callable[[], None] = la
         call_external(symbols, UNWIND, [])
         return []
 
-    branch(condition, leave)
+    branch(unlikely(condition), leave)
 
 
 def unwind_if_failed(symbols: Symbols) -> None:

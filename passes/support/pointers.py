@@ -68,6 +68,19 @@ def stack_words(count: int) -> Expr:
     return emit("llvm.alloca", pointer(), [as_word(count)], elem_type=ir.TypeAttr.get(word()))
 
 
+def words_on_stack(values: Sequence[Value | int]) -> Expr:
+    """The address of an array that holds these words."""
+    array = stack_words(len(values))
+    for position, value in enumerate(values):
+        store(value, advance(array, position))
+    return array
+
+
+def unlikely(condition: Value) -> Expr:
+    """`condition`, with the hint to lay out the code for its being false."""
+    return emit("llvm.intr.expect", condition.type, [condition, constant(0, condition.type)])
+
+
 def call_external(
     symbols: Symbols, name: str, arguments: Sequence[Value], result: ir.Type | None = None
 ) -> ir.Operation:

@@ -143,6 +143,13 @@ def after(op: ir.Operation) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def at_start(block: ir.Block) -> Iterator[None]:
+    """Builds at the start of `block`, at the source location of the op that holds it."""
+    with ir.InsertionPoint.at_block_begin(block), block.owner.location:
+        yield
+
+
 def replace(op: ir.Operation, values: Iterable[Value]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)

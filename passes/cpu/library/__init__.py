@@ -1,13 +1,16 @@
-"""Native code that every program shares: the thread pool and the contraction kernel."""
+"""Native code that every program shares: the heap, the thread pool and the contraction kernel."""
 
 from collections.abc import Callable
 
 from mlir import ir
 
+from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.library.contract import define_kernel
 from pullback.passes.cpu.library.pool import PARALLEL, THREADS, define_pool
 from pullback.passes.support import types
 from pullback.passes.support.functions import Symbols
+
+Builder = Callable[[ir.Operation], None]
 
 
 def pool(module: ir.Operation) -> None:
@@ -23,7 +26,8 @@ def contract_f64(module: ir.Operation) -> None:
 
 
 # For each symbol that a program may leave undefined, what adds its definition to a module.
-LIBRARY: dict[str, Callable[[ir.Operation], None]] = {
+LIBRARY: dict[str, Builder] = {
+    **dict.fromkeys(heap.SYMBOLS, heap.build_heap),
     PARALLEL: pool,
     THREADS: pool,
     "pullback_contract_f32": contract_f32,

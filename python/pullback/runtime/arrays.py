@@ -1,5 +1,7 @@
 """Turning what a caller passes into arrays that compiled code can read."""
 
+import ctypes
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +13,10 @@ from pullback.runtime.signature import ArrayType
 Array: TypeAlias = NDArray[Any]
 
 _PYTHON_DATA = (bool, int, float, list, tuple)
+_WRITABLE = 0x200
+_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 
 
 def as_array(value: object) -> Array:
@@ -67,3 +73,10 @@ def _adopt_dtype(array: Array, dtype: np.dtype[Any], what: str) -> Array:
             raise Overflow(f"{what} does not fit in {dtype}")
         return converted
     return array
+
+
+def view(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """The row-major array at `address`, valid for only as long as that memory is."""
+    if (size := math.prod(shape) * dtype.itemsize) == 0:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, _memory_at(address, size, _WRITABLE))

@@ -11,6 +11,8 @@ from mlir import ir
 
 from pullback.dialect.context import reported_errors
 from pullback.dialect.errors import Unsupported
+from pullback.passes.support.functions import is_declaration, name_of
+from pullback.passes.support.walk import body, ops
 from pullback.runtime.llvm import api, library, raise_if_error, take_message
 
 _AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE = 3, 2, 3, 1
@@ -87,6 +89,12 @@ def object_file(module: ir.Operation) -> bytes:
     with translated(module) as llvm:
         llvm.optimize()
         return llvm.object_file()
+
+
+def externals_of(module: ir.Operation) -> tuple[str, ...]:
+    """The functions of ours that a module in the LLVM dialect declares and does not define."""
+    declared = (op for op in ops(body(module)) if op.name == "llvm.func" and is_declaration(op))
+    return tuple(name for name in map(name_of, declared) if name.startswith("pullback_"))
 
 
 def _target_machine() -> int:

@@ -1,59 +1,128 @@
 """Compiling one function of a module that is given as trusted bytecode."""
 
+import hashlib
+from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
 
 from pullback.dialect.context import new_context, verify
 from pullback.dialect.errors import InvalidIR
-from pullback.passes.cpu.isolate import ENTRY_PREFIX, keep_only
+from pullback.passes.cpu.isolate import ENTRY_PREFIX, VARIABLE_PREFIX, keep_only
 from pullback.passes.cpu.pipeline import PIPELINES, choose_pipeline
-from pullback.passes.support.functions import Symbols
-from pullback.runtime.codegen import object_file
+from pullback.passes.cpu.target import target
+from pullback.passes.declaration import Pass
+from pullback.passes.support.functions import Symbols, name_of
+from pullback.passes.support.walk import body, ops
+from pullback.runtime import disk_cache
+from pullback.runtime.artifact import Artifact
+from pullback.runtime.codegen import externals_of, object_file
 from pullback.runtime.executable import Executable
+from pullback.runtime.externals import resolve
 from pullback.runtime.linker import Library
 from pullback.runtime.signature import Signature
 from pullback.runtime.source.bytecode import from_bytecode
 
+# The memory cache keeps this much code that no function holds any more.
+_PROGRAMS_KEPT, _BYTES_KEPT = 64, 2**28
 
-@contextmanager
-def _function_alone(bytecode: bytes, name: str) -> Iterator[ir.Operation]:
-    with new_context(allow_unregistered=True):
-        module = from_bytecode(bytecode)
-        keep_only(module.operation, name)
-        yield module.operation
+# For each global of a module, the library that holds it.
+Variables = dict[str, Library]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function of a module, and the pipeline to compile it with."""
+
+    bytecode: bytes
+    name: str
+    pipeline: str
+
+    @property
+    def stages(self) -> tuple[Pass, ...]:
+        return PIPELINES[self.pipeline]
+
+    @contextmanager
+    def opened(self) -> Iterator[ir.Operation]:
+        """A module, in a context of its own, with only what the function reaches."""
+        with new_context(allow_unregistered=True):
+            module = from_bytecode(self.bytecode)
+            keep_only(module.operation, self.name)
+            yield module.operation
+
+    def signature(self) -> Signature:
+        with self.opened() as module:
+            return Signature.of(Symbols(module)[self.name])
+
+    def ir_after(self, stage: str) -> str:
+        """The function as text, after a stage of the pipeline or as the "input"."""
+        names = ["input", *(step.flag.removeprefix("ad-") for step in self.stages)]
+        if stage not in names:
+            raise InvalidIR(f"no stage {stage!r}; the stages are {', '.join(dict.fromkeys(names))}")
+        with self.opened() as module:
+            for step in self.stages[: names.index(stage)]:
+                step.run(module)
+            return str(module)
+
+    def compile(self) -> Artifact:
+        with self.opened() as module:
+            signature = Signature.of(Symbols(module)[self.name])
+            for stage in self.stages:
+                stage.run(module)
+            return assemble(module, signature)
+
+    def executable(self, variables: Variables | None = None) -> Executable:
+        """Ready to call, from the cache in memory or on disk if it is there."""
+        key = repr((hashlib.sha256(self.bytecode).hexdigest(), self.name, self.pipeline, target()))
+        loaded = _recent.pop(key, None) or _Loaded.of(disk_cache.cached(key, self.compile))
+        _remember(key, loaded)
+        artifact, library = loaded
+        if artifact.variables:
+            library = _link_sharing(artifact, {} if variables is None else variables)
+        entry = library.address(ENTRY_PREFIX + self.name)
+        return Executable(self.name, artifact.signature, library, entry)
 
 
 def compile_function(bytecode: bytes, name: str, pipeline: str | None = None) -> Executable:
-    return _compile(bytecode, name, choose_pipeline(pipeline))
+    return Program(bytecode, name, choose_pipeline(pipeline)).executable()
 
 
-@lru_cache(128)
-def _compile(bytecode: bytes, name: str, pipeline: str) -> Executable:
-    with _function_alone(bytecode, name) as module:
-        signature = Signature.of(Symbols(module)[name])
-        for stage in PIPELINES[pipeline]:
-            stage.run(module)
-        verify(module)
-        library = Library(object_file(module), {})
-    return Executable(name, signature, library, library.address(ENTRY_PREFIX + name))
+def assemble(module: ir.Operation, signature: Signature) -> Artifact:
+    """The machine code of a module that has been through a pipeline."""
+    verify(module)
+    globals = (name_of(op) for op in ops(body(module)) if op.name == "llvm.mlir.global")
+    variables = tuple(name for name in globals if name.startswith(VARIABLE_PREFIX))
+    return Artifact(object_file(module), externals_of(module), variables, signature)
 
 
-def stages(pipeline: str | None = None) -> list[str]:
-    """The names that `ir_after` takes, in order."""
-    flags = (stage.flag.removeprefix("ad-") for stage in PIPELINES[choose_pipeline(pipeline)])
-    return ["input", *dict.fromkeys(flags)]
+class _Loaded(NamedTuple):
+    artifact: Artifact
+    library: Library
+
+    @classmethod
+    def of(cls, artifact: Artifact) -> "_Loaded":
+        return cls(artifact, Library(artifact.code, resolve(artifact.externals)))
 
 
-def ir_after(stage: str, bytecode: bytes, name: str, pipeline: str | None = None) -> str:
-    """The function as text, after that stage of the pipeline."""
-    if stage not in stages(pipeline):
-        raise InvalidIR(f"no stage {stage!r}; the stages are: {', '.join(stages(pipeline))}")
-    with _function_alone(bytecode, name) as module:
-        for step in () if stage == "input" else PIPELINES[choose_pipeline(pipeline)]:
-            step.run(module)
-            if step.flag == f"ad-{stage}":
-                break
-        return str(module)
+_recent: OrderedDict[str, _Loaded] = OrderedDict()
+
+
+def _remember(key: str, loaded: _Loaded) -> None:
+    """Each step is atomic, so threads need no lock, which a fork could inherit held."""
+    _recent[key] = loaded
+    with suppress(KeyError):
+        while len(_recent) > _PROGRAMS_KEPT or (
+            sum(len(entry.artifact.code) for entry in list(_recent.values())) > _BYTES_KEPT
+        ):
+            _recent.popitem(last=False)
+
+
+def _link_sharing(artifact: Artifact, variables: Variables) -> Library:
+    """A copy of the code that uses the globals in `variables`, after adding those it lacks."""
+    fresh = _Loaded.of(artifact).library
+    owners = {name: variables.setdefault(name, fresh) for name in artifact.variables}
+    shared = {name: owner.address(name) for name, owner in owners.items()}
+    return Library(artifact.code, resolve(artifact.externals) | shared, needs=owners)

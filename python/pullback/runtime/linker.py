@@ -17,13 +17,13 @@ class _Definition(ctypes.Structure):
 class Library:
     """Machine code in memory, for as long as this object lives.
 
-    An undefined symbol is looked for in `externals`, then in the process.
+    An undefined symbol is looked for in `externals`, then in the process. `needs` is kept alive.
     """
 
-    def __init__(self, code: bytes, externals: Mapping[str, int]) -> None:
+    def __init__(self, code: bytes, externals: Mapping[str, int], needs: object = None) -> None:
         jit = c_void_p()
         raise_if_error(api.OrcCreateLLJIT(byref(jit), None), "start its linker")
-        self._jit = jit
+        self._jit, self._needs = jit, needs
         # At exit, another thread may still be running the code.
         weakref.finalize(self, api.OrcDisposeLLJIT, jit).atexit = False
         main = api.OrcLLJITGetMainJITDylib(jit)

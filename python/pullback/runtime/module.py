@@ -1,6 +1,5 @@
 """Modules of MLIR whose functions are Python callables."""
 
-import io
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -10,40 +9,82 @@ from mlir import ir
 
 from pullback.passes.cpu.pipeline import choose_pipeline
 from pullback.passes.support.functions import Symbols, is_declaration, name_of
-from pullback.runtime.compiler import compile_function
+from pullback.runtime.compiler import Program, Variables
 from pullback.runtime.errors import UnknownFunction
 from pullback.runtime.executable import Executable
+from pullback.runtime.signature import Signature
+from pullback.runtime.source.bytecode import to_bytecode
 from pullback.runtime.source.file import Source
 from pullback.runtime.source.parser import opened
 
 
 class LoadedFunction:
-    """A function of a module. It compiles when first called."""
+    """A function of a module. It compiles when first called, and returns one result bare."""
 
-    def __init__(self, bytecode: bytes, name: str, pipeline: str) -> None:
-        self._bytecode, self.__name__, self._pipeline = bytecode, name, pipeline
-
-    @cached_property
-    def _executable(self) -> Executable:
-        return compile_function(self._bytecode, self.__name__, self._pipeline)
+    def __init__(
+        self,
+        bytecode: bytes,
+        name: str,
+        pipeline: str | None = None,
+        keep: object = None,
+        variables: Variables | None = None,
+    ) -> None:
+        self.__name__ = name
+        self._program = Program(bytecode, name, choose_pipeline(pipeline))
+        self._keep = keep  # the callbacks that the code names
+        self._variables = variables
+        self._executable: Executable | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        for argument in arguments:
-            if call := getattr(type(argument), "__pullback_call__", None):
-                return call(argument, self, arguments)
-        results = self._executable(*arguments)
+        executable = self._executable
+        if executable is None or (results := executable.fast(*arguments)) is None:
+            for argument in arguments:
+                if call := getattr(type(argument), "__pullback_call__", None):
+                    return call(argument, self, arguments)
+            if executable is None:
+                executable = self._executable = self._program.executable(self._variables)
+            results = executable.convert_and_call(arguments)
         return results[0] if len(results) == 1 else results
+
+    def __repr__(self) -> str:
+        return f"<pullback function @{self.__name__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedFunction, (self.bytecode, self.__name__, self._program.pipeline)
+
+    @property
+    def bytecode(self) -> bytes:
+        """The module that holds the function."""
+        return self._program.bytecode
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The types of the `inputs` and the `results`, each with a `shape` and a `dtype`."""
+        return self._program.signature()
+
+    def ir(self, stage: str = "input") -> str:
+        """The function as text, after a stage of its pipeline such as "lower" or "bufferize"."""
+        return self._program.ir_after(stage)
 
 
 class Module(Mapping[str, LoadedFunction]):
     """The functions of an MLIR module, by name."""
 
-    def __init__(self, module: ir.Operation, pipeline: str | None) -> None:
-        stream = io.BytesIO()
-        module.write_bytecode(stream)
-        bytecode, chosen = stream.getvalue(), choose_pipeline(pipeline)
+    def __init__(
+        self, module: ir.Operation, pipeline: str | None = None, keep: object = None
+    ) -> None:
         names = [name_of(f) for f in Symbols(module).functions() if not is_declaration(f)]
-        self._functions = {name: LoadedFunction(bytecode, name, chosen) for name in names}
+        self.__setstate__((to_bytecode(module), names, choose_pipeline(pipeline)), keep)
+
+    def __getstate__(self) -> tuple[bytes, list[str], str]:
+        return self._contents
+
+    def __setstate__(self, contents: tuple[bytes, list[str], str], keep: object = None) -> None:
+        bytecode, names, pipeline = self._contents = contents
+        variables: Variables = {}
+        self._functions = {
+            name: LoadedFunction(bytecode, name, pipeline, keep, variables) for name in names
+        }
 
     def __getitem__(self, name: str) -> LoadedFunction:
         if name not in self._functions:
@@ -56,6 +97,9 @@ class Module(Mapping[str, LoadedFunction]):
 
     def __len__(self) -> int:
         return len(self._functions)
+
+    def __repr__(self) -> str:
+        return f"<pullback module of {', '.join(f'@{name}' for name in self) or 'no functions'}>"
 
 
 def load(path: str | os.PathLike[str], *, pipeline: str | None = None) -> Module:

@@ -1,0 +1,105 @@
+"""Lowering the calls to Python and LAPACK, just before the rest is bufferized.
+
+The host gets one array of words: the id of the callable, the counts of inputs and of results,
+then each of those as its element type's name packed in a word, its rank, its address and sizes.
+"""
+
+from collections.abc import Iterator
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.buffers import adopt, allocate_like, buffer_type, write
+from pullback.passes.cpu.state import Field, current_state
+from pullback.passes.cpu.unwind import unwind_if_failed
+from pullback.passes.support import types
+from pullback.passes.support.expr import Expr, emit
+from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.pointers import (
+    address_of,
+    as_word,
+    buffer_sizes,
+    call_external,
+    call_pointer,
+    pointer,
+    words_on_stack,
+)
+from pullback.passes.support.runtime_calls import Routine
+from pullback.passes.support.walk import attribute, before, is_used, replace, walk
+
+LAPACK_PREFIX = "pullback_lapack_"
+
+
+def routine_calls(symbols: Symbols) -> list[tuple[ir.Operation, Routine]]:
+    """Each call of a reserved declaration, in order."""
+    routines = {
+        attribute(function, "sym_name").value: routine
+        for function in symbols.functions()
+        if (routine := Routine.of(function))
+    }
+    calls = [op for op in walk(symbols.module) if op.name == "func.call"] if routines else []
+    named = [(op, attribute(op, "callee").value) for op in calls]
+    return [(op, routines[name]) for op, name in named if name in routines]
+
+
+def erase_unused_calls(symbols: Symbols) -> bool:
+    """Erases the pure calls whose results nobody reads, and says whether there were any."""
+    erased = False
+    for op, routine in reversed(routine_calls(symbols)):
+        if routine.is_pure and not any(map(is_used, op.results)):
+            op.erase()
+            erased = True
+    return erased
+
+
+def lower_host_calls(symbols: Symbols) -> None:
+    for op, routine in routine_calls(symbols):
+        with before(op):
+            _lower(symbols, op, routine)
+    for function in symbols.functions():
+        if Routine.of(function):
+            symbols.erase(function)
+
+
+def _lower(symbols: Symbols, op: ir.Operation, routine: Routine) -> None:
+    def forward(buffers: list[Expr]) -> list[Value]:
+        if routine.is_pure:
+            call_external(symbols, LAPACK_PREFIX + routine.name, [*map(address_of, buffers)])
+        else:
+            _call_python(symbols, buffers, len(routine.results))
+        return []
+
+    written = routine.results
+    buffers = [
+        _buffer(x, is_read=routine.is_pure or k not in written, is_written=k in written)
+        for k, x in enumerate(op.operands)
+    ]
+    name = symbols.fresh(f"pullback.call_{routine.name}")
+    call(as_callee(symbols.define(name, [buffer.type for buffer in buffers], forward)), buffers)
+    replace(op, [adopt(buffers[k], op.operands[k].type) for k in written])
+
+
+def _buffer(value: Value, *, is_read: bool, is_written: bool) -> Expr:
+    if types.is_tensor(value.type) and not is_written:
+        type = buffer_type(value.type)
+        return emit("bufferization.to_buffer", type, [value], read_only=ir.UnitAttr.get())
+    buffer = allocate_like(value)
+    if is_read:
+        write(value, buffer)
+    return buffer
+
+
+def _call_python(symbols: Symbols, buffers: list[Expr], results: int) -> None:
+    id, *arrays = buffers
+    header: list[Value | int] = [emit("memref.load", id.element, [id])]
+    header += [len(arrays) - results, results]
+    request = words_on_stack([*header, *(word for array in arrays for word in _describe(array))])
+    call_pointer(Field.HOST.get(current_state(symbols), pointer()), [request])
+    unwind_if_failed(symbols)
+
+
+def _describe(buffer: Expr) -> Iterator[Value | int]:
+    yield int.from_bytes(str(buffer.element).encode()[:7], "little")
+    yield buffer.rank
+    yield address_of(buffer)
+    yield from map(as_word, buffer_sizes(buffer))

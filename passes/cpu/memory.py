@@ -1,0 +1,236 @@
+"""Giving every buffer its storage: the stack, the state's arena, or the state's heap."""
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.library import heap
+from pullback.passes.cpu.aliases import PARALLEL
+from pullback.passes.cpu.arena import Request, pack
+from pullback.passes.cpu.booleans import store_booleans_as_bytes
+from pullback.passes.cpu.bufferize import expand_copies
+from pullback.passes.cpu.isolate import entries, is_entry
+from pullback.passes.cpu.lifetimes import (
+    SMALL_BYTES,
+    Lifetime,
+    Order,
+    element_bytes,
+    lifetimes,
+    stack_scope,
+    static_bytes,
+    within,
+)
+from pullback.passes.cpu.state import Field, current_state
+from pullback.passes.declaration import Pass
+from pullback.passes.support import types
+from pullback.passes.support.control import Values, branch
+from pullback.passes.support.expr import (
+    Expr,
+    check,
+    compare,
+    create,
+    emit,
+    exprs,
+    integer_attribute,
+    select,
+)
+from pullback.passes.support.functions import Symbols, is_declaration
+from pullback.passes.support.pointers import (
+    address_of,
+    advance,
+    as_word,
+    buffer_at,
+    call_external,
+    is_null,
+    load,
+    pointer,
+    stack_words,
+    store,
+    word,
+)
+from pullback.passes.support.upstream import run_upstream
+from pullback.passes.support.walk import after, at_start, before, body, replace, users, walk
+
+FRAME_BYTES = 64 * 1024
+
+
+def fits_on_stack(lifetime: Lifetime) -> bool:
+    size = static_bytes(lifetime.allocation.result.type)
+    is_small = size is not None and size <= SMALL_BYTES
+    return is_small and not lifetime.is_carried and not lifetime.is_returned
+
+
+class PlanMemory(Pass, flag="ad-plan-memory"):
+    """Places buffers by their lifetimes, so that a call or an iteration allocates nothing.
+
+    Those of static size share one arena, small ones inside kernels go on the stack, and the
+    rest take blocks from a heap that keeps them for reuse.
+    """
+
+    def run(self, module: ir.Operation) -> None:
+        symbols = Symbols(module)
+        for function in symbols.functions():
+            if not is_declaration(function):
+                _plan(symbols, function)
+        _reset_heap_on_entry(symbols)
+
+
+class Deallocate(Pass, flag="ad-deallocate"):
+    """Takes each buffer from the heap, and frees it by upstream's ownership analysis."""
+
+    def run(self, module: ir.Operation) -> None:
+        run_upstream(module, "buffer-deallocation-pipeline", "convert-bufferization-to-memref")
+        expand_copies(module)
+        store_booleans_as_bytes(module)  # in the helper that upstream adds
+        symbols = Symbols(module)
+        for op in walk(module):
+            if op.name == "memref.alloc":
+                with before(op):
+                    _place(op, _acquire(symbols, op))
+            elif op.name == "memref.dealloc":
+                with before(op):
+                    _call_heap(symbols, heap.RELEASE, address_of(op.operands[0]))
+                op.erase()
+        _reset_heap_on_entry(symbols)
+
+
+def _plan(symbols: Symbols, function: ir.Operation) -> None:
+    order = Order(function)
+    in_arena, on_stack, on_heap = [], [], []
+    frame = 0
+    for lifetime in lifetimes(order):
+        op = lifetime.allocation
+        size = static_bytes(op.result.type)
+        if size is None or size > heap.MAX_BYTES or lifetime.is_carried or lifetime.is_returned:
+            on_heap.append(lifetime)
+        elif is_entry(function) and stack_scope(op).name not in PARALLEL:
+            in_arena.append(lifetime)
+        elif op.name == "memref.alloca" or (fits_on_stack(lifetime) and frame < FRAME_BYTES):
+            on_stack.append(op)
+            frame += size
+        else:
+            on_heap.append(lifetime)
+    requests = [
+        Request(
+            order.start[x.first], order.end(x.last), static_bytes(x.allocation.result.type) or 0
+        )
+        for x in in_arena
+    ]
+    # Replacing an allocation erases it, and other lifetimes may name it until all are placed.
+    addresses = [(x.allocation, _on_heap(symbols, x, order)) for x in on_heap]
+    if in_arena:
+        offsets, total = pack(requests)
+        with at_start(body(function)):
+            arena = _reserve(symbols, total)
+        for lifetime, offset in zip(in_arena, offsets, strict=True):
+            with before(lifetime.allocation):
+                addresses.append((lifetime.allocation, advance(arena, offset // 8)))
+    for op, address in addresses:
+        with before(op):
+            _place(op, address)
+    for op in on_stack:
+        _move_to_stack(op)
+
+
+def _place(allocation: ir.Operation, address: Value) -> None:
+    replace(allocation, [buffer_at(address, allocation.result.type, list(allocation.operands))])
+
+
+def _move_to_stack(allocation: ir.Operation) -> None:
+    """Puts it where it runs once a frame, so that a loop does not grow the stack."""
+    with at_start(body(stack_scope(allocation))):
+        slot = emit(
+            "memref.alloca",
+            allocation.result.type,
+            alignment=integer_attribute(heap.ALIGNMENT // 2),
+            operandSegmentSizes=ir.DenseI32ArrayAttr.get([0, 0]),
+        )
+    replace(allocation, [slot])
+
+
+def _reserve(symbols: Symbols, total: int) -> Expr:
+    """The state's arena, grown first if it is smaller than `total` bytes."""
+    state, size = current_state(symbols), as_word(min(total, heap.MAX_BYTES))
+
+    def grow() -> Values:
+        call_external(symbols, "free", [Field.ARENA.get(state, pointer())])
+        arena = heap.system_allocate(symbols, size)
+        Field.ARENA.set(state, arena)
+        Field.ARENA_BYTES.set(state, select(is_null(arena), 0, size))
+        check(~is_null(arena), f"cannot allocate {total:,} bytes for temporaries", "memory")
+        return []
+
+    branch(Field.ARENA_BYTES.get(state) < size, grow)
+    return Field.ARENA.get(state, pointer())
+
+
+def _on_heap(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
+    """Acquires a block for an allocation, and releases it when it is no longer needed."""
+    op = lifetime.allocation
+    if lifetime.leaves_block:
+        return _owned_by_list(symbols, lifetime, order)
+    needing = filter(None, (within(op.block, user) for user in users(op.result)))
+    if first := min(needing, key=order.start.__getitem__, default=None):
+        op.move_before(first)
+    with before(op):
+        block = _acquire(symbols, op)
+    if not lifetime.is_returned:
+        with after(lifetime.last):
+            _call_heap(symbols, heap.RELEASE, block)
+    return block
+
+
+def _owned_by_list(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
+    """Keeps a list of the blocks of an allocation whose storage outlives its own block.
+
+    Whichever of them is still needed is held by a value that is visible at the allocation. So
+    each time that runs it frees the others, and a loop that carries a buffer alternates two.
+    """
+    op = lifetime.allocation
+    holders = [holder for holder in lifetime.holders if order.is_visible(holder, op)]
+    with at_start(body(stack_scope(op))):
+        owned, kept = stack_words(1), stack_words(len(holders) + 1)
+        store(0, owned)
+    with before(op):
+        for position, holder in enumerate(holders):
+            store(address_of(holder), advance(kept, position))
+        _call_heap(symbols, heap.SWEEP, owned, kept, as_word(len(holders)))
+        block = _acquire(symbols, op)
+        heap.Block.LINK.set(block, load(owned))
+        store(block, owned)
+    if not lifetime.is_returned:
+        with after(lifetime.last):
+            _call_heap(symbols, heap.SWEEP, owned, kept, as_word(0))
+    return block
+
+
+def _acquire(symbols: Symbols, allocation: ir.Operation) -> Expr:
+    type = allocation.result.type
+    known = element_bytes(type)
+    for extent in types.static_shape(type):
+        known *= 1 if extent is None else extent
+    size = limit = as_word(heap.MAX_BYTES)
+    if known < heap.MAX_BYTES:
+        size = as_word(known)
+    for dynamic in allocation.operands:  # saturating, so that a later zero still gives zero
+        low, high = exprs(
+            create("arith.mului_extended", [word()] * 2, [size, as_word(dynamic)]).results
+        )
+        size = select(high.eq(0) & compare("ult", low, limit), low, limit)
+    shape = "x".join("?" if extent is None else str(extent) for extent in types.static_shape(type))
+    what = f"a tensor of shape {shape}"
+    check(size < limit, f"the size of {what} is negative or overflows", "memory")
+    block = Expr(
+        call_external(symbols, heap.ACQUIRE, [current_state(symbols), size], pointer()).result
+    )
+    check(~is_null(block), f"cannot allocate {what}", "memory")
+    return block
+
+
+def _call_heap(symbols: Symbols, name: str, *arguments: Value) -> None:
+    call_external(symbols, name, [current_state(symbols), *arguments])
+
+
+def _reset_heap_on_entry(symbols: Symbols) -> None:
+    for function in entries(symbols.module) if heap.ACQUIRE in symbols else []:
+        with at_start(body(function)):
+            _call_heap(symbols, heap.RESET)

@@ -1,0 +1,198 @@
+"""Moving each loop nest into a function of its own.
+
+LLVM is faster on many small functions than on one large one, equal nests need compiling only
+once, and a parameter can promise what a slice of the arena cannot: that nothing else overlaps it.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from mlir import ir
+
+from pullback.passes.cpu.library.statements import advise
+from pullback.dialect.value import Value
+from pullback.passes.cpu.aliases import (
+    ALLOCATIONS,
+    LOOPS,
+    PARALLEL,
+    VIEWS,
+    aliases,
+    base_of,
+    is_buffer,
+)
+from pullback.passes.cpu.isolate import entries
+from pullback.passes.cpu.lifetimes import Order, lifetimes, static_bytes, within
+from pullback.passes.cpu.memory import FRAME_BYTES, fits_on_stack
+from pullback.passes.declaration import Pass
+from pullback.passes.support.clone import Mapping
+from pullback.passes.support.control import Values
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.upstream import run_upstream
+from pullback.passes.support.walk import (
+    ancestors,
+    before,
+    blocks,
+    body,
+    captures,
+    defining_block,
+    ops,
+    producer,
+    replace,
+    walk,
+)
+
+KERNEL_PREFIX = "pullback.kernel."
+_REBUILT_INSIDE = VIEWS | {"arith.constant", "ub.poison"}
+
+
+class Outline(Pass, flag="ad-outline"):
+    """Turns each loop nest into a call of a kernel, whose disjoint buffers are `noalias`."""
+
+    def run(self, module: ir.Operation) -> None:
+        symbols = Symbols(module)
+        outliner = _Outliner(symbols)
+        for function in entries(module):
+            outliner.outline_all(function)
+
+
+class MergeKernels(Pass, flag="ad-merge-kernels"):
+    """Keeps one of each set of equal functions."""
+
+    def run(self, module: ir.Operation) -> None:
+        run_upstream(module, "duplicate-function-elimination")
+
+
+class _Outliner:
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+        self.count = 0
+
+    def outline_all(self, function: ir.Operation) -> None:
+        storage = _Storage(function)
+        drivers = _drivers(function)
+        pending = [(op, False) for op in reversed(ops(body(function)))]
+        while pending:
+            op, is_repeated = pending.pop()
+            if op in drivers or (len(op.regions) and op.name not in LOOPS):
+                is_repeated |= op.name in LOOPS
+                pending += [(x, is_repeated) for block in blocks(op) for x in reversed(ops(block))]
+            elif op.name in LOOPS:
+                self._outline(op, storage, may_inline=is_repeated)
+
+    def _outline(self, op: ir.Operation, storage: "_Storage", *, may_inline: bool) -> None:
+        inputs, rebuilt = _inputs(op)
+
+        def build(parameters: list[Expr]) -> Values:
+            mapping = Mapping().bind(inputs, parameters)
+            mapping.clone_all(rebuilt)
+            return list(mapping.clone(op).results)
+
+        with before(op):
+            self.count += 1
+            name = f"{KERNEL_PREFIX}{self.count}"
+            kernel = self.symbols.define(name, [value.type for value in inputs], build)
+            results = call(as_callee(kernel), inputs)
+        replace(op, results)
+        buffers = [value for value in inputs if is_buffer(value)]
+        noalias = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
+        kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(
+            [noalias if storage.is_alone(x, buffers) else ir.DictAttr.get() for x in inputs]
+        )
+        if all(_is_just_an_address(buffer.type) for buffer in buffers):
+            kernel.attributes["llvm.bareptr"] = ir.UnitAttr.get()
+        if not may_inline:
+            advise(kernel, "noinline")
+
+
+def _drivers(function: ir.Operation) -> set[ir.Operation]:
+    """The ops that stay, as they hold a parallel loop or a buffer that the stack cannot."""
+    order = Order(function)
+    pinned = [op for op in order.ops if op.name in PARALLEL]
+    found = {op for op in order.ops if op.name in LOOPS and any(map(is_buffer, op.results))}
+    frames: dict[ir.Operation, int] = {}
+    for lifetime in lifetimes(order):
+        op = lifetime.allocation
+        size = static_bytes(op.result.type)
+        if op.name == "memref.alloca" and size is not None:
+            continue
+        if size is None or not fits_on_stack(lifetime):
+            pinned.append(op)
+            continue
+        for holder in ancestors(op):
+            frames[holder] = frames.get(holder, 0) + size
+    found.update(op for op, size in frames.items() if size > FRAME_BYTES)
+    return found.union(*map(ancestors, [*pinned, *found]))
+
+
+def _inputs(op: ir.Operation) -> tuple[list[Value], list[ir.Operation]]:
+    """What a kernel must be given, and the views and constants that it can build from that."""
+    inputs: dict[Value, None] = {}
+    rebuilt: dict[ir.Operation, None] = {}
+
+    def need(value: Value) -> None:
+        source = producer(value)
+        if source is None or source.name not in _REBUILT_INSIDE:
+            inputs[value] = None
+        elif source not in rebuilt:
+            for operand in source.operands:
+                need(operand)
+            rebuilt[source] = None
+
+    for value in captures([op]):
+        need(value)
+    return list(inputs), list(rebuilt)
+
+
+def _is_just_an_address(type: ir.Type) -> bool:
+    if not isinstance(type, ir.MemRefType) or not type.has_static_shape:
+        return False
+    return bool(type == ir.MemRefType.get(type.shape, type.element_type))
+
+
+class _Storage:
+    """Says which buffers of a function cannot overlap, unless both are only read."""
+
+    def __init__(self, function: ir.Operation) -> None:
+        self.function = function
+
+    def is_alone(self, value: Value, buffers: Sequence[Value]) -> bool:
+        others = (other for other in buffers if other != value)
+        return is_buffer(value) and not any(self._may_overlap(value, other) for other in others)
+
+    def _may_overlap(self, a: Value, b: Value) -> bool:
+        if self._is_source(a) and self._is_source(b):
+            return _global_name(a) is not None and _global_name(a) == _global_name(b)
+        if _is_newer(a, b) or _is_newer(b, a):
+            return False
+        return not self._origins.get(a, {a}).isdisjoint(self._origins.get(b, {b}))
+
+    def _is_source(self, buffer: Value) -> bool:
+        if (op := producer(buffer)) is None:
+            return bool(defining_block(buffer) == body(self.function))
+        return op.name in (*ALLOCATIONS, "memref.get_global")
+
+    @cached_property
+    def _origins(self) -> dict[Value, set[Value]]:
+        """For each carry, and each result of a region, the buffers that it may be."""
+        values = [*body(self.function).arguments]
+        values += [result for op in walk(self.function) for result in op.results]
+        origins: dict[Value, set[Value]] = {}
+        for source in (value for value in values if is_buffer(value) and self._is_source(value)):
+            for alias in aliases(source)[1:]:
+                if base_of(alias) == alias:
+                    origins.setdefault(alias, set()).add(source)
+        return origins
+
+
+def _global_name(buffer: Value) -> str | None:
+    op = producer(buffer, "memref.get_global")
+    return None if op is None else str(op.attributes["name"])
+
+
+def _is_newer(buffer: Value, carry: Value) -> bool:
+    """Whether `buffer` was allocated in the iteration that began with `carry`."""
+    op = producer(buffer, "memref.alloc")
+    if op is None or producer(carry) is not None:
+        return False
+    return within(defining_block(carry), op) is not None

@@ -1,0 +1,92 @@
+"""Calling compiled code with no Python in between.
+
+One native function, written against the stable C API of Python, serves every program: it follows
+a plan that says what each argument must be and what results to allocate.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pullback.runtime import states
+from pullback.runtime.externals import native_library
+from pullback.runtime.signature import ArrayType, Signature
+from pullback.runtime.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
+
+_METH_FASTCALL = 0x80
+_NUMBERS = {
+    (float, "f64"): Kind.DOUBLE,
+    (float, "f32"): Kind.SINGLE,
+    (int, "i64"): Kind.INTEGER,
+    (int, "index"): Kind.INTEGER,
+    (bool, "i1"): Kind.INTEGER,  # whose first byte is the boolean
+}
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
+
+
+_bind = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+@cache
+def _method() -> _Method:
+    code = native_library(build_trampoline, TRAMPOLINE).address(TRAMPOLINE)
+    method = _Method(b"compiled", code, _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(py_object(method))  # functions point to it until they are freed
+    return method
+
+
+def fast_call(
+    entry: int, signature: Signature, examples: Sequence[object], owner: object
+) -> Callable[..., Any] | None:
+    """A builtin that calls `entry` on arguments like these, if that can be done natively.
+
+    It keeps `owner` alive, and returns None for arguments of any other type, dtype or layout.
+    """
+    inputs, results = signature
+    kinds = [*map(_kind, examples, inputs)]
+    slots = sum(1 + len(type.dynamic_axes) for type in (*inputs, *results))
+    if None in kinds or slots > MAX_SLOTS or any(type.dynamic_axes for type in results):
+        return None
+    kept = [owner]
+
+    def keep(value: object) -> int:
+        kept.append(value)
+        return id(value)
+
+    header = {
+        Plan.ENTRY: entry,
+        Plan.ARGUMENTS: len(inputs),
+        Plan.RESULTS: len(results),
+        Plan.IDLE_STATES: keep(states.idle),
+        Plan.RAISE_FAILURE: keep(states.State.raise_if_failed),
+        Plan.EMPTY: keep(np.empty),
+        Plan.DTYPE_NAME: keep("dtype"),
+        Plan.NO_INDEX: keep(()),
+        Plan.NONE: keep(None),
+    }
+    words: list[Any] = [header[field] for field in sorted(header)]
+    for example, kind, expected in zip(examples, kinds, inputs, strict=True):
+        dtype, sizes = expected.dtype, [-1 if size is None else size for size in expected.shape]
+        words += [keep(type(example)), kind, keep(dtype), dtype.alignment, len(sizes), *sizes]
+    for result in results:
+        words += [keep((result.shape, result.dtype)), result.is_scalar]
+    plan = (c_int64 * len(words))(*words)
+    bound: Callable[..., Any] = _bind(
+        ctypes.byref(_method()), (ctypes.addressof(plan), plan, kept), None
+    )
+    return bound
+
+
+def _kind(example: object, expected: ArrayType) -> Kind | None:
+    if type(example) is np.ndarray or isinstance(example, np.floating | np.integer | np.bool_):
+        return Kind.BUFFER
+    return _NUMBERS.get((type(example), expected.element))
