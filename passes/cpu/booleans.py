@@ -24,6 +24,7 @@ def store_booleans_as_bytes(module: ir.Operation) -> None:
     values += [value for op in everything for block in blocks(op) for value in block.arguments]
     buffers = [value for value in values if _holds_booleans(value.type)]
     accessors = {use.owner.operation: None for buffer in buffers for use in buffer.uses}
+    structured = [op for op in reversed(everything) if op in accessors and Structured.matches(op)]
     for buffer in buffers:
         buffer.set_type(_stored(buffer.type))
     for op in everything:
@@ -40,7 +41,7 @@ def store_booleans_as_bytes(module: ir.Operation) -> None:
         elif op.name == "memref.store":
             with before(op):
                 op.operands[0] = _as_byte(op.operands[0])
-    for op in [op for op in reversed(everything) if op in accessors and Structured.matches(op)]:
+    for op in structured:
         _convert_structured(Structured(op))
 
 

@@ -10,7 +10,6 @@ from pullback.passes.declaration import Pass
 from pullback.passes.support.structured import Structured
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import (
-    ancestors,
     before,
     body,
     ops,
@@ -89,7 +88,7 @@ def _is_only_carried(following: Value, slot: int, last: ir.Operation) -> bool:
     """Whether the next state is a buffer of this iteration, which no other carry refers to."""
     source = producer(base_of(following))
     others = [base_of(value) for k, value in enumerate(last.operands) if k != slot]
-    is_local = source is not None and last.parent in ancestors(source)
+    is_local = source is not None and within(last.block, source) is not None
     return is_local and base_of(following) not in others
 
 

@@ -8,10 +8,10 @@ import math
 
 from mlir import ir
 
-from pullback.passes.cpu.library.statements import advise
 from pullback.dialect.value import Value
 from pullback.passes.cpu.aliases import LOOPS, PARALLEL
 from pullback.passes.cpu.isolate import entries
+from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.state import Field, current_state
 from pullback.passes.cpu.unwind import unwind_if_failed
 from pullback.passes.declaration import Pass

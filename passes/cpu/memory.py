@@ -3,12 +3,12 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.aliases import PARALLEL
 from pullback.passes.cpu.arena import Request, pack
 from pullback.passes.cpu.booleans import store_booleans_as_bytes
 from pullback.passes.cpu.bufferize import expand_copies
 from pullback.passes.cpu.isolate import entries, is_entry
+from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.lifetimes import (
     SMALL_BYTES,
     Lifetime,

@@ -4,12 +4,11 @@ LLVM is faster on many small functions than on one large one, equal nests need c
 once, and a parameter can promise what a slice of the arena cannot: that nothing else overlaps it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from mlir import ir
 
-from pullback.passes.cpu.library.statements import advise
 from pullback.dialect.value import Value
 from pullback.passes.cpu.aliases import (
     ALLOCATIONS,
@@ -21,6 +20,7 @@ from pullback.passes.cpu.aliases import (
     is_buffer,
 )
 from pullback.passes.cpu.isolate import entries
+from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.lifetimes import Order, lifetimes, static_bytes, within
 from pullback.passes.cpu.memory import FRAME_BYTES, fits_on_stack
 from pullback.passes.declaration import Pass
@@ -70,15 +70,8 @@ class _Outliner:
 
     def outline_all(self, function: ir.Operation) -> None:
         storage = _Storage(function)
-        drivers = _drivers(function)
-        pending = [(op, False) for op in reversed(ops(body(function)))]
-        while pending:
-            op, is_repeated = pending.pop()
-            if op in drivers or (len(op.regions) and op.name not in LOOPS):
-                is_repeated |= op.name in LOOPS
-                pending += [(x, is_repeated) for block in blocks(op) for x in reversed(ops(block))]
-            elif op.name in LOOPS:
-                self._outline(op, storage, may_inline=is_repeated)
+        for op, is_repeated in list(_nests(function, _drivers(function))):
+            self._outline(op, storage, may_inline=is_repeated)
 
     def _outline(self, op: ir.Operation, storage: "_Storage", *, may_inline: bool) -> None:
         inputs, rebuilt = _inputs(op)
@@ -103,6 +96,17 @@ class _Outliner:
             kernel.attributes["llvm.bareptr"] = ir.UnitAttr.get()
         if not may_inline:
             advise(kernel, "noinline")
+
+
+def _nests(
+    parent: ir.Operation, drivers: set[ir.Operation], is_repeated: bool = False
+) -> Iterator[tuple[ir.Operation, bool]]:
+    """The outermost loops that are not drivers, and whether a driver repeats each."""
+    for op in (op for block in blocks(parent) for op in ops(block) if len(op.regions)):
+        if op.name in LOOPS and op not in drivers:
+            yield op, is_repeated
+        else:
+            yield from _nests(op, drivers, is_repeated or op.name in LOOPS)
 
 
 def _drivers(function: ir.Operation) -> set[ir.Operation]:

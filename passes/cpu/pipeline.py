@@ -6,16 +6,16 @@ from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.bufferize import Bufferize
-from pullback.passes.cpu.contraction.fold import FoldContractions
 from pullback.passes.cpu.carries import ReuseCarries
+from pullback.passes.cpu.contraction.fold import FoldContractions
 from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.elementary.expand import ExpandElementary
-from pullback.passes.cpu.memory import Deallocate, PlanMemory
-from pullback.passes.cpu.interrupts import Interrupts
-from pullback.passes.cpu.outline import MergeKernels, Outline
 from pullback.passes.cpu.entry import Entry
+from pullback.passes.cpu.interrupts import Interrupts
 from pullback.passes.cpu.isolate import Isolate
+from pullback.passes.cpu.memory import Deallocate, PlanMemory
 from pullback.passes.cpu.normalize import Normalize
+from pullback.passes.cpu.outline import MergeKernels, Outline
 from pullback.passes.cpu.unwind import Unwind
 from pullback.passes.declaration import Pass, option
 from pullback.passes.lower import Lower

@@ -138,21 +138,21 @@ def _propagate_failure(symbols: Symbols) -> None:
 
 def _pass_state(symbols: Symbols) -> None:
     calls = _calls(symbols)
-    states: dict[ir.Operation, Value] = {}
+    states: dict[str, Value] = {}
 
     def state_in(function: ir.Operation) -> Value:
-        if function in states:
-            return states[function]
+        if (name := name_of(function)) in states:
+            return states[name]
         if is_entry(function):
             return body(function).arguments[0]
-        states[function] = body(function).add_argument(pointer(), function.location)
+        states[name] = body(function).add_argument(pointer(), function.location)
         refresh_type(function)
         if (each := attribute(function, "arg_attrs")) is not None:
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([*each, ir.DictAttr.get()])
-        for call, caller in calls.get(name_of(function), []):
+        for call, caller in calls.get(name, []):
             results = [result.type for result in call.results]
             replace(call, rebuild(call, results, [*call.operands, state_in(caller)]).results)
-        return states[function]
+        return states[name]
 
     for call, caller in calls.get(CURRENT_STATE, []):
         replace(call, [state_in(caller)])

@@ -7,6 +7,7 @@ from pullback.dialect.errors import Error
 
 if TYPE_CHECKING:
     from pullback.runtime.module import load, parse
+    from pullback.runtime.states import release_memory
     from pullback.transforms.batching import vmap
     from pullback.transforms.control_flow import cond, fori_loop, scan, while_loop
     from pullback.transforms.controls import checkpoint, stop_gradient
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
 _HOMES = {
+    "release_memory": "runtime.states",
     "load": "runtime.module",
     "parse": "runtime.module",
     "jit": "transforms.jit",
@@ -82,6 +84,7 @@ __all__ = [
     "no_grad",
     "once_differentiable",
     "parse",
+    "release_memory",
     "scan",
     "set_forward_grad_enabled",
     "set_grad_enabled",

@@ -98,7 +98,7 @@ def build_heap(module: ir.Operation) -> None:
 def _acquire(symbols: Symbols, state: Expr, size: Expr) -> Value:
     """A block of at least `size` bytes, or null."""
     last = maximum(size + ALIGNMENT, 8 * ALIGNMENT) - 1
-    shift = 61 - apply("math.ctlz", last)  # four classes to each power of two
+    shift = as_word(61) - apply("math.ctlz", last)  # four classes to each power of two
     size_class, capacity = shift * 4 + ((last >> shift) & 3), ((last >> shift) + 1) << shift
     waiting = _free_list(state, size_class)
 
