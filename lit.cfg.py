@@ -19,3 +19,4 @@ config.excludes = ["Inputs"]
 config.test_source_root = str(root)
 config.test_exec_root = str(root / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([*map(str, tools), os.environ["PATH"]])
+config.environment["PULLBACK_CACHE_DIR"] = str(root / "build" / "lit" / "cache")

@@ -27,7 +27,9 @@ from pullback.passes.support.pointers import (
 from pullback.passes.support.runtime_calls import Routine
 from pullback.passes.support.walk import attribute, before, is_used, replace, walk
 
+# The symbol goes on with the routine and a letter for each argument, for the linker to check.
 LAPACK_PREFIX = "pullback_lapack_"
+_C_TYPES = {"i8": "c", "i32": "i", "f32": "s", "f64": "d"}
 
 
 def routine_calls(symbols: Symbols) -> list[tuple[ir.Operation, Routine]]:
@@ -64,7 +66,9 @@ def lower_host_calls(symbols: Symbols) -> None:
 def _lower(symbols: Symbols, op: ir.Operation, routine: Routine) -> None:
     def forward(buffers: list[Expr]) -> list[Value]:
         if routine.is_pure:
-            call_external(symbols, LAPACK_PREFIX + routine.name, [*map(address_of, buffers)])
+            letters = "".join(_C_TYPES.get(str(buffer.element), "x") for buffer in buffers)
+            symbol = f"{LAPACK_PREFIX}{routine.name}_{letters}"
+            call_external(symbols, symbol, [*map(address_of, buffers)])
         else:
             _call_python(symbols, buffers, len(routine.results))
         return []

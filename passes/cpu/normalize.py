@@ -2,6 +2,8 @@
 
 from mlir import ir
 
+from pullback.passes.cpu.host_calls import erase_unused_calls
+from pullback.passes.support.functions import Symbols
 from pullback.passes.declaration import Pass
 from pullback.passes.support.upstream import run_upstream
 
@@ -11,3 +13,5 @@ class Normalize(Pass, flag="ad-normalize"):
 
     def run(self, module: ir.Operation) -> None:
         run_upstream(module, "convert-elementwise-to-linalg", "canonicalize", "cse")
+        while erase_unused_calls(Symbols(module)):
+            run_upstream(module, "canonicalize", "symbol-dce")

@@ -1,6 +1,7 @@
 """Finding the functions that compiled code declares: the native library's, and LAPACK's."""
 
 import ctypes
+import re
 from collections.abc import Iterable
 from ctypes import c_char_p, c_void_p, py_object
 from typing import Any
@@ -27,7 +28,7 @@ def resolve(names: Iterable[str]) -> dict[str, int]:
 
 def address_of(name: str) -> int:
     if name.startswith(LAPACK_PREFIX):
-        return _lapack(name.removeprefix(LAPACK_PREFIX))
+        return _lapack(*name.removeprefix(LAPACK_PREFIX).rsplit("_", 1))
     return native_library(LIBRARY[name], name).address(name)
 
 
@@ -51,13 +52,20 @@ def _compile(build: Builder) -> Artifact:
         return Artifact(object_file(module.operation), externals_of(module.operation))
 
 
-def _lapack(routine: str) -> int:
+def _lapack(routine: str, letters: str) -> int:
     from scipy.linalg import cython_lapack
 
     capsule = cython_lapack.__pyx_capi__.get(routine)
     if capsule is None:
         raise Unsupported(f"SciPy's LAPACK has no routine '{routine}'")
     name = _python_function("PyCapsule_GetName", c_char_p, py_object)(capsule)
+    # The capsule is named after its prototype: `void (char *, int *, __pyx_t_..._d *)`.
+    wanted = "".join(re.findall(r"(?:\b|_)([a-z])[a-z]* \*", name.decode()))
+    if letters != wanted:
+        raise Unsupported(
+            f"LAPACK's {routine} takes the arguments '{wanted}', not '{letters}' "
+            "(c is a character, i an int, s an f32 and d an f64)"
+        )
     return int(
         _python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)(capsule, name)
     )
