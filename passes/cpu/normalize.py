@@ -3,8 +3,8 @@
 from mlir import ir
 
 from pullback.passes.cpu.host_calls import erase_unused_calls
-from pullback.passes.support.functions import Symbols
 from pullback.passes.declaration import Pass
+from pullback.passes.support.functions import Symbols
 from pullback.passes.support.upstream import run_upstream
 
 

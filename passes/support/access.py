@@ -18,6 +18,8 @@ def as_affine(index: Index) -> ir.AffineExpr:
 
 
 def from_affine(index: ir.AffineExpr) -> Index:
+    # `d0 * 1` has the class of a product though it is not one, and asking for its sides aborts.
+    index = index.maybe_downcast()
     return index.position if isinstance(index, ir.AffineDimExpr) else index
 
 
