@@ -19,7 +19,7 @@ from pullback.runtime.isolation.fork import Child
 from pullback.runtime.source.bytecode import to_bytecode
 from pullback.runtime.source.diagnostics import Diagnostic, Reported, reporting
 from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import parse
+from pullback.runtime.source.parser import ops_with_rules, parse
 
 
 class Driver:
@@ -38,7 +38,7 @@ class Driver:
                 with self._step("IRDL", "loading the IRDL file"):
                     irdl.load_dialects(dialects)  # type: ignore[attr-defined]
             with self._timed("Parser"):
-                module = parse(self.source, self.child)
+                module = parse(self.source, self.child, ops_with_rules())
                 self._verify_ad_ops(module.operation)
             self._run_all(passes, module.operation)
             with self._step("Output", "MLIR's printer"):

@@ -1,4 +1,4 @@
-"""What `pullback-opt` says about itself: `--help` and `--list-passes`."""
+"""What `pullback-opt` says about itself: `--help`, `--list-passes` and `--list-rules`."""
 
 import inspect
 import os
@@ -7,6 +7,7 @@ import textwrap
 
 from pullback.cli.flags import Flags, spelling
 from pullback.passes import catalog
+from pullback.passes.engine import registry
 from pullback.passes.options import options_of
 from pullback.runtime.source.bytecode import native_library
 
@@ -34,6 +35,11 @@ def our_passes() -> str:
         for option in options_of(declared):
             text += _entry(f"      {option.name}=<{option.syntax.summary}>", option.doc)
     return text
+
+
+def rules() -> str:
+    catalog.everything()  # the passes import the rules
+    return registry.listing()
 
 
 def print_upstream_passes() -> None:

@@ -51,6 +51,8 @@ def _answer(flags: Flags) -> str | None:
         return f"{console.version()}\n"
     if flags.list_passes:
         return listings.our_passes()
+    if flags.list_rules:
+        return listings.rules()
     return definition() if flags.print_irdl else None
 
 

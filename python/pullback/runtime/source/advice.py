@@ -14,7 +14,7 @@ _REMEDIES = {
     "stablehlo": "lower it with `stablehlo-opt --stablehlo-legalize-to-linalg`",
     "chlo": "lower it with `stablehlo-opt --chlo-legalize-to-stablehlo`, and then to linalg",
 }
-_ANY_DIALECT = "lower it to linalg, tensor and scf first"
+_ANY_DIALECT = "lower it to linalg, tensor and scf first, or register rules for it"
 # Ops that their exporters cannot lower, with ours that do the same work.
 _EQUIVALENTS = {
     "stablehlo.scatter": "ad.scatter",
@@ -29,6 +29,7 @@ _UNKNOWN_DIALECT = re.compile(
     r"|\"(?P<dialect>\w+)\"<.* created with unregistered dialect"
     r"|dialect '(?P<stored>\w+)' is unknown"
 )
+_BARE_OP = re.compile(rb'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"|(?<![\w.@%#!^$])(ad\.\w++)(?!\s*[=,}])')
 
 
 def advised(diagnostic: Diagnostic, source: Source) -> Diagnostic:
@@ -37,9 +38,14 @@ def advised(diagnostic: Diagnostic, source: Source) -> Diagnostic:
         name = unknown["op"] or unknown["dialect"] or unknown["stored"]
         if name := name or _quoted_name(diagnostic, source):
             stock = message.partition(". If this is intended")[0]
-            message = f"{stock}: {_remedy(name)}"
+            message = f"{stock}: {remedy(name)}"
     elif unknown := re.match(r"unregistered operation '(ad\.[^']*)'", message):
-        message += f": {_remedy(unknown[1])}"
+        message += f": {remedy(unknown[1])}"
+    elif diagnostic.place is None and not source.is_bytecode:
+        # The parser fails without a word at an op of ours in custom form.
+        for token in _BARE_OP.finditer(source.content):
+            if token[1]:
+                return Diagnostic("error", remedy(token[1].decode()), source.place(token.start(1)))
     return diagnostic._replace(message=message)
 
 
@@ -51,14 +57,14 @@ def _quoted_name(diagnostic: Diagnostic, source: Source) -> str | None:
     return found[1].decode(errors="replace") if found else None
 
 
-def _remedy(name: str) -> str:
+def remedy(name: str) -> str:
     dialect = name.partition(".")[0]
     if name in OPS:
         return f"write '{name}' in generic form, as \"{name}\"(%x) {{...}} : (...) -> ..."
     if dialect == "ad":
         close = get_close_matches(name, OPS, n=1, cutoff=0.7)
         return f"did you mean '{close[0]}'?" if close else f"its ops are {', '.join(sorted(OPS))}"
-    remedy = _REMEDIES.get(dialect, _ANY_DIALECT)
+    advice = _REMEDIES.get(dialect, _ANY_DIALECT)
     if _EQUIVALENTS.get(name) in OPS:
-        remedy = f"rewrite it with '{_EQUIVALENTS[name]}', or with linalg and scf"
-    return f"'{name}' is not part of upstream MLIR; {remedy}"
+        advice = f"rewrite it with '{_EQUIVALENTS[name]}', or with linalg and scf"
+    return f"'{name}' is not part of upstream MLIR; {advice}"

@@ -5,8 +5,9 @@ import re
 
 from mlir import ir
 
-from pullback.dialect.errors import Place
+from pullback.dialect.errors import InvalidIR, Place
 from pullback.runtime.limits import Limits
+from pullback.runtime.source.diagnostics import NOT_UTF8
 from pullback.runtime.source.file import Source
 
 # Brackets, and whatever holds a bracket's character without being one.
@@ -20,9 +21,7 @@ def check_brackets(source: Source) -> None:
         if token.lastindex == 2:
             depth = max(depth - 1, 0)
         elif token.lastindex == 1 and (depth := depth + 1) > source.limits.bracket_depth:
-            line = source.content.count(b"\n", 0, token.start()) + 1
-            column = token.start() - source.content.rfind(b"\n", 0, token.start())
-            place = Place(source.name, line, column)
+            place = source.place(token.start())
             raise source.limits.refusal("bracket_depth", f"nesting depth reaches {depth}", place)
 
 
@@ -35,9 +34,21 @@ def check_ops(ops: list[ir.Operation], limits: Limits) -> None:
             if depth > limits.region_depth:
                 what = f"the nesting depth of regions reaches {depth}"
                 raise limits.refusal("region_depth", what, Place.of(op.location))
-        if not len(op.operands):
+        try:
             for index in range(len(op.attributes)):
-                _check_constant(op, op.attributes[index].attr.type, limits)
+                _check_attribute(op, op.attributes[index], limits)
+        except NOT_UTF8:
+            raise InvalidIR.at(op, "a name or a string here is not valid UTF-8") from None
+
+
+def _check_attribute(op: ir.Operation, named: ir.NamedAttribute, limits: Limits) -> None:
+    """Also decodes the strings that passes read, so that those need not expect a failure."""
+    name, value = named.name, named.attr
+    if isinstance(value, ir.StringAttr | ir.FlatSymbolRefAttr):
+        if name != "value":  # LLVM's globals hold bytes
+            _ = value.value
+    else:
+        _check_constant(op, value.type, limits)
 
 
 def _check_constant(op: ir.Operation, type: ir.Type, limits: Limits) -> None:

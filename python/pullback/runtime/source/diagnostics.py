@@ -8,6 +8,9 @@ from mlir import ir
 
 from pullback.dialect.errors import Error, Place
 
+# What the bindings raise, depending on the accessor, for a string that they cannot decode.
+NOT_UTF8 = (UnicodeDecodeError, RuntimeError, TypeError)
+
 
 class Diagnostic(NamedTuple):
     severity: str
@@ -56,12 +59,12 @@ def reporting(report: Report) -> Iterator[None]:
 def _message(diagnostic: ir.Diagnostic) -> str:
     try:
         return diagnostic.message
-    except UnicodeDecodeError as failure:
-        return failure.object.decode(errors="replace")
+    except NOT_UTF8:
+        return "a name or a string here is not valid UTF-8"
 
 
 def _place(diagnostic: ir.Diagnostic) -> Place | None:
     try:
         return Place.of(diagnostic.location)
-    except (UnicodeDecodeError, TypeError, RecursionError):  # a file name that is not UTF-8, say
+    except NOT_UTF8:
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
 
-from pullback.dialect.errors import Error, InvalidIR
+from pullback.dialect.errors import Error, InvalidIR, Place
 from pullback.runtime.errors import WrongType
 from pullback.runtime.limits import Limits
 
@@ -86,7 +86,7 @@ class Source:
         encoding = _encoding(name, content[:_HEAD])
         if encoding is None:
             return cls(name, content, limits)
-        if encoding != "utf-8":
+        if encoding != "utf-8" or not content.isascii():  # the bindings take only valid UTF-8
             content = content.decode(encoding, errors="replace").encode()
         content = content.removeprefix(codecs.BOM_UTF8)
         if b"\r" in content:
@@ -96,6 +96,10 @@ class Source:
     @property
     def is_bytecode(self) -> bool:
         return self.content.startswith(_BYTECODE)
+
+    def place(self, offset: int) -> Place:
+        line = self.content.count(b"\n", 0, offset) + 1
+        return Place(self.name, line, offset - self.content.rfind(b"\n", 0, offset))
 
     def line(self, number: int) -> bytes | None:
         """The text of a line, counted from 1."""
@@ -134,7 +138,7 @@ def _encoding(name: str, head: bytes) -> str | None:
     if b"\0" not in head:
         return "utf-8"
     for encoding in ("utf-16-le", "utf-16-be"):
-        start = head[:16].decode(encoding, errors="replace")
+        start = head[:4].decode(encoding, errors="replace")
         if start.isascii() and "".join(start.split()).isprintable():
             return encoding
     raise InvalidIR(f"'{name}' holds binary data that is neither MLIR text nor MLIR bytecode")

@@ -7,18 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from mlir import ir
 
 from pullback.dialect.context import new_context, problems, reported_errors
 from pullback.dialect.errors import InvalidIR, Place
+from pullback.passes.engine.registry import RULES
 from pullback.passes.support.walk import blocks, walk
 from pullback.runtime.isolation import fork, worker
-from pullback.runtime.source.advice import advised
+from pullback.runtime.source.advice import advised, remedy
 from pullback.runtime.source.bytecode import from_bytecode, to_bytecode
 from pullback.runtime.source.checks import check_brackets, check_ops
-from pullback.runtime.source.diagnostics import Diagnostic, Report, Reported, reporting
+from pullback.runtime.source.diagnostics import NOT_UTF8, Diagnostic, Report, Reported, reporting
 from pullback.runtime.source.file import Source
 
 T = TypeVar("T")
@@ -31,13 +32,18 @@ _SEARCH_SECONDS = 5
 @contextmanager
 def opened(source: Source) -> Iterator[ir.Operation]:
     """The verified module, in a fresh context. This process reads only bytecode that we wrote."""
-    bytecode = worker.call(_vet, source)
-    with new_context():
+    bytecode = worker.call(_vet, source, ops_with_rules())
+    with new_context(allow_unregistered=True):
         with reported_errors():
             module = from_bytecode(bytecode)
         if errors := problems(module.operation):
             raise errors[0]
         yield module.operation
+
+
+def ops_with_rules() -> frozenset[str]:
+    """A plugin's rule for an op is what admits that op, if MLIR does not know its dialect."""
+    return frozenset(name for name in RULES if not name.endswith(".*"))
 
 
 def run_forked(
@@ -66,7 +72,7 @@ def run_forked(
         raise InvalidIR(f"'{source.name}' is malformed: {crash}") from None
 
 
-def parse(source: Source, child: fork.Child) -> ir.Module:
+def parse(source: Source, child: fork.Child, admitted: frozenset[str] = frozenset()) -> ir.Module:
     """Parses in the current context, within the limits. Diagnostics go to the child's parent."""
 
     def report(diagnostic: Diagnostic) -> None:
@@ -74,6 +80,10 @@ def parse(source: Source, child: fork.Child) -> ir.Module:
             diagnostic = diagnostic._replace(place=diagnostic.place._replace(file=source.name))
         child.report(advised(diagnostic, source))
 
+    context: Any = ir.Context.current
+    admitted = frozenset(name for name in admitted if not context.is_registered_operation(name))
+    is_picky = bool(admitted) and not context.allow_unregistered_dialects
+    context.allow_unregistered_dialects |= is_picky
     with child.doing(_PARSER, source.limits.seconds_for(len(source.content))):
         if not source.is_bytecode:
             check_brackets(source)
@@ -83,21 +93,24 @@ def parse(source: Source, child: fork.Child) -> ir.Module:
         if not source.is_bytecode:
             _name_file(ops, source.name)
         check_ops(ops, source.limits)
+        for op in ops if is_picky else ():
+            if op.name not in admitted and not context.is_registered_operation(op.name):
+                raise InvalidIR.at(op, remedy(op.name))
     return module
 
 
-def _vet(source: Source) -> bytes:
+def _vet(source: Source, admitted: frozenset[str]) -> bytes:
     diagnostics: list[Diagnostic] = []
     try:
-        return run_forked(source, partial(_convert, source), diagnostics.append)
+        return run_forked(source, partial(_convert, source, admitted=admitted), diagnostics.append)
     except Reported:
         first = next(found for found in diagnostics if found.severity == "error")
         raise InvalidIR(first.message, first.place) from None
 
 
-def _convert(source: Source, child: fork.Child, allow_unregistered: bool = False) -> bytes:
-    with new_context(allow_unregistered=allow_unregistered):
-        module = parse(source, child)
+def _convert(source: Source, child: fork.Child, admitted: frozenset[str] | None = None) -> bytes:
+    with new_context(allow_unregistered=admitted is None):
+        module = parse(source, child, admitted or frozenset())
         with child.doing(_PARSER, source.limits.seconds_for(len(source.content))):
             return to_bytecode(module.operation)
 
@@ -108,7 +121,7 @@ def _name_file(ops: list[ir.Operation], name: str) -> None:
     def named(location: ir.Location) -> ir.Location:
         try:
             unnamed = location.is_a_file() and location.filename == _UNNAMED
-        except (UnicodeDecodeError, TypeError):
+        except NOT_UTF8:
             return ir.Location.unknown()
         return (
             ir.Location.file(name, location.start_line, location.start_col) if unnamed else location
@@ -132,10 +145,10 @@ def _crash_site(source: Source, crash: fork.Crashed) -> Place | None:
         if time.monotonic() > deadline:
             raise TimeoutError
         # The stray character keeps the verifier from running on a prefix that is complete.
-        prefix = replace(source, content=source.content[:end] + b"\n`")
+        prefix = replace(source, content=source.content[:end] + b"\n=")
         try:
             fork.run(
-                partial(_convert, prefix, allow_unregistered=True),
+                partial(_convert, prefix),
                 memory=source.limits.memory_for(end),
             )
         except fork.Crashed as again:
