@@ -1,0 +1,126 @@
+"""How the time and the memory of each compile stage grow with the number of ops.
+
+    python benchmarks/scaling.py                                  # 1,000 against 10,000 ops
+    python benchmarks/scaling.py --sizes 50000 --programs scalars
+
+Each program is a chain. Its gradient is compiled and checked against the chain rule in NumPy.
+Linear growth gives a ratio of at most that of the sizes.
+"""
+
+import argparse
+import resource
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+
+import pullback
+from pullback.passes import catalog
+from pullback.passes.pipeline import parse_flag
+from pullback.runtime.compiler import compile_function
+from pullback.runtime.isolation import fork, worker
+from pullback.runtime.source.bytecode import to_bytecode
+from pullback.runtime.source.file import Source
+from pullback.runtime.source.parser import opened
+
+TENSOR = "tensor<16xf64>"
+
+
+def chain(type, steps, step):
+    """A function of `steps` links, where `step(i)` takes %x{i} to %x{i + 1}."""
+    body = "".join(map(step, range(steps)))
+    return f"func.func @f(%x0: {type}) -> {type} {{\n{body}return %x{steps} : {type}\n}}\n"
+
+
+def link(type, i):
+    """Two ops: x = sin(x) + x0."""
+    return f"%s{i} = math.sin %x{i} : {type}\n%x{i + 1} = arith.addf %s{i}, %x0 : {type}\n"
+
+
+def calls(ops):
+    callee = "func.func private @g{}(%x0: f64, %x1: f64) -> f64 {{\n{}return %x2 : f64\n}}\n"
+    callees = "".join(callee.format(i, link("f64", 1)) for i in range(ops // 5))
+    call = "%x{1} = func.call @g{0}(%x0, %x{0}) : (f64, f64) -> f64\n"
+    return callees + chain("f64", ops // 5, lambda i: call.format(i, i + 1))
+
+
+# A program's text, its number of links and its argument, for a number of ops.
+PROGRAMS = {
+    "scalars": lambda n: (chain("f64", n // 2, lambda i: link("f64", i)), n // 2, np.float64(0.3)),
+    "tensors": lambda n: (
+        chain(TENSOR, n // 2, lambda i: link(TENSOR, i)),
+        n // 2,
+        np.linspace(0.1, 0.9, 16),
+    ),
+    "calls": lambda n: (calls(n), n // 5, np.float64(0.3)),
+}
+
+
+def slope(x0, links):
+    x, derivative = x0, np.ones_like(x0)
+    for _ in range(links):
+        x, derivative = np.sin(x) + x0, np.cos(x) * derivative + 1
+    return derivative
+
+
+def peak_megabytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+
+
+def measure(program, ops, jit):
+    """CPU seconds by stage, and how much the process grew."""
+    text, links, x = PROGRAMS[program](ops)
+    figures, before = Counter(), peak_megabytes()
+
+    @contextmanager
+    def timed(stage):
+        def now():
+            return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+        start = now()
+        yield
+        figures[stage] += now() - start
+
+    source = Source.of_text(text, program)
+    with timed("parse"):
+        pullback.parse(text)
+    for flag in ("ad-jvp", "ad-vmap", "ad-vjp"):
+        with opened(source) as module:
+            for step in parse_flag(flag, "func=f name=g"), parse_flag("ad-lower"):
+                with timed(flag):
+                    step.run(module)
+            adjoint = to_bytecode(module)
+    if jit:
+        with timed("JIT, in all"):
+            compiled = compile_function(adjoint, "g")
+        np.testing.assert_allclose(compiled(x, np.ones_like(x))[1], slope(x, links), rtol=1e-9)
+    figures["memory, MB"] = peak_megabytes() - before
+    return figures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
+    parser.add_argument("--no-jit", action="store_true", help="stop after the AD passes")
+    options = parser.parse_args()
+    worker.fork_this_process()
+    catalog.everything()
+    for program in options.programs:
+        runs = [
+            fork.run(lambda _, n=n, p=program: measure(p, n, not options.no_jit))
+            for n in options.sizes
+        ]
+        print(f"{program:24}" + "".join(f"{n:>10,}" for n in options.sizes) + f"{'ratio':>8}")
+        for stage in runs[0]:
+            ratio = runs[-1][stage] / max(runs[0][stage], 1e-3)
+            print(
+                f"  {stage:22}" + "".join(f"{run[stage]:10.2f}" for run in runs) + f"{ratio:8.1f}"
+            )
+
+
+if __name__ == "__main__":
+    main()
