@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: docs demo test lint
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -11,6 +11,9 @@ $(VENV)/installed: pyproject.toml
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/train_mlp.py
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/generate.py
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n auto

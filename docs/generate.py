@@ -1,0 +1,91 @@
+"""Rewrites the parts of the manual whose facts are in the code: `make docs`.
+
+Such a part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
+"""
+
+import inspect
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from pullback.cli.flags import Flags, spelling
+from pullback.cli.run import argument_parser
+from pullback.dialect.declaration import OPS
+from pullback.passes import catalog
+from pullback.passes.options import options_of
+from pullback.runtime.limits import GIB, Limits, variable
+
+PAGES = sorted(Path(__file__).parent.glob("*.md"))
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    cells = ([cell.replace("|", "\\|") for cell in line] for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+
+
+def ops():
+    return "\n".join(op.reference() for name, op in sorted(OPS.items()) if name.startswith("ad."))
+
+
+def pass_entry(declared):
+    rows = [
+        (f"`{o.name}=<{o.syntax.summary}>`", "yes" if o.required else "no", o.doc)
+        for o in options_of(declared)
+    ]
+    options = "\n" + table(("Option", "Required", "Meaning"), rows) if rows else ""
+    return f"### `--{declared.flag}`\n\n{inspect.getdoc(declared)}\n{options}"
+
+
+def passes(package):
+    """The passes of one package, in the order that it declares them."""
+    chosen = [p for p in catalog.everything() if p.__module__.startswith("pullback.passes.")]
+    is_cpu = package == "cpu"
+    return "\n".join(pass_entry(p) for p in chosen if (".cpu." in p.__module__) == is_cpu)
+
+
+def opt_flags():
+    return table(("Flag", "Effect"), [(f"`{spelling(o)}`", o.doc) for o in options_of(Flags)])
+
+
+def run_flags():
+    flags = [action for action in argument_parser()._actions if action.option_strings]
+    rows = [(f"`{a.option_strings[-1]} {a.metavar or ''}".strip() + "`", a.help) for a in flags]
+    return table(("Flag", "Effect"), rows)
+
+
+def limits():
+    rows = [
+        (
+            field.metadata["doc"],
+            f"{field.default // GIB} GiB" if field.name.endswith("_bytes") else str(field.default),
+            f"`{variable(field.name)}`",
+        )
+        for field in fields(Limits)
+    ]
+    return table(("Limit", "Default", "Variable"), rows)
+
+
+PARTS = {
+    "ops": ops,
+    "passes": lambda: passes("differentiation"),
+    "cpu passes": lambda: passes("cpu"),
+    "opt flags": opt_flags,
+    "run flags": run_flags,
+    "limits": limits,
+}
+
+
+def current(page):
+    """The page's text as it should be."""
+    return re.sub(
+        r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)",
+        lambda part: f"{part[1]}\n{PARTS[part[2]]()}\n{part[3]}" if part[2] in PARTS else part[0],
+        page.read_text(encoding="utf-8"),
+        flags=re.DOTALL,
+    )
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(current(page), encoding="utf-8")
