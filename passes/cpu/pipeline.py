@@ -7,6 +7,7 @@ from mlir import ir
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.bufferize import Bufferize
 from pullback.passes.cpu.carries import ReuseCarries
+from pullback.passes.cpu.contraction.call import CallContractions
 from pullback.passes.cpu.contraction.fold import FoldContractions
 from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.elementary.expand import ExpandElementary
@@ -16,6 +17,7 @@ from pullback.passes.cpu.isolate import Isolate
 from pullback.passes.cpu.memory import Deallocate, PlanMemory
 from pullback.passes.cpu.normalize import Normalize
 from pullback.passes.cpu.outline import MergeKernels, Outline
+from pullback.passes.cpu.tasks import OutlineTasks
 from pullback.passes.cpu.unwind import Unwind
 from pullback.passes.declaration import Pass, option
 from pullback.passes.lower import Lower
@@ -34,6 +36,7 @@ TUNED: tuple[Pass, ...] = (
     Bufferize(),
     ReuseCarries(),
     # On buffers: linalg to calls and loops.
+    CallContractions(),
     PlainLoops(),
     Outline(),
     Interrupts(),
@@ -42,6 +45,7 @@ TUNED: tuple[Pass, ...] = (
     Unwind(),
     MergeKernels(),
     # Tasks for the pool, then elementary functions.
+    OutlineTasks(),
     ExpandElementary(),
     ConvertToLLVM(),
 )

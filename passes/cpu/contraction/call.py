@@ -25,6 +25,7 @@ from pullback.passes.support.structured import Structured
 from pullback.passes.support.walk import ancestors, before, constant_value, producer, users, walk
 
 _RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
+_VIEWS = (*_RESHAPES, "memref.reinterpret_cast", "memref.subview")
 _DEEP_ENOUGH_TO_SCATTER = 32
 
 
@@ -79,23 +80,26 @@ def _zero_fill(op: ir.Operation, out: Access) -> ir.Operation | None:
     moving = [size for i, size in zip(out.indices, shape, strict=True) if isinstance(i, int)]
     if len(out.bare) != len(moving) or shape.count(1) - moving.count(1) != len(shape) - len(moving):
         return None
-    buffer: Value = out.value
-    while (source := producer(buffer)) is not None and source.name in _RESHAPES:
-        buffer = source.operands[0]
     last = None
-    for user in _accesses(buffer):
+    for user in _accesses(_source(out.value, _VIEWS)):
         peer = next((a for a in (user, *ancestors(user)) if a.parent and a.block == op.block), None)
         if peer and peer.is_before_in_block(op) and (not last or last.is_before_in_block(peer)):
             last = peer
     if last is None or last.name != "linalg.fill" or constant_value(last.operands[0]) != 0:
         return None
-    return last
+    return last if _source(last.operands[1], _RESHAPES) == _source(out.value, _RESHAPES) else None
+
+
+def _source(buffer: Value, views: Sequence[str]) -> Value:
+    while (op := producer(buffer)) is not None and op.name in views:
+        buffer = op.operands[0]
+    return buffer
 
 
 def _accesses(buffer: Value) -> Iterator[ir.Operation]:
-    """The ops that use a buffer in any shape. A slice of it counts as a use."""
+    """The ops that use a buffer, through any view."""
     for user in users(buffer):
-        if user.name in _RESHAPES:
+        if user.name in _VIEWS:
             yield from _accesses(user.result)
         elif user.name != "memref.dim":
             yield user

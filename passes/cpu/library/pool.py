@@ -5,12 +5,15 @@ returns when all are done. The caller claims tasks too, so a job ends even with 
 pool serves one job at a time: a second caller, or a task that starts a job, runs its own.
 """
 
+import os
 import platform
+import re
 import sys
 from collections.abc import Callable
 
 from mlir import ir
 
+from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.library.memory import (
     Atomic,
     Int,
@@ -51,6 +54,15 @@ _YIELDS_BEFORE_SLEEP = 100
 _LINE = 16  # words: a pair of cache lines, and room for any system's mutex or condition
 _HALF = 32  # bits
 _DARWIN_PROCESSORS_ONLINE = 58
+
+
+def check_thread_setting() -> None:
+    """The pool reads the variable itself, as exported code must, but it cannot complain."""
+    text = os.environ.get(THREADS_VARIABLE, "").strip()
+    if text and not (re.fullmatch("[0-9]{1,9}", text) and 1 <= int(text) <= MAX_THREADS):
+        raise Unsupported(
+            f"{THREADS_VARIABLE} must be a whole number from 1 to {MAX_THREADS}, got '{text}'"
+        )
 
 
 def run_tasks(task: ir.Operation, context: Pointer, count: Int) -> None:

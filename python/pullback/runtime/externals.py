@@ -13,6 +13,7 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.convert import ConvertToLLVM
 from pullback.passes.cpu.host_calls import LAPACK_PREFIX
 from pullback.passes.cpu.library import LIBRARY, Builder
+from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
 from pullback.passes.cpu.target import target
 from pullback.runtime import disk_cache
 from pullback.runtime.artifact import Artifact
@@ -29,6 +30,8 @@ def resolve(names: Iterable[str]) -> dict[str, int]:
 def address_of(name: str) -> int:
     if name.startswith(LAPACK_PREFIX):
         return _lapack(*name.removeprefix(LAPACK_PREFIX).rsplit("_", 1))
+    if name == PARALLEL:
+        check_thread_setting()
     return native_library(LIBRARY[name], name).address(name)
 
 

@@ -1,0 +1,94 @@
+"""The thread pool, a process for each case, since its size is fixed at first use."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(
+    not Path("/proc/self/task").exists(), reason="counts threads in /proc"
+)
+
+PRELUDE = """
+import os, threading, time
+import numpy as np
+import pullback
+
+product = pullback.parse('''
+  func.func @f(%a: tensor<?x?xf32>, %c: tensor<?x?xf32>) -> tensor<?x?xf32> {
+    %r = linalg.matmul ins(%a, %a : tensor<?x?xf32>, tensor<?x?xf32>) outs(%c : tensor<?x?xf32>)
+        -> tensor<?x?xf32>
+    return %r : tensor<?x?xf32>
+  }''')["f"]
+a = np.random.default_rng(0).standard_normal((200, 200), np.float32)
+product(a[:2, :2], a[:2, :2])
+
+def workers_started_by_a_job():
+    product(a[:2, :2], a[:2, :2])  # too small for the pool, but may start the runtime's own thread
+    before = len(os.listdir("/proc/self/task"))
+    np.testing.assert_allclose(product(a, a), np.einsum("ik,kj", a, a) + a, atol=1e-3)
+    return len(os.listdir("/proc/self/task")) - before
+"""
+
+
+def run(script, threads):
+    environment = {**os.environ, "PULLBACK_NUM_THREADS": threads}
+    command = [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(script)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def output(script, threads):
+    done = run(script, threads)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_one_thread_starts_no_worker():
+    assert output("print(workers_started_by_a_job())", "1") == ["0"]
+
+
+def test_default_is_the_usable_cores():
+    assert output("print(workers_started_by_a_job())", "") == [
+        str(len(os.sched_getaffinity(0)) - 1)
+    ]
+
+
+def test_concurrent_callers_get_the_same_bits_and_idle_workers_sleep():
+    script = """
+        print(workers_started_by_a_job())
+        expected, agreed = product(a, a), []
+        def call():
+            agreed.extend(np.array_equal(product(a, a), expected) for _ in range(100))
+        callers = [threading.Thread(target=call) for _ in range(8)]
+        [caller.start() for caller in callers]
+        [caller.join() for caller in callers]
+        print(sum(agreed))
+        time.sleep(0.3)
+        start = time.process_time()
+        time.sleep(0.2)
+        print(time.process_time() - start < 0.1, np.array_equal(product(a, a), expected))
+    """
+    assert output(script, "5") == ["4", "800", "True", "True"]
+
+
+def test_fork_and_exit_in_the_middle_of_a_job():
+    script = """
+        def forever():
+            while True:
+                product(a, a)
+        threading.Thread(target=forever, daemon=True).start()
+        for _ in range(5):
+            time.sleep(0.02)
+            if (child := os.fork()) == 0:
+                os._exit(workers_started_by_a_job())
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert output(script, "3") == ["2"] * 5
+
+
+def test_a_bad_thread_count_is_named():
+    done = run("", "two")
+    assert "PULLBACK_NUM_THREADS must be a whole number from 1 to 1024, got 'two'" in done.stderr
