@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from pullback.dialect.errors import Error
 
 if TYPE_CHECKING:
+    from pullback.pytorch.convert import from_torch
     from pullback.runtime.module import load, parse
     from pullback.runtime.states import release_memory
     from pullback.transforms.batching import vmap
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
 _HOMES = {
     "release_memory": "runtime.states",
+    "from_torch": "pytorch.convert",
     "load": "runtime.module",
     "parse": "runtime.module",
     "jit": "transforms.jit",
@@ -70,6 +72,7 @@ __all__ = [
     "cond",
     "enable_grad",
     "fori_loop",
+    "from_torch",
     "grad",
     "hessian",
     "inference_mode",

@@ -1,0 +1,138 @@
+"""Forward plus backward of distilgpt2 and ResNet-18, beside PyTorch eager and torch.compile.
+
+Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
+when the model is loaded, and includes what compiling leaves behind.
+A ratio above 1 means that Pullback is faster, or smaller.
+"""
+
+import argparse
+import ctypes
+import gc
+import multiprocessing
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Step = Callable[[], tuple[Any, dict[str, Any]]]
+
+
+def distilgpt2() -> tuple[Any, Any, dict[str, Any]]:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    ids = torch.randint(0, model.config.vocab_size, (4, 128))
+    return model, ids, {"labels": ids, "use_cache": False}
+
+
+def resnet18() -> tuple[Any, Any, dict[str, Any]]:
+    import torch
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
+    model = ResNetForImageClassification(ResNetConfig(layer_type="basic", **sizes)).train()
+    return model, torch.randn(8, 3, 224, 224), {"labels": torch.randint(0, 1000, (8,))}
+
+
+def on_pullback(model: Any, x: Any, options: dict[str, Any]) -> Step:
+    import pullback
+
+    function, parameters = pullback.from_torch(model, x, **options)
+
+    @pullback.jit
+    @pullback.value_and_grad
+    def step(parameters: dict[str, Any], x: Any, labels: Any) -> Any:
+        return function(parameters, x, **{**options, "labels": labels})["loss"]
+
+    return lambda: step(parameters, x.numpy(), options["labels"].numpy())
+
+
+def on_eager(model: Any, x: Any, options: dict[str, Any]) -> Step:
+    def step() -> tuple[Any, dict[str, Any]]:
+        loss = model(x, **options).loss
+        loss.backward()
+        gradients = {name: tensor.grad.numpy() for name, tensor in model.named_parameters()}
+        model.zero_grad()
+        return loss.item(), gradients
+
+    return step
+
+
+def on_compiled(model: Any, x: Any, options: dict[str, Any]) -> Step:
+    model.compile()
+    return on_eager(model, x, options)
+
+
+MODELS = {"distilgpt2": distilgpt2, "resnet18": resnet18}
+SIDES = {"pullback": on_pullback, "eager": on_eager, "torch.compile": on_compiled}
+
+
+class Measurement(NamedTuple):
+    first: float
+    seconds: float
+    megabytes: float
+    loss: float
+    norms: list[float]
+
+
+def resident_megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) / 1024
+
+
+def measure(name: str, side: str, repeats: int) -> Measurement:
+    import torch
+
+    torch.manual_seed(0)
+    model, x, options = MODELS[name]()
+    sum(tensor.sum() for tensor in model.parameters())  # weights may be mapped, and not yet read
+    start = time.perf_counter()
+    step = SIDES[side](model, x, options)
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    baseline = resident_megabytes("VmRSS")
+    loss, gradients = step()
+    first = time.perf_counter() - start
+    norms = [float(np.linalg.norm(gradients[key].astype(float))) for key in sorted(gradients)]
+    del gradients
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return Measurement(first, min(times), resident_megabytes("VmHWM") - baseline, loss, norms)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:], default=list(SIDES)[1:])
+    parser.add_argument("--repeats", type=int, default=6)
+    options = parser.parse_args()
+    for name in options.models:
+        for side in ("pullback", *options.peers):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                found = process.submit(measure, name, side, options.repeats).result()
+            row = (
+                f"{name:11}{side:14}{found.seconds * 1e3:6.0f} ms {found.megabytes:6.0f} MB"
+                f"   first call {found.first:5.1f} s"
+            )
+            if side == "pullback":
+                ours = found
+            else:
+                np.testing.assert_allclose(ours.loss, found.loss, rtol=1e-4)
+                np.testing.assert_allclose(ours.norms, found.norms, rtol=1e-2, atol=1e-5)
+                speed, memory = found.seconds / ours.seconds, found.megabytes / ours.megabytes
+                row += f"   speed ratio {speed:.2f}, memory ratio {memory:.2f}"
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

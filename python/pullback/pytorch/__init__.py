@@ -1,0 +1,1 @@
+"""PyTorch models in. Only `convert` may be imported where PyTorch is missing."""
