@@ -12,8 +12,10 @@ from pullback.passes.cpu.contraction.fold import FoldContractions
 from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.elementary.expand import ExpandElementary
 from pullback.passes.cpu.entry import Entry
+from pullback.passes.cpu.fusion.fuse import Fuse
 from pullback.passes.cpu.interrupts import Interrupts
 from pullback.passes.cpu.isolate import Isolate
+from pullback.passes.cpu.loops.generate import GenerateLoops
 from pullback.passes.cpu.memory import Deallocate, PlanMemory
 from pullback.passes.cpu.normalize import Normalize
 from pullback.passes.cpu.outline import MergeKernels, Outline
@@ -33,10 +35,12 @@ TUNED: tuple[Pass, ...] = (
     *FRONT,
     # On tensors.
     FoldContractions(),
+    Fuse(),
     Bufferize(),
     ReuseCarries(),
     # On buffers: linalg to calls and loops.
     CallContractions(),
+    GenerateLoops(),
     PlainLoops(),
     Outline(),
     Interrupts(),

@@ -86,10 +86,10 @@ def _equal(value: Value, axis: int) -> Iterator[Axis | Size]:
         yield static
     elif (op := producer(value)) is None:
         loop, carry = defining_block(value).owner.operation, position(value) - 1
-        if loop.name == "scf.for" and _keeps_size(loop, carry, axis):
+        if loop.name == "scf.for" and keeps_size(loop, carry, axis):
             yield loop.operands[carry + 3], axis
     elif op.name == "scf.for":
-        if _keeps_size(op, position(value), axis):
+        if keeps_size(op, position(value), axis):
             yield op.operands[position(value) + 3], axis
     elif op.name in BRANCHES:
         first, *others = (size_origin(arm, axis, op) for arm in _arms(op, value))
@@ -136,7 +136,7 @@ def _as_axis(size: Size) -> Axis | Size:
     return (source, axis) if isinstance(axis, int) and 0 <= axis < types.rank(source.type) else size
 
 
-def _keeps_size(loop: ir.Operation, carry: int, axis: int) -> bool:
+def keeps_size(loop: ir.Operation, carry: int, axis: int) -> bool:
     """Whether an `scf.for` yields a carry with the size that it came in with."""
     if not is_complete(body(loop)) or carry >= len(loop.results):  # it is still being built
         return False

@@ -47,8 +47,8 @@ class Slice:
 
     @classmethod
     def of(cls, op: ir.Operation) -> "Slice":
-        """The slice that a `tensor.extract_slice` reads or an `insert_slice` writes."""
-        reads = op.name == "tensor.extract_slice"
+        """The slice that a `tensor.extract_slice`, `insert_slice` or `memref.subview` names."""
+        reads = op.name != "tensor.insert_slice"
         names = ("static_offsets", "static_sizes", "static_strides")
         offsets, sizes, strides = join_sizes(op, 1 if reads else 2, *names)
         kept = types.static_shape((op.results[0] if reads else op.operands[0]).type)

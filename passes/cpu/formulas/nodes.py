@@ -1,0 +1,258 @@
+"""The nodes of a formula, and the constructors that keep them in normal form."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.support import types
+
+# Besides these kinds, a node may be any pure `arith` or `math` op, under its own name.
+CONSTANT = "constant"  # data: the number
+NOTHING = "nothing"  # the zero that an accumulation starts from: adding it changes nothing
+VALUE = "value"  # data: a scalar defined outside the loops
+LOOP = "loop"  # data: the loop's number
+LINEAR = "linear"  # an index; data: a constant, and a coefficient per argument
+LOAD = "load"  # data: a `Source`; an argument per axis
+NEGATIVE = "negative"  # whether an index is below zero
+CHOOSE = "choose"  # like `arith.select`, but only the chosen side is evaluated
+GUARD = "guard"  # its first argument, once the second is asserted; data: message and location
+
+
+class Has:
+    """Bits that say which kinds occur in a formula."""
+
+    LOAD, CHOICE, GUARD = 1, 2, 4
+
+
+_BITS = {LOAD: Has.LOAD, CHOOSE: Has.CHOICE, GUARD: Has.GUARD}
+
+
+class Source(NamedTuple):
+    """A tensor, or a buffer as it is after `version` writes."""
+
+    value: Value
+    version: int = 0
+
+
+class Node:
+    """A scalar. `loops` has bit `d` set if it depends on loop `d`."""
+
+    __slots__ = ("args", "data", "depth", "has", "kind", "loops", "serial", "type")
+
+    def __init__(
+        self, kind: str, type: ir.Type, args: tuple["Node", ...], data: Any, serial: int
+    ) -> None:
+        self.kind, self.type, self.args, self.data, self.serial = kind, type, args, data, serial
+        self.loops: int = 1 << data if kind == LOOP else 0
+        self.has: int = _BITS.get(kind, 0)
+        self.depth: int = 0
+        for arg in args:
+            self.loops |= arg.loops
+            self.has |= arg.has
+            self.depth = max(self.depth, arg.depth + 1)
+
+    def moves_with(self, loop: int) -> bool:
+        return bool(self.loops >> loop & 1)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.kind == CONSTANT or self.kind == NOTHING
+
+
+_TABLE: ContextVar[dict[Any, Node]] = ContextVar("formulas")
+
+
+@contextmanager
+def formulas() -> Iterator[None]:
+    """The scope in which equal nodes are identical. No value they name may be erased inside."""
+    token = _TABLE.set({})
+    try:
+        yield
+    finally:
+        _TABLE.reset(token)
+
+
+def intern(kind: str, type: ir.Type, args: Sequence[Node] = (), data: Any = None) -> Node:
+    table, arguments = _TABLE.get(), tuple(args)
+    # The text of a float tells -0.0 from 0.0, and makes NaN equal itself.
+    key = (kind, type, arguments, repr(data) if isinstance(data, float) else data)
+    if (node := table.get(key)) is None:
+        node = table[key] = Node(kind, type, arguments, data, len(table))
+    return node
+
+
+def number(value: int | float, type: ir.Type) -> Node:
+    return intern(CONSTANT, type, (), float(value) if types.is_float(type) else int(value))
+
+
+def nothing(type: ir.Type) -> Node:
+    return intern(NOTHING, type, (), 0.0 if types.is_float(type) else 0)
+
+
+def index(value: int) -> Node:
+    return intern(CONSTANT, types.index(), (), value)
+
+
+def loop(position: int) -> Node:
+    return intern(LOOP, types.index(), (), position)
+
+
+def load(source: Source, indices: Sequence[Node]) -> Node:
+    return intern(LOAD, types.element(source.value.type), indices, source)
+
+
+def terms(node: Node) -> tuple[int, dict[Node, int]]:
+    """An index as a constant plus multiples of other nodes."""
+    if node.kind == LINEAR:
+        return node.data[0], dict(zip(node.args, node.data[1], strict=True))
+    return (node.data, {}) if node.is_constant else (0, {node: 1})
+
+
+def linear(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
+    """The index `offset + sum(node * coefficient)`."""
+    total: dict[Node, int] = {}
+    for part, scale in parts:
+        constant, inner = terms(part)
+        offset += constant * scale
+        for atom, coefficient in inner.items():
+            total[atom] = total.get(atom, 0) + coefficient * scale
+    atoms = sorted((atom for atom in total if total[atom]), key=lambda atom: atom.serial)
+    if not atoms:
+        return index(offset)
+    if offset == 0 and len(atoms) == 1 and total[atoms[0]] == 1:
+        return atoms[0]
+    return intern(LINEAR, types.index(), atoms, (offset, tuple(total[atom] for atom in atoms)))
+
+
+def stride(node: Node, along: int) -> int | None:
+    """How far an index moves per step of a loop, or None if that is not one number."""
+    if not node.moves_with(along):
+        return 0
+    moving = [(atom, scale) for atom, scale in terms(node)[1].items() if atom.moves_with(along)]
+    return moving[0][1] if len(moving) == 1 and moving[0][0].kind == LOOP else None
+
+
+def negative(position: Node) -> Node:
+    if position.is_constant:
+        return number(position.data < 0, types.boolean())
+    return intern(NEGATIVE, types.boolean(), [position])
+
+
+def choose(condition: Node, then: Node, otherwise: Node) -> Node:
+    if condition.is_constant or then is otherwise:
+        return then if condition.is_constant and condition.data else otherwise
+    # An update of a slice, x + y there and x elsewhere, must not evaluate x on both sides.
+    for changed, same in ((then, otherwise), (otherwise, then)):
+        if changed.kind == "arith.addf" and same in changed.args:
+            extra, zero = changed.args[changed.args[0] is same], nothing(same.type)
+            sides = (extra, zero) if changed is then else (zero, extra)
+            return operation("arith.addf", same.type, [same, choose(condition, *sides)])
+    return intern(CHOOSE, then.type, [condition, then, otherwise])
+
+
+def guard(value: Node, condition: Node, message: Any) -> Node:
+    if condition.is_constant and condition.data:
+        return value
+    return intern(GUARD, value.type, [value, condition], message)
+
+
+def operation(name: str, type: ir.Type, args: Sequence[Node], attributes: Any = ()) -> Node:
+    """An `arith` or `math` op. `attributes` is a tuple of names with their attributes."""
+    simplify = _SIMPLIFY.get(name)
+    simpler = simplify(type, *args) if simplify else None
+    return simpler or intern(name, type, args, attributes)
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """A node like `node`, of other arguments."""
+    kind = node.kind
+    if kind == LINEAR:
+        return linear(zip(args, node.data[1], strict=True), node.data[0])
+    if kind == LOAD:
+        return intern(LOAD, node.type, args, node.data)
+    if kind == NEGATIVE:
+        return negative(*args)
+    if kind == CHOOSE:
+        return choose(*args)
+    if kind == GUARD:
+        return guard(args[0], args[1], node.data)
+    return operation(kind, node.type, args, node.data)
+
+
+def _equals(node: Node, value: float) -> bool:
+    return node.is_constant and bool(node.data == value)
+
+
+def _add_floats(_: ir.Type, a: Node, b: Node) -> Node | None:
+    return b if a.kind == NOTHING else a if b.kind == NOTHING else None
+
+
+def _subtract_floats(_: ir.Type, a: Node, b: Node) -> Node | None:
+    return a if b.kind == NOTHING else None
+
+
+def _multiply_floats(_: ir.Type, a: Node, b: Node) -> Node | None:
+    return b if _equals(a, 1) else a if _equals(b, 1) else None
+
+
+def _divide_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
+    """Dividing by a power of two is multiplying by its reciprocal, exactly."""
+    if b.is_constant and 2**-8 <= abs(b.data) <= 2**8 and abs(math.frexp(b.data)[0]) == 0.5:
+        return operation("arith.mulf", type, [a, number(1 / b.data, type)])
+    return None
+
+
+def _weighted(sign: int) -> Callable[..., Node | None]:
+    return lambda type, a, b: linear([(a, 1), (b, sign)]) if _are_small(type, a, b) else None
+
+
+def _multiply_integers(type: ir.Type, a: Node, b: Node) -> Node | None:
+    if not _are_small(type, a, b):
+        return None
+    return (
+        linear([(b, a.data)]) if a.is_constant else linear([(a, b.data)]) if b.is_constant else None
+    )
+
+
+def _are_small(type: ir.Type, *nodes: Node) -> bool:
+    """Whether these are indices whose constants cannot wrap when they are combined."""
+    if not isinstance(type, ir.IndexType):
+        return False
+    parts = [terms(node) for node in nodes]
+    return all(abs(n) < 2**31 for offset, scales in parts for n in (offset, *scales.values()))
+
+
+def _cast_index(type: ir.Type, x: Node) -> Node | None:
+    if not isinstance(type, ir.IndexType) or types.width(x.type) != 64:
+        return None
+    if x.is_constant:
+        return index(x.data)
+    if x.kind == "arith.index_cast":
+        return x.args[0]
+    if x.kind in ("arith.addi", "arith.subi", "arith.muli") and not x.has:
+        return operation(x.kind, type, [operation("arith.index_cast", type, [a]) for a in x.args])
+    return None
+
+
+def _select(_: ir.Type, condition: Node, then: Node, otherwise: Node) -> Node | None:
+    if condition.is_constant:
+        return then if condition.data else otherwise
+    return then if then is otherwise and not condition.has & Has.GUARD else None
+
+
+_SIMPLIFY: dict[str, Callable[..., Node | None]] = {
+    "arith.addf": _add_floats,
+    "arith.subf": _subtract_floats,
+    "arith.mulf": _multiply_floats,
+    "arith.divf": _divide_floats,
+    "arith.addi": _weighted(1),
+    "arith.subi": _weighted(-1),
+    "arith.muli": _multiply_integers,
+    "arith.index_cast": _cast_index,
+    "arith.select": _select,
+}

@@ -1,0 +1,233 @@
+"""Turning the body of a linalg op into formulas."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.nodes import Has, Node
+from pullback.passes.cpu.formulas.rewriting import reachable
+from pullback.passes.support import types
+from pullback.passes.support.access import Index, from_affine
+from pullback.passes.support.expr import Size, integer_attribute, predicate
+from pullback.passes.support.slices import Slice
+from pullback.passes.support.walk import attribute, body, ops, producer, walk
+
+# Formulas are walked recursively, so none may be deeper than this.
+MAX_DEPTH = 120
+
+_STRUCTURAL = {
+    *("linalg.index", "linalg.yield", "affine.apply", "cf.assert", "scf.if", "scf.yield"),
+    *("tensor.extract", "memref.load"),
+}
+_AFFINE_OPS = {
+    ir.AffineAddExpr: "arith.addi",
+    ir.AffineMulExpr: "arith.muli",
+    ir.AffineFloorDivExpr: "arith.floordivsi",
+    ir.AffineCeilDivExpr: "arith.ceildivsi",
+}
+_HINTS = ("fastmath", "overflowFlags")
+
+Loader = Callable[[Value, list[Node]], Node]
+
+
+def is_plain(type: ir.Type) -> bool:
+    """Whether formulas can hold scalars of this type."""
+    known = isinstance(type, ir.FloatType | ir.IntegerType | ir.IndexType)
+    return known and types.width(type) in (1, 8, 16, 32, 64)
+
+
+def is_readable(op: ir.Operation) -> bool:
+    """Whether the body of a linalg op is scalar code that formulas can express."""
+    depths: dict[Value, int] = {}
+    for inner in walk(op)[1:]:
+        name, results = inner.name, list(inner.results)
+        if name not in _STRUCTURAL and not (
+            name.startswith(("arith.", "math.")) and len(results) == 1
+        ):
+            return False
+        if name == "scf.if" and not results:
+            return False
+        depth = 1 + max((depths.get(operand, 0) for operand in inner.operands), default=0)
+        if name == "scf.yield":
+            results = list(inner.parent.results)  # type: ignore[union-attr]
+        for result in results:
+            depths[result] = max(depth, depths.get(result, 0))
+            if depth > MAX_DEPTH or not is_plain(result.type):
+                return False
+    return all(is_plain(argument.type) for argument in body(op).arguments)
+
+
+def scalar(value: Value) -> Node:
+    """A scalar from outside the loops."""
+    if (op := producer(value, "arith.constant")) is not None:
+        return nodes.number(attribute(op, "value").value, value.type)
+    return nodes.intern(nodes.VALUE, value.type, (), value)
+
+
+def size_node(size: Size) -> Node:
+    return nodes.index(size) if isinstance(size, int) else scalar(size)
+
+
+def positions_in(box: Slice, indices: Sequence[Node]) -> list[Node]:
+    """Where an element of a slice lies in the whole tensor."""
+    inner = iter(indices)
+    positions = []
+    for axis, (offset, step) in enumerate(zip(box.offsets, box.strides, strict=True)):
+        index = nodes.index(0) if axis in box.dropped else next(inner)
+        moved = nodes.operation("arith.muli", index.type, [index, size_node(step)])
+        positions.append(nodes.linear([(size_node(offset), 1), (moved, 1)]))
+    return positions
+
+
+def affine(expr: Index, dims: Sequence[Node], symbols: Sequence[Node] = ()) -> Node:
+    if isinstance(expr, int):
+        return dims[expr]
+    if isinstance(expr, ir.AffineConstantExpr):
+        return nodes.index(expr.value)
+    if isinstance(expr, ir.AffineSymbolExpr):
+        return symbols[expr.position]
+    assert isinstance(expr, ir.AffineBinaryExpr)
+    a, b = (affine(from_affine(side), dims, symbols) for side in (expr.lhs, expr.rhs))
+    if type(expr) in _AFFINE_OPS:
+        return nodes.operation(_AFFINE_OPS[type(expr)], a.type, [a, b])
+    whole = nodes.operation(
+        "arith.muli", a.type, [nodes.operation("arith.floordivsi", a.type, [a, b]), b]
+    )
+    return nodes.linear([(a, 1), (whole, -1)])
+
+
+class _Reader:
+    def __init__(self, positions: Sequence[Node], load: Loader) -> None:
+        self.positions, self.load = positions, load
+        self.known: dict[Value, Node] = {}
+
+    def node(self, value: Value) -> Node:
+        return self.known.get(value) or scalar(value)
+
+    def block(self, block: ir.Block, inherited: Sequence[tuple[Node, Any]] = ()) -> list[Node]:
+        """What a block yields. Its assertions guard that, and whatever could trap after them."""
+        *contents, last = ops(block)
+        checks = list(inherited)
+        for op in contents:
+            if op.name == "cf.assert":
+                checks.append((self.node(op.operands[0]), (attribute(op, "msg"), op.location)))
+            elif op.name == "scf.if":
+                condition = self.node(op.operands[0])
+                sides = zip(
+                    self.block(body(op), checks), self.block(body(op, 1), checks), strict=True
+                )
+                for result, (then, otherwise) in zip(op.results, sides, strict=True):
+                    self.known[result] = nodes.choose(condition, then, otherwise)
+            else:
+                self.known[op.result] = self.op(op, checks)
+        own = checks[len(inherited) :]
+        return [_guarded_once(self.node(value), own) for value in last.operands]
+
+    def op(self, op: ir.Operation, checks: list[tuple[Node, Any]]) -> Node:
+        name, operands = op.name, list(op.operands)
+        if name == "arith.constant":
+            return scalar(op.result)
+        if name == "linalg.index":
+            return self.positions[int(attribute(op, "dim").value)]
+        if name in ("tensor.extract", "memref.load"):
+            return self.load(operands[0], _guard_indices([*map(self.node, operands[1:])], checks))
+        args = [self.node(operand) for operand in operands]
+        if name == "affine.apply":
+            layout = attribute(op, "map").value
+            return affine(
+                from_affine(layout.results[0]), args[: layout.n_dims], args[layout.n_dims :]
+            )
+        if name == "arith.cmpi" and predicate(op) == "slt" and args[1] is nodes.index(0):
+            return nodes.negative(args[0])
+        if name == "arith.select" and (product := _masked_product(*args)) is not None:
+            return product
+        if checks and ("div" in name or "rem" in name) and not types.is_float(op.result.type):
+            args[1] = _guarded_once(args[1], checks)
+        stored = op.attributes
+        attributes = tuple((key, stored[key]) for key in stored if key not in _HINTS)
+        return nodes.operation(name, op.result.type, args, attributes)
+
+
+def read_body(
+    block: ir.Block, arguments: Sequence[Node | None], positions: Sequence[Node], load: Loader
+) -> list[Node]:
+    """What a readable body yields, where its loops stand at `positions`."""
+    reader = _Reader(positions, load)
+    pairs = zip(block.arguments, arguments, strict=True)
+    reader.known.update((argument, node) for argument, node in pairs if node is not None)
+    return reader.block(block)
+
+
+def _guarded_once(value: Node, checks: Sequence[tuple[Node, Any]]) -> Node:
+    """`value`, behind those of `checks` that evaluating it does not make already."""
+    made = _certain_checks(value) if checks else set()
+    for condition, message in checks:
+        if condition not in made:
+            value = nodes.guard(value, condition, message)
+    return value
+
+
+def _certain_checks(root: Node) -> set[Node]:
+    pending, seen, found = [root], {root}, set()
+    while pending:
+        node = pending.pop()
+        if node.kind == nodes.GUARD:
+            found.add(node.args[1])
+        always = node.args[:1] if node.kind == nodes.CHOOSE else node.args
+        fresh = [arg for arg in always if arg.has & Has.GUARD and arg not in seen]
+        seen.update(fresh)
+        pending += fresh
+    return found
+
+
+def _guard_indices(indices: list[Node], checks: Sequence[tuple[Node, Any]]) -> list[Node]:
+    """Puts each check on the indices that it is about, so that it follows them through fusion."""
+    if not checks or not indices:
+        return indices
+    guarded = list(indices)
+    for condition, message in checks:
+        tested = set(reachable([condition]))
+        about = [k for k, position in enumerate(indices) if _is_tested(position, tested)]
+        for k in about or range(len(indices)):
+            guarded[k] = nodes.guard(guarded[k], condition, message)
+    return guarded
+
+
+def _is_tested(position: Node, tested: set[Node]) -> bool:
+    """Whether an index comes from data that a condition looks at."""
+    data = (node for node in reachable([position]) if node.kind in (nodes.LOAD, nodes.VALUE))
+    return any(node in tested for node in data)
+
+
+_EQUAL, _UNORDERED = 1, 14  # predicates of `arith.cmpf`
+
+
+def _compares(node: Node, code: int) -> bool:
+    return node.kind == "arith.cmpf" and bool(node.data[0][1] == integer_attribute(code))
+
+
+def _masked_product(condition: Node, zero: Node, product: Node) -> Node | None:
+    """A cheaper form of a derivative's `select((a == 0 | b == 0) & isnan(a * b), 0, a * b)`.
+
+    Where a factor is zero the product is zero or NaN, so testing the factors is enough. That
+    takes a third fewer instructions, and no longer waits for the multiplication.
+    """
+    if condition.kind != "arith.andi" or not zero.is_constant or zero.data != 0:
+        return None
+    vanishes, is_nan = condition.args
+    if not _compares(is_nan, _UNORDERED) or is_nan.args != (product, product):
+        return None
+    factors = product.args if product.kind == "arith.mulf" else product.args[:1]
+    tests = vanishes.args if vanishes.kind == "arith.ori" else [vanishes]
+    if product.kind not in ("arith.mulf", "arith.divf") or not all(
+        _compares(test, _EQUAL)
+        and test.args[0] in factors
+        and test.args[1].is_constant
+        and test.args[1].data == 0
+        for test in tests
+    ):
+        return None
+    return nodes.operation("arith.select", product.type, [vanishes, zero, product])

@@ -1,0 +1,55 @@
+"""Recognizing the reductions whose terms may be combined in any order."""
+
+import math
+
+from mlir import ir
+
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.rewriting import reachable
+from pullback.passes.support import types
+
+# The value that each combiner leaves alone. `maxnumf` and `minnumf` pass over a NaN.
+_NEUTRAL: dict[str, float] = {
+    "arith.addf": -0.0,
+    "arith.mulf": 1.0,
+    "arith.maximumf": -math.inf,
+    "arith.minimumf": math.inf,
+    "arith.maxnumf": math.nan,
+    "arith.minnumf": math.nan,
+    **dict.fromkeys(("arith.addi", "arith.ori", "arith.xori", "arith.maxui"), 0),
+    **dict.fromkeys(("arith.andi", "arith.minui"), -1),
+    "arith.muli": 1,
+}
+_SIGNED_EXTREMES = ("arith.maxsi", "arith.minsi")
+
+
+def neutral(combiner: str, type: ir.Type) -> int | float:
+    if combiner in _SIGNED_EXTREMES:
+        half = 1 << (types.width(type) - 1)
+        return -half if combiner == "arith.maxsi" else half - 1
+    return _NEUTRAL[combiner]
+
+
+def as_reduction(value: Node, accumulator: Node) -> tuple[str, Node] | None:
+    """The combiner and the term, if `value` is `combiner(accumulator, term)`."""
+    combiner = "arith.addf" if value.kind == "arith.subf" else value.kind
+    if combiner not in _NEUTRAL and combiner not in _SIGNED_EXTREMES:
+        return None
+    term = _without(value, accumulator, combiner)
+    if term is None or any(node is accumulator for node in reachable([term])):
+        return None
+    return combiner, term
+
+
+def _without(value: Node, accumulator: Node, combiner: str) -> Node | None:
+    if value.kind == "arith.subf":
+        first, second = value.args
+        return nodes.operation("arith.negf", value.type, [second]) if first is accumulator else None
+    if accumulator in value.args:
+        return value.args[value.args[0] is accumulator]
+    for inner, other in (value.args, value.args[::-1]):  # (accumulator + a) + b
+        if inner.kind == combiner and accumulator in inner.args:
+            rest = inner.args[inner.args[0] is accumulator]
+            return nodes.operation(combiner, value.type, [rest, other])
+    return None

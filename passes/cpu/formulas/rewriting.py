@@ -1,0 +1,115 @@
+"""Searching formulas, and rewriting them at other positions."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.nodes import CHOOSE, LOAD, LOOP, NEGATIVE, Has, Node
+from pullback.passes.support import types
+
+Ranges = Mapping[int, range]
+
+
+def reachable(roots: Iterable[Node], having: int = 0) -> Iterator[Node]:
+    """Each node under `roots` once; with `having`, only those that contain one of these kinds."""
+    pending = list(dict.fromkeys(roots))
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        if having and not node.has & having:
+            continue
+        yield node
+        for arg in node.args:
+            if arg not in seen:
+                seen.add(arg)
+                pending.append(arg)
+
+
+def loads(roots: Iterable[Node]) -> list[Node]:
+    return [node for node in reachable(roots, Has.LOAD) if node.kind == LOAD]
+
+
+def conditions(roots: Iterable[Node]) -> list[Node]:
+    """What decides the choices under `roots`."""
+    return [node.args[0] for node in reachable(roots, Has.CHOICE) if node.kind == CHOOSE]
+
+
+def rewriter(
+    replacements: Mapping[Node, Node],
+    affected: Callable[[Node], object],
+    ranges: Ranges | None = None,
+    finish: Callable[[Node], Node] | None = None,
+) -> Callable[[Node], Node]:
+    """A function that replaces nodes, looking only inside `affected` ones.
+
+    With `ranges`, it also settles the choices that go one way all over those loop ranges.
+    `finish` has the last word on each node that is rebuilt.
+    """
+    done = dict(replacements)
+
+    def rewrite(node: Node) -> Node:
+        if (result := done.get(node)) is not None:
+            return result
+        if not (affected(node) or (ranges and node.has & Has.CHOICE)) or node.kind == LOOP:
+            return node
+        if node.kind == CHOOSE and (side := _settled(rewrite(node.args[0]), ranges)) is not None:
+            result = rewrite(node.args[1 if side else 2])
+        else:
+            result = nodes.rebuild(node, [rewrite(arg) for arg in node.args])
+            result = finish(result) if finish else result
+        done[node] = result
+        return result
+
+    return rewrite
+
+
+def mover(positions: Mapping[int, Node], ranges: Ranges | None = None) -> Callable[[Node], Node]:
+    """A function that puts `positions[d]` in place of loop `d`."""
+    mask = sum(1 << d for d in positions)
+    replacements = {nodes.loop(d): position for d, position in positions.items()}
+    return rewriter(replacements, lambda node: node.loops & mask, ranges)
+
+
+def at(node: Node, indices: Sequence[Node], ranges: Ranges | None = None) -> Node:
+    """The value of `node` where its loops stand at `indices`."""
+    moved = {
+        d: position
+        for d, position in enumerate(indices)
+        if node.moves_with(d) and (position.kind != LOOP or position.data != d)
+    }
+    return mover(moved, ranges)(node) if moved else node
+
+
+def _settled(condition: Node, ranges: Ranges | None) -> bool | None:
+    if condition.is_constant:
+        return bool(condition.data)
+    if condition.kind != NEGATIVE or not ranges:
+        return None
+    low, scales = nodes.terms(condition.args[0])
+    high = low
+    for atom, scale in scales.items():
+        if atom.kind != LOOP or not (span := ranges.get(atom.data)):
+            return None
+        ends = span[0] * scale, span[-1] * scale
+        low, high = low + min(ends), high + max(ends)
+    return True if high < 0 else False if low >= 0 else None
+
+
+_DIVISIONS = {"arith.divf": 4, "math.sqrt": 4, "math.rsqrt": 8, "math.fpowi": 4}
+_SIMPLE_MATH = {f"math.{name}" for name in ("absf", "absi", "copysign", "floor", "ceil", "fma")}
+_TRANSCENDENTAL = 25
+
+
+def cost(node: Node) -> int:
+    """Roughly how many simple instructions one node takes. Index arithmetic is free."""
+    kind = node.kind
+    if kind in (LOAD, CHOOSE):
+        return 1
+    if "." not in kind or not (types.is_float(node.type) or types.is_float(node.args[0].type)):
+        return 0
+    if kind in _DIVISIONS:
+        return _DIVISIONS[kind]
+    return 1 if kind.startswith("arith.") or kind in _SIMPLE_MATH else _TRANSCENDENTAL
+
+
+def total_cost(roots: Iterable[Node]) -> int:
+    return sum(map(cost, reachable(roots)))

@@ -1,0 +1,209 @@
+"""The fusion pass."""
+
+from functools import cache
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.contraction.form import is_kernel_contraction
+from pullback.passes.cpu.formulas.extents import Extents
+from pullback.passes.cpu.formulas.nodes import formulas
+from pullback.passes.cpu.formulas.reading import is_plain, is_readable
+from pullback.passes.cpu.fusion.carries import scalarize_carries
+from pullback.passes.cpu.fusion.definitions import Definitions, Readers
+from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop
+from pullback.passes.cpu.fusion.structured import absorb_structured
+from pullback.passes.cpu.fusion.updates import write_carries
+from pullback.passes.declaration import Pass
+from pullback.passes.support import types
+from pullback.passes.support.control import Loop
+from pullback.passes.support.functions import Symbols
+from pullback.passes.support.shapes import keeps_size
+from pullback.passes.support.slices import Slice
+from pullback.passes.support.structured import Structured
+from pullback.passes.support.walk import (
+    before,
+    blocks,
+    body,
+    defining_block,
+    is_used,
+    ops,
+    terminator,
+    walk,
+)
+
+_SEQUENTIAL = ("scf.for", "scf.while", "scf.if", "scf.index_switch")
+
+
+class Fuse(Pass, flag="ad-fuse"):
+    """Computes tensors where they are read, instead of storing them.
+
+    Maps, slices, reshapes, padding and concatenations fold into their readers, tiny tensors
+    become scalars, and a loop updates its carries in place. What remains is a `linalg.generic`
+    per stored tensor, which `--ad-generate-loops` merges after bufferization.
+    """
+
+    def run(self, module: ir.Operation) -> None:
+        for function in Symbols(module).functions():
+            if len(blocks(function)) == 1:
+                scalarize_carries(function)
+                _Fusion().run(body(function))
+
+
+class _Fusion:
+    def __init__(self) -> None:
+        self.known = Definitions(self._readers)
+        self.replaced: list[ir.Operation] = []
+        self._is_fusable = cache(_is_fusable)
+
+    def run(self, block: ir.Block) -> None:
+        with formulas():
+            self._visit(block)
+        for op in reversed(self.replaced):
+            if not any(map(is_used, op.results)):
+                op.erase()
+
+    def _visit(self, block: ir.Block) -> None:
+        *contents, last = ops(block)
+        for op in contents:
+            if not op.name.startswith(("arith.", "math.")) or _has_tensor_result(op):
+                with before(op):
+                    if self._absorb(op):
+                        self.replaced.append(op)
+                    else:
+                        self._keep(op)
+        if block.owner.operation.name != "scf.for":
+            with before(last):
+                self._keep(last)
+
+    def _absorb(self, op: ir.Operation) -> bool:
+        if not self._is_fusable(op):
+            return False
+        if op.name in HANDLERS:
+            return HANDLERS[op.name](self.known, op)
+        absorb_structured(self.known, op)
+        return True
+
+    def _keep(self, op: ir.Operation) -> None:
+        """Gives an op that stays as it is real tensors to work on."""
+        known, operands = self.known, list(op.operands)
+        resized = _resized_carries(op) if op.name == "scf.for" else set()
+        written = _destinations(op)
+        for k, operand in enumerate(operands):
+            if operand in known:
+                op.operands[k] = known.in_memory(operand, fresh=k in written)
+        for k in written:
+            if types.is_tensor(operands[k].type):
+                known.overwrite(op.operands[k])
+        if op.name == "scf.for":
+            self._visit_loop(Loop(op), resized)
+        elif op.name in _SEQUENTIAL:
+            outer = known.extents
+            for block in blocks(op):
+                known.extents = Extents(outer)
+                self._visit(block)
+            known.extents = outer
+        else:
+            for block in blocks(op):
+                for inner in ops(block):
+                    self._keep_captures(inner)
+            if op.name != "scf.forall":
+                for k, result in zip(written, op.results, strict=False):
+                    known.extents.declare(result, known.extents.shape(op.operands[k]))
+
+    def _keep_captures(self, op: ir.Operation) -> None:
+        for inner in walk(op):
+            for k, operand in enumerate(inner.operands):
+                if operand in self.known:
+                    inner.operands[k] = self.known.in_memory(operand)
+
+    def _visit_loop(self, loop: Loop, resized: set[int]) -> None:
+        known, outer = self.known, self.known.extents
+        known.extents = Extents(outer)
+        for slot, init in enumerate(loop.inits):
+            if slot not in resized:
+                known.extents.declare(loop.carries[slot], outer.shape(init))
+                outer.declare(loop.results[slot], outer.shape(init))
+        self._visit(loop.body)
+        with before(terminator(loop.body)):
+            write_carries(known, loop, resized)
+            self._keep(terminator(loop.body))
+        known.extents = outer
+
+    def _readers(self, value: Value) -> Readers:
+        home = defining_block(value)
+        readers: set[ir.Operation] = set()
+        for use in value.uses:
+            user = use.owner.operation
+            parent = user.parent
+            if (
+                user.name == "tensor.extract"
+                and parent is not None
+                and parent.name.startswith("linalg.")
+            ):
+                user = parent.operation
+            elif not self._reads(user, use.operand_number):
+                continue
+            is_carry = user.name == "scf.yield" and parent is not None and parent.name == "scf.for"
+            is_near = user.block == home or (
+                user.name == "tensor.extract_slice" and moves_in_loop(user)
+            )
+            if not is_near or not (is_carry or self._is_fusable(user)):
+                return Readers.MEMORY
+            readers.add(user)
+        slices = [user for user in readers if user.name == "tensor.extract_slice"]
+        if len(readers) <= 1 or _is_slice_update(value, readers):
+            return Readers.ONE
+        return Readers.SHIFTED if slices else Readers.SEVERAL
+
+    @staticmethod
+    def _reads(user: ir.Operation, operand: int) -> bool:
+        if user.name in ("linalg.generic", "linalg.fill"):
+            return is_used(body(user).arguments[operand])
+        return user.name != "tensor.dim"
+
+
+def _has_tensor_result(op: ir.Operation) -> bool:
+    return isinstance(op.results[0].type, ir.RankedTensorType | ir.UnrankedTensorType)
+
+
+def _is_fusable(op: ir.Operation) -> bool:
+    if not len(op.results) or not all(is_plain(types.element(r.type)) for r in op.results):
+        return False
+    if op.name in ("tensor.dim", "tensor.extract"):
+        return types.is_tensor(op.operands[0].type)
+    if not types.is_tensor(op.results[0].type):
+        return False
+    return op.name in HANDLERS or (
+        Structured.matches(op) and is_readable(op) and not is_kernel_contraction(op)
+    )
+
+
+def _destinations(op: ir.Operation) -> range:
+    """The operands that an op updates, if bufferization can let it."""
+    count = len(op.operands)
+    if op.name in ("tensor.insert", "tensor.insert_slice"):
+        return range(1, 2)
+    if op.name == "scf.while":
+        return range(count)
+    if op.name in ("scf.for", "scf.forall") or (op.name.startswith("linalg.") and len(op.regions)):
+        return range(count - len(op.results), count)
+    return range(0)
+
+
+def _resized_carries(loop: ir.Operation) -> set[int]:
+    return {
+        slot
+        for slot, result in enumerate(loop.results)
+        for axis, size in enumerate(types.static_shape(result.type))
+        if size is None and not keeps_size(loop, slot, axis)
+    }
+
+
+def _is_slice_update(value: Value, readers: set[ir.Operation]) -> bool:
+    """Whether the readers take a slice out and put one back in its place."""
+    names = {reader.name: reader for reader in readers}
+    if len(readers) != 2 or names.keys() != {"tensor.extract_slice", "tensor.insert_slice"}:
+        return False
+    taken, put = (Slice.of(names[f"tensor.{verb}_slice"]) for verb in ("extract", "insert"))
+    return names["tensor.insert_slice"].operands[1] == value and taken.offsets == put.offsets

@@ -1,0 +1,60 @@
+"""Writing formulas out as `linalg.generic`."""
+
+from collections.abc import Mapping, Sequence
+
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size
+from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.rewriting import loads
+from pullback.passes.cpu.formulas.writing import Writer
+from pullback.passes.support.access import Access, Index, fixed
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.structured import generic, loop_index
+
+
+class _BodyWriter(Writer):
+    def build(self, node: Node) -> Expr:
+        return loop_index(node.data) if node.kind == nodes.LOOP else super().build(node)
+
+
+def write_generic(
+    extents: Extents,
+    space: Sequence[Extent],
+    outs: Sequence[Access],
+    values: Sequence[Node],
+    accumulators: Mapping[Node, int],
+) -> list[Expr]:
+    """Stores `values` to `outs` all over `space`. `accumulators` stand for elements of `outs`."""
+    space = [extents.canonical(extent) for extent in space]
+    operands = {
+        load: access
+        for load in sorted(loads(values), key=lambda node: node.serial)
+        if load not in accumulators and (access := _as_operand(load, space, extents))
+    }
+
+    def build(arguments: list[Expr]) -> list[Expr]:
+        writer = _BodyWriter()
+        writer.known.update(zip(operands, arguments, strict=False))
+        writer.known.update(
+            (node, arguments[len(operands) + k]) for node, k in accumulators.items()
+        )
+        return writer.all(values)
+
+    results = generic([*map(as_size, space)], list(operands.values()), outs, build)
+    for result, out in zip(results, outs, strict=True):
+        extents.declare(result, extents.shape(out.value))
+    return results
+
+
+def _as_operand(load: Node, space: Sequence[Extent], extents: Extents) -> Access | None:
+    """A load as an operand, if loops run over whole axes. Any other becomes `tensor.extract`."""
+    source = load.data.value
+    indices: list[Index] = []
+    for position, extent in zip(load.args, extents.shape(source), strict=True):
+        if position.kind == nodes.LOOP and space[position.data] == extent:
+            indices.append(position.data)
+        elif position.is_constant and isinstance(extent, int) and 0 <= position.data < extent:
+            indices.append(fixed(position.data))
+        else:
+            return None
+    return Access(Expr(source), indices)

@@ -1,0 +1,1 @@
+"""Loops on buffers: merging linalg ops, then tiling, threading and vectorizing them."""

@@ -1,0 +1,107 @@
+"""The pass that turns linalg ops on buffers into loops."""
+
+from collections.abc import Iterator
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.formulas.extents import Extents
+from pullback.passes.cpu.formulas.nodes import formulas
+from pullback.passes.cpu.formulas.reading import is_readable
+from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS, Aliases, effects_of
+from pullback.passes.cpu.loops.clusters import Schedule, Unit
+from pullback.passes.cpu.loops.merging import form_nests
+from pullback.passes.cpu.loops.statements import StatementReader
+from pullback.passes.cpu.loops.tasks import write_cluster
+from pullback.passes.declaration import Pass
+from pullback.passes.support.functions import Symbols
+from pullback.passes.support.structured import Structured
+from pullback.passes.support.walk import blocks, body, is_used, ops, producer, users, walk
+
+
+class GenerateLoops(Pass, flag="ad-generate-loops"):
+    """Turns linalg ops on buffers into vector loops, and large ones into tasks for the pool.
+
+    Ops that can share outer loops run tile by tile, and those that can share all of them run in
+    one loop, so that what passes between them stays in the first cache or in registers.
+    """
+
+    def run(self, module: ir.Operation) -> None:
+        for function in Symbols(module).functions():
+            if len(blocks(function)) == 1:
+                with formulas():
+                    replaced = _lower_block(body(function), Aliases(function), Extents())
+                for op in replaced:
+                    op.erase()
+                _erase_unused_buffers(function)
+
+
+def _is_statement(op: ir.Operation) -> bool:
+    return (
+        not len(op.results)
+        and Structured.matches(op)
+        and is_readable(op)
+        and all(
+            isinstance(operand.type, ir.MemRefType) or not isinstance(operand.type, ir.ShapedType)
+            for operand in op.operands
+        )
+    )
+
+
+def _lower_block(block: ir.Block, aliases: Aliases, extents: Extents) -> list[ir.Operation]:
+    """Writes loops for the statements in a block, at any depth, and returns their ops."""
+    *contents, last = ops(block)
+    statements = {op for op in contents if _is_statement(op)}
+    reader, schedule = StatementReader(aliases, extents), Schedule(aliases)
+    replaced = list(statements)
+    for op in contents:
+        if op in statements:
+            if (statement := reader.read(op)).stores:
+                schedule.add_statement(statement)
+            continue
+        if statements:
+            effects = effects_of(op)
+            reader.note_writes(effects.writes)
+            schedule.add_op(op, effects)
+        if op.name.startswith("scf.") and all(len(region.blocks) <= 1 for region in op.regions):
+            for inner in blocks(op) if op.name != "scf.forall.in_parallel" else []:
+                replaced += _lower_block(inner, aliases, Extents(extents))
+    for unit in schedule.units:
+        if unit.op is not None:
+            unit.op.move_before(last)
+            continue
+        with ir.InsertionPoint(last), unit.statements[-1].op.location:
+            write_cluster(
+                form_nests(unit.statements, aliases), unit.depth, _private(unit, block), extents
+            )
+    return replaced
+
+
+def _private(cluster: Unit, block: ir.Block) -> set[Value]:
+    """The buffers that are allocated for a cluster's own use."""
+    own = {statement.op for statement in cluster.statements}
+    written = {place.data.value for statement in cluster.statements for place in statement.writes}
+    return {
+        buffer
+        for buffer in written
+        if (op := producer(buffer, "memref.alloc")) is not None
+        and op.block == block
+        and all(user in own for user in _accessors(buffer, block))
+    }
+
+
+def _accessors(buffer: Value, block: ir.Block) -> Iterator[ir.Operation]:
+    """The ops of `block` that use a buffer or a slice of it, in themselves or further in."""
+    for user in users(buffer):
+        if user.name in FOLDED_VIEWS:
+            yield from _accessors(user.result, block)
+        elif user.name != "memref.dim":
+            while user.block != block:
+                user = user.block.owner.operation
+            yield user
+
+
+def _erase_unused_buffers(function: ir.Operation) -> None:
+    for op in reversed(walk(function)):
+        if op.name in (*FOLDED_VIEWS, "memref.alloc") and not is_used(op.result):
+            op.erase()

@@ -1,0 +1,198 @@
+"""A linalg op on buffers, as stores of formulas over a space of loops."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.extents import Extent, Extents, estimate
+from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
+from pullback.passes.cpu.formulas.reductions import as_reduction
+from pullback.passes.cpu.formulas.rewriting import loads, mover, reachable
+from pullback.passes.cpu.loops.buffers import Aliases, is_buffer, through_views
+from pullback.passes.support.access import Access
+from pullback.passes.support.structured import Structured
+
+# Innermost loops of at most this many trips are written out, up to this many copies.
+SHORT_LOOP, MAX_COPIES = 4, 16
+# A reduction is split among tasks only if it has this many terms per result.
+_TERMS_TO_SPLIT = 32
+
+
+@dataclass(frozen=True)
+class Store:
+    """`target = value`, or with a combiner, `target = combiner(target, value)` in any order.
+
+    The target is the load that would read the stored element back. If only later statements of
+    the same nest do, the value need not be `kept` in memory.
+    """
+
+    target: Node
+    value: Node
+    combiner: str | None = None
+    kept: bool = True
+
+    def rewritten(self, rewrite: Callable[[Node], Node]) -> "Store":
+        return Store(rewrite(self.target), rewrite(self.value), self.combiner, self.kept)
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """Stores made at every point of `space`, whose loops are numbered from the outermost.
+
+    The first `divisible` loops may be cut into tiles for different threads. If `ordered`, the
+    others must run in order, as for an argmax.
+    """
+
+    op: ir.Operation
+    serial: int
+    space: Sequence[Extent]
+    stores: Sequence[Store]
+    divisible: int
+    ordered: bool
+
+    @cached_property
+    def reads(self) -> list[Node]:
+        return loads(store.value for store in self.stores)
+
+    @property
+    def writes(self) -> list[Node]:
+        return [store.target for store in self.stores]
+
+    def rewritten(self, rewrite: Callable[[Node], Node]) -> "Statement":
+        return replace(self, stores=[store.rewritten(rewrite) for store in self.stores])
+
+    @cached_property
+    def long_loops(self) -> int:
+        """How many loops remain once the short innermost ones are written out."""
+        count = len(self.space)
+        while count > 1 and not (self.ordered and count > self.divisible):
+            last = self.space[count - 1]
+            if not isinstance(last, int) or last > SHORT_LOOP:
+                break
+            if (
+                estimate(self.space[count - 1 :]) > MAX_COPIES
+                or estimate(self.space[: count - 1]) < 16
+            ):
+                break
+            count -= 1
+        return count
+
+    def unrolled(self) -> "Statement":
+        """The same, with a store per trip of the short loops."""
+        count = self.long_loops
+        if count == len(self.space):
+            return self
+        merged: dict[Node, Store] = {}
+        for point in itertools.product(*(range(estimate([size])) for size in self.space[count:])):
+            move = mover({count + k: nodes.index(i) for k, i in enumerate(point)})
+            for store in (store.rewritten(move) for store in self.stores):
+                if store.combiner and (earlier := merged.get(store.target)):
+                    both = nodes.operation(
+                        store.combiner, store.value.type, [earlier.value, store.value]
+                    )
+                    store = replace(store, value=both)
+                merged[store.target] = store
+        stores = list(merged.values())
+        return replace(
+            self, space=self.space[:count], stores=stores, divisible=min(count, self.divisible)
+        )
+
+
+def separating_axes(access: Node, loop: int) -> list[int]:
+    """The axes along which an access is at different elements whenever `loop` is elsewhere."""
+    return [
+        axis
+        for axis, index in enumerate(access.args)
+        if index.loops == 1 << loop and nodes.stride(index, loop)
+    ]
+
+
+def separates(access: Node, loops: Iterable[int]) -> bool:
+    return all(separating_axes(access, loop) for loop in loops)
+
+
+class StatementReader:
+    """Reads the linalg ops of one block, in order."""
+
+    def __init__(self, aliases: Aliases, extents: Extents) -> None:
+        self.aliases, self.extents = aliases, extents
+        self._versions: Counter[Value] = Counter()
+        self._serials = itertools.count()
+
+    def note_writes(self, buffers: Iterable[Value]) -> None:
+        self._versions.update({self.aliases.group(buffer) for buffer in buffers})
+
+    def load(self, buffer: Value, indices: Sequence[Node]) -> Node:
+        base, indices = through_views(buffer, indices)
+        return nodes.load(Source(base, self._versions[self.aliases.group(base)]), indices)
+
+    def read(self, op: ir.Operation) -> Statement:
+        view = Structured(op)
+        space = self.extents.loops(view.loops, view.operands)
+        at = [nodes.index(0) if size == 1 else nodes.loop(d) for d, size in enumerate(space)]
+
+        def elements(accesses: Sequence[Access]) -> list[Node]:
+            return [
+                self.load(value, [affine(index, at) for index in indices])
+                if is_buffer(value)
+                else scalar(value)
+                for value, indices in accesses
+            ]
+
+        arguments = elements(view.operands)
+        values = read_body(view.body, arguments, at, self.load)
+        self.note_writes(out.value for out in view.outs)
+        loops = [d for d, size in enumerate(space) if size != 1]
+        stores, ordered = _classify(elements(view.outs), arguments[len(view.ins) :], values, loops)
+        order, divisible = self._order(stores, loops, space)
+        ranges = {k: range(size) for k, d in enumerate(order) if isinstance(size := space[d], int)}
+        renumber = mover({d: nodes.loop(k) for k, d in enumerate(order) if d != k}, ranges)
+        stores = [] if 0 in space else [store.rewritten(renumber) for store in stores]
+        return Statement(
+            op, next(self._serials), [space[d] for d in order], stores, divisible, ordered
+        )
+
+    def _order(
+        self, stores: Sequence[Store], loops: list[int], space: Sequence[Extent]
+    ) -> tuple[list[int], int]:
+        """The loops as memory has them, except that those that cannot be divided go inside."""
+
+        def is_divisible(store: Store, loop: int) -> bool:
+            if separating_axes(store.target, loop):
+                return True
+            results = estimate(self.extents.shape(store.target.data.value))
+            return store.combiner is not None and results * _TERMS_TO_SPLIT <= estimate(space)
+
+        divisible = [d for d in loops if all(is_divisible(store, d) for store in stores)]
+        accesses = [
+            *(s.target for s in stores),
+            *sorted(loads(s.value for s in stores), key=lambda n: n.serial),
+        ]
+        if model := next((access for access in accesses if separates(access, loops)), None):
+            divisible.sort(key=lambda d: separating_axes(model, d))
+        return divisible + [d for d in loops if d not in divisible], len(divisible)
+
+
+def _classify(
+    targets: Sequence[Node], previous: Sequence[Node], values: Sequence[Node], loops: Sequence[int]
+) -> tuple[list[Store], bool]:
+    """The stores of an op, and whether the order of its points matters."""
+    plain = [Store(target, value) for target, value in zip(targets, values, strict=True)]
+    revisited = {old for old in previous if not separates(old, loops)}
+    stores = []
+    for store, old in zip(plain, previous, strict=True):
+        if old in revisited:
+            if (split := as_reduction(store.value, old)) is None:
+                return plain, True
+            store = Store(store.target, split[1], split[0])
+        stores.append(store)
+    if revisited and not revisited.isdisjoint(reachable(store.value for store in stores)):
+        return plain, True
+    return stores, False

@@ -1,0 +1,155 @@
+"""Choosing the tiles of a cluster, and the tasks that share them out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
+from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.rewriting import cost, reachable
+from pullback.passes.cpu.loops.buffers import memory_stride
+from pullback.passes.cpu.loops.merging import Nest
+from pullback.passes.cpu.loops.statements import separates
+from pullback.passes.cpu.loops.strategy import register_width
+from pullback.passes.cpu.target import target
+from pullback.passes.support import types
+from pullback.passes.support.expr import Size, maximum, minimum
+from pullback.passes.support.shapes import product
+
+# In vector instructions: about 10 microseconds, so that the pool gets jobs of twice that or more.
+_TASK_WORK = 40_000
+_MAX_TASKS = 32
+# Sums are taken per tile first, so this bounds their rounding error too.
+_MAX_TILE = 2048
+_CACHE_LINE = 64
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else minimum(a, b)
+
+
+def larger(a: Size, b: Size) -> Size:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else maximum(a, b)
+
+
+def _is_static(space: Sequence[Extent]) -> bool:
+    return all(isinstance(size, int) for size in space)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile is one trip of each loop of `sizes` but the last, and `rows` trips of that."""
+
+    sizes: Sequence[Size]
+    rows: Size
+    typical_rows: int
+    tasks: Size
+
+    @property
+    def strips(self) -> Size:
+        """The tiles along the last loop."""
+        return (self.sizes[-1] + self.rows - 1) // self.rows
+
+    @property
+    def tiles(self) -> Size:
+        return product([*self.sizes[:-1], self.strips])
+
+    @property
+    def is_parallel(self) -> bool:
+        return not isinstance(self.tasks, int) or self.tasks > 1
+
+
+def _work(nest: Nest) -> Size:
+    stores = [store for statement in nest.statements for store in statement.stores]
+    everything = list(reachable(node for store in stores for node in (store.target, store.value)))
+    width, points = register_width(everything), product([*map(as_size, nest.space)])
+    return points * (sum(map(cost, everything)) + 1) // width
+
+
+def _row_bytes(nests: Sequence[Nest], depth: int, *, exact: bool = False) -> Size:
+    """The memory that one trip of the loop `depth - 1` touches, by estimate or at run time."""
+    rows: dict[object, tuple[int, list[Extent]]] = {}
+    for nest in nests:
+        for access in _in_memory(nest):
+            if access.moves_with(depth - 1):
+                inner = [
+                    size for d, size in enumerate(nest.space) if d >= depth and access.moves_with(d)
+                ]
+                fixed = tuple(index for index in access.args if index.is_constant)
+                rows[access.data.value, fixed] = (max(types.width(access.type) // 8, 1), inner)
+    totals: dict[tuple[Extent, ...], int] = {}
+    for size, inner in rows.values():
+        totals[tuple(inner)] = totals.get(tuple(inner), 0) + size
+    parts = (
+        product([size, *map(as_size, inner)]) if exact else size * estimate(inner)
+        for inner, size in totals.items()
+    )
+    return larger(sum(parts), 1)
+
+
+def _in_memory(nest: Nest) -> list[Node]:
+    return [
+        *nest.fetched(),
+        *(store.target for s in nest.statements for store in s.stores if store.kept),
+    ]
+
+
+def _is_transposed(nests: Sequence[Nest], loop: int) -> bool:
+    """Whether some access runs along memory with `loop`, and across it with a loop inside."""
+    return any(
+        access.loops >> loop + 1 and memory_stride(access, loop) == 1
+        for nest in nests
+        for access in _in_memory(nest)
+    )
+
+
+def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
+    """Tiles at most `limit` outer loops, so that a tile fits the first cache. Builds its sizes."""
+    if not limit:
+        return None
+    budget, space = target().l1_bytes * 3 // 4, nests[0].space
+    depth = next(
+        (
+            d
+            for d in range(1, limit)
+            if (estimate([_row_bytes(nests, d)]) <= budget and _is_static_or_last(nests, d, limit))
+            or _is_transposed(nests, d - 1)
+        ),
+        limit,
+    )
+    inner = [nest.space[depth:] for nest in nests]
+    points = max(map(estimate, inner))
+    least = 32 if points <= 16 else _CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
+    typical = max(min(budget // estimate([_row_bytes(nests, depth)]), _MAX_TILE), least)
+    typical -= typical % (32 if typical >= 64 else 8 if typical >= 8 else 1)
+    sizes, rows = [*map(as_size, space[:depth])], typical
+    if not all(map(_is_static, inner)):
+        rows = larger(smaller(budget // _row_bytes(nests, depth, exact=True), _MAX_TILE), least)
+    elif isinstance(last := sizes[-1], int):
+        step = 8 if typical >= 32 else 1
+        even = (n for n in range(typical, typical // 2, -step) if last % n == 0)
+        typical = rows = last if last <= typical else next(even, typical)
+    rows = larger(smaller(rows, sizes[-1]), 1) if not isinstance(rows, int) else rows
+    tiles = Tiling(sizes, rows, typical, 1).tiles
+    tasks = smaller(smaller(sum(map(_work, nests)) // _TASK_WORK, _most_tasks(nests, depth)), tiles)
+    tiling = Tiling(sizes, rows, typical, larger(tasks, 1))
+    is_whole = len(nests) == 1 or (isinstance(tiles, int) and tiles == 1)
+    return None if is_whole and not tiling.is_parallel else tiling
+
+
+def _is_static_or_last(nests: Sequence[Nest], depth: int, limit: int) -> bool:
+    """A dynamic loop that can be tiled is not left inside a tile, since it may be long."""
+    return _is_static(nests[0].space[depth:limit])
+
+
+def _most_tasks(nests: Sequence[Nest], depth: int) -> int:
+    """Each task has its own copy of a reduction that tiles share, and those must stay cheap."""
+    most = _MAX_TASKS
+    for nest in nests:
+        for statement in nest.statements:
+            for place in statement.writes:
+                if not separates(place, range(depth)):
+                    terms = estimate(
+                        size for d, size in enumerate(nest.space) if not place.moves_with(d)
+                    )
+                    most = min(most, max(terms // 16, 2))
+    return most
