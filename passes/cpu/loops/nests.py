@@ -76,7 +76,7 @@ class _NestWriter:
         if self.order[level] == self.axis:
             state = self._pieces(level, writer, body, state, span)
         else:
-            state = self._trips(level, writer, body, state, span.start, span.count, 1)
+            state = self._trips(level, writer, body, state, span.start, span.trips, 1)
         for key, store in opened.items():
             _accumulate(writer, store, state.pop(key))
         return state

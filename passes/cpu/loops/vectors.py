@@ -1,6 +1,8 @@
 """Writing formulas for several consecutive trips of a loop at once."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 from mlir import ir
 
@@ -122,10 +124,8 @@ class VectorWriter(Writer):
             return self.fetch(node)
         if kind == nodes.LINEAR:
             offset, scales = nodes.terms(node)
-            return sum(
-                (self.vector(atom) * scale for atom, scale in scales.items()),
-                constant(offset, type),
-            )
+            parts = (self.vector(atom) * scale for atom, scale in scales.items())
+            return reduce(add, parts, constant(offset, type))
         if kind == nodes.NEGATIVE:
             return self(args[0]) < 0
         if kind == nodes.GUARD:
