@@ -115,7 +115,9 @@ class _Absorber:
                 return results(*at)[k]
 
             if is_used(result) or len(view.results) == 1:
-                self.known.define(view.op, result, self.known.extents.shape(out.value), element)
+                shape = self.known.extents.shape(out.value)
+                self.ranges = ranges_of(shape)  # the loops are now numbered as its axes
+                self.known.define(view.op, result, shape, element)
 
     def _write_reduction(self) -> None:
         known, view = self.known, self.view
@@ -157,6 +159,8 @@ class _Absorber:
         (total,) = write_generic(
             known.extents, self.space, [out.on(zeros)], [value], {accumulator: 0}
         )
+
+        self.ranges = ranges_of(shape)
 
         def element(at: Sequence[Node]) -> Node:
             parts = [self._read(out.value, at, False), nodes.load(Source(total), at)]

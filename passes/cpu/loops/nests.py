@@ -4,17 +4,20 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from mlir import ir
+
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.reading import scalar
 from pullback.passes.cpu.formulas.reductions import neutral
 from pullback.passes.cpu.formulas.rewriting import conditions, rewriter
+from pullback.passes.cpu.loops.counts import remainder
 from pullback.passes.cpu.loops.statements import Statement, Store
 from pullback.passes.cpu.loops.strategy import Span, choose_strategy, splits_at
 from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, lanes_of, padded, wide
 from pullback.passes.cpu.target import target
 from pullback.passes.support import types
-from pullback.passes.support.control import for_op
+from pullback.passes.support.control import Values, for_op
 from pullback.passes.support.expr import (
     Expr,
     Size,
@@ -29,6 +32,7 @@ from pullback.passes.support.expr import (
 
 # Beyond this many, the pieces of a loop share one copy of its body.
 _MAX_PIECES = 6
+_LEAVE_ALONE = "#llvm.loop_annotation<disableNonforced = true>"
 
 Body: TypeAlias = Sequence[Statement]
 Key: TypeAlias = tuple[int, int]  # a statement of the body, and one of its stores
@@ -136,7 +140,7 @@ class _NestWriter:
         else:
             widths = list(dict.fromkeys([self.lanes, self.width, 1]))
         for lanes in filter(None, widths):
-            whole = count - count % lanes if lanes > 1 else count
+            whole = count - remainder(count, lanes) if lanes > 1 else count
             state = self._trips(level, writer, body, state, start, whole, lanes)
             start, count = start + whole, count - whole
         return state
@@ -199,6 +203,15 @@ class _NestWriter:
         return state
 
 
+def finished_loop(
+    bounds: Sequence[Size], inits: Values, step: Callable[[Expr, list[Expr]], Values]
+) -> list[Expr]:
+    """A loop that LLVM must not unroll or vectorize again, which would take most of its time."""
+    op = for_op(bounds, inits, step)
+    op.attributes["loop_annotation"] = ir.Attribute.parse(_LEAVE_ALONE)
+    return exprs(op.results)
+
+
 def _loop(
     bounds: Sequence[Size], state: Accumulators, step: Callable[[Expr, Accumulators], Accumulators]
 ) -> Accumulators:
@@ -206,7 +219,7 @@ def _loop(
         after = step(position, dict(zip(state, carries, strict=True)))
         return [after[key] for key in state]
 
-    return dict(zip(state, exprs(for_op(bounds, list(state.values()), trip).results), strict=True))
+    return dict(zip(state, finished_loop(bounds, list(state.values()), trip), strict=True))
 
 
 def _edge(test: Node, axis: int) -> Node:

@@ -13,15 +13,15 @@ from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import scalar, size_node
 from pullback.passes.cpu.formulas.reductions import neutral
 from pullback.passes.cpu.loops.buffers import allocate
+from pullback.passes.cpu.loops.counts import quotient, remainder, smaller
 from pullback.passes.cpu.loops.merging import Nest, join_rows, relocated
-from pullback.passes.cpu.loops.nests import write_nest
+from pullback.passes.cpu.loops.nests import finished_loop, write_nest
 from pullback.passes.cpu.loops.statements import Statement, Store, separates
 from pullback.passes.cpu.loops.strategy import Span
-from pullback.passes.cpu.loops.tiling import Tiling, choose_tiling, smaller
+from pullback.passes.cpu.loops.tiling import Tiling, choose_tiling
 from pullback.passes.cpu.loops.vectors import VectorWriter
 from pullback.passes.support import types
-from pullback.passes.support.control import for_op
-from pullback.passes.support.expr import Expr, Size, create
+from pullback.passes.support.expr import Expr, Size, as_index, create
 from pullback.passes.support.slices import split_sizes
 
 _MAX_STACK_BYTES = 64 * 1024
@@ -236,8 +236,10 @@ class _TiledCluster:
             partials.clear(task)
             moves[buffer] = lambda access, own=partials: own.of_task(task, access.args)  # type: ignore[misc]
         tiles = tiling.tiles
-        bounds = [tiles * n // tiling.tasks for n in (number, number + 1)]
-        for_op([*bounds, 1], [], lambda tile, _: self._tile(tile, moves, scratch, size_node(slot)))
+        bounds = [quotient(tiles * n, tiling.tasks) for n in (number, number + 1)]
+        finished_loop(
+            [*bounds, 1], [], lambda tile, _: self._tile(tile, moves, scratch, size_node(slot))
+        )
 
     def _tile(
         self, tile: Expr, moves: dict[Value, Move], scratch: dict[Value, Expr], slot: Node
@@ -245,7 +247,8 @@ class _TiledCluster:
         tiling, writer, last = self.tiling, VectorWriter(), self.depth - 1
         counts = [*tiling.sizes[:-1], tiling.strips]
         for loop in range(last, 0, -1):
-            writer.known[nodes.loop(loop)], tile = tile % counts[loop], tile / counts[loop]
+            writer.known[nodes.loop(loop)] = as_index(remainder(tile, counts[loop]))
+            tile = as_index(quotient(tile, counts[loop]))
         writer.known[nodes.loop(0)] = tile
         start, size, rows = (
             writer.known.pop(nodes.loop(last)) * tiling.rows,

@@ -7,12 +7,13 @@ from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
 from pullback.passes.cpu.loops.buffers import memory_stride
+from pullback.passes.cpu.loops.counts import larger, quotient, smaller
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.statements import separates
 from pullback.passes.cpu.loops.strategy import register_width
 from pullback.passes.cpu.target import target
 from pullback.passes.support import types
-from pullback.passes.support.expr import Size, maximum, minimum
+from pullback.passes.support.expr import Size
 from pullback.passes.support.shapes import product
 
 # In vector instructions: about 10 microseconds, so that the pool gets jobs of twice that or more.
@@ -21,14 +22,6 @@ _MAX_TASKS = 32
 # Sums are taken per tile first, so this bounds their rounding error too.
 _MAX_TILE = 2048
 _CACHE_LINE = 64
-
-
-def smaller(a: Size, b: Size) -> Size:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else minimum(a, b)
-
-
-def larger(a: Size, b: Size) -> Size:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else maximum(a, b)
 
 
 def _is_static(space: Sequence[Extent]) -> bool:
@@ -47,7 +40,7 @@ class Tiling:
     @property
     def strips(self) -> Size:
         """The tiles along the last loop."""
-        return (self.sizes[-1] + self.rows - 1) // self.rows
+        return quotient(self.sizes[-1] + (self.rows - 1), self.rows)
 
     @property
     def tiles(self) -> Size:
@@ -62,7 +55,7 @@ def _work(nest: Nest) -> Size:
     stores = [store for statement in nest.statements for store in statement.stores]
     everything = list(reachable(node for store in stores for node in (store.target, store.value)))
     width, points = register_width(everything), product([*map(as_size, nest.space)])
-    return points * (sum(map(cost, everything)) + 1) // width
+    return quotient(points * (sum(map(cost, everything)) + 1), width)
 
 
 def _row_bytes(nests: Sequence[Nest], depth: int, *, exact: bool = False) -> Size:
@@ -123,14 +116,18 @@ def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
     typical -= typical % (32 if typical >= 64 else 8 if typical >= 8 else 1)
     sizes, rows = [*map(as_size, space[:depth])], typical
     if not all(map(_is_static, inner)):
-        rows = larger(smaller(budget // _row_bytes(nests, depth, exact=True), _MAX_TILE), least)
+        rows = larger(
+            smaller(quotient(budget, _row_bytes(nests, depth, exact=True)), _MAX_TILE), least
+        )
     elif isinstance(last := sizes[-1], int):
         step = 8 if typical >= 32 else 1
         even = (n for n in range(typical, typical // 2, -step) if last % n == 0)
         typical = rows = last if last <= typical else next(even, typical)
     rows = larger(smaller(rows, sizes[-1]), 1) if not isinstance(rows, int) else rows
     tiles = Tiling(sizes, rows, typical, 1).tiles
-    tasks = smaller(smaller(sum(map(_work, nests)) // _TASK_WORK, _most_tasks(nests, depth)), tiles)
+    tasks = smaller(
+        smaller(quotient(sum(map(_work, nests)), _TASK_WORK), _most_tasks(nests, depth)), tiles
+    )
     tiling = Tiling(sizes, rows, typical, larger(tasks, 1))
     is_whole = len(nests) == 1 or (isinstance(tiles, int) and tiles == 1)
     return None if is_whole and not tiling.is_parallel else tiling

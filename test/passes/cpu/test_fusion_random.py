@@ -89,7 +89,7 @@ class Program:
         return self.emit(f"linalg.fill {operands} -> {type}", np.full(shape, value, self.dtype))
 
     def generic(self, loops, ins, out, body, array):
-        """`ins` and `out` pair tensors with their indices. `body` computes %r from %a, %b and %o."""
+        """Operands come with their indices. `body` computes %r from %a, %b and %o."""
         space = ", ".join(dims(range(loops)))
         maps = [f"affine_map<({space}) -> ({', '.join(at)})>" for _, at in (*ins, out)]
         kinds = ['"parallel"' if d in out[1] else '"reduction"' for d in dims(range(loops))]
@@ -155,7 +155,10 @@ class Program:
         if kind == "sum" and np.abs(x.array).sum(axes).max() < 1e6:
             body, array = "%r = arith.addf %a, %o : T", init.array + x.array.sum(axes)
         else:
-            body, array = "%r = arith.maximumf %o, %a : T", np.maximum(init.array, x.array.max(axes))
+            body, array = (
+                "%r = arith.maximumf %o, %a : T",
+                np.maximum(init.array, x.array.max(axes)),
+            )
         if kind == "in order":
             body = "%g = arith.cmpf ogt, %a, %o : T\n%r = arith.select %g, %a, %o : T"
         loops = len(x.shape)
@@ -165,7 +168,10 @@ class Program:
     def box(self, shape):
         steps = [self.random.choice([1, 1, 1, 2, 5]) for _ in shape]
         starts = [self.random.choice([0, 0, min(1, n - 1), n // 2]) for n in shape]
-        stops = [self.random.choice([n, n, max(n - 1, s + 1)]) for n, s in zip(shape, starts, strict=True)]
+        stops = [
+            self.random.choice([n, n, max(n - 1, s + 1)])
+            for n, s in zip(shape, starts, strict=True)
+        ]
         return tuple(map(slice, starts, stops, steps))
 
     def place(self, box, shape):
@@ -174,7 +180,9 @@ class Program:
     def take(self, x, box):
         array = x.array[box]
         types = f"{self.type(x.shape)} to {self.type(array.shape)}"
-        return self.emit(f"tensor.extract_slice {x.name}{self.place(box, array.shape)} : {types}", array)
+        return self.emit(
+            f"tensor.extract_slice {x.name}{self.place(box, array.shape)} : {types}", array
+        )
 
     def slice(self, x):
         return self.take(x, self.box(x.shape))
@@ -193,8 +201,13 @@ class Program:
         array = np.concatenate([piece.array for piece in pieces], axis)
         if self.varies(array.shape[axis]) != any(self.varies(p.shape[axis]) for p in pieces):
             return pieces[0]
-        names, types = (", ".join(each) for each in zip(*((p.name, self.type(p.shape)) for p in pieces), strict=True))
-        return self.emit(f"tensor.concat dim({axis}) {names} : ({types}) -> {self.type(array.shape)}", array)
+        names, types = (
+            ", ".join(each)
+            for each in zip(*((p.name, self.type(p.shape)) for p in pieces), strict=True)
+        )
+        return self.emit(
+            f"tensor.concat dim({axis}) {names} : ({types}) -> {self.type(array.shape)}", array
+        )
 
     def concat(self, x):
         others = [self.shaped(x.shape) for _ in range(self.random.choice([1, 2, 14]))]
@@ -228,14 +241,22 @@ class Program:
         if len(shape) < 2 or self.varies(x.array.size) != any(map(self.varies, shape)):
             return x
         group, flat = [list(range(len(shape)))], self.type([x.array.size])
-        line = self.emit(f"tensor.collapse_shape {x.name} {group} : {self.type(x.shape)} into {flat}", x.array.ravel())
+        line = self.emit(
+            f"tensor.collapse_shape {x.name} {group} : {self.type(x.shape)} into {flat}",
+            x.array.ravel(),
+        )
         sizes, types = self.sizes(shape), f"{flat} into {self.type(shape)}"
-        split = self.emit(f"tensor.expand_shape {line.name} {group} output_shape {sizes} : {types}", x.array.reshape(shape))
+        split = self.emit(
+            f"tensor.expand_shape {line.name} {group} output_shape {sizes} : {types}",
+            x.array.reshape(shape),
+        )
         return self.random.choice([line, split, split])
 
     def gather(self, x):
         axis, loops = self.random.randrange(len(x.shape)), len(x.shape)
-        picks = self.argument(self.numbers.integers(0, x.shape[axis], self.random.choice(SIZES[:10])), "i64")
+        picks = self.argument(
+            self.numbers.integers(0, x.shape[axis], self.random.choice(SIZES[:10])), "i64"
+        )
         array = x.array.take(picks.array, axis)
         lines = [f"%i{k} = linalg.index {k} : index" for k in range(loops) if k != axis]
         lines.append(f"%i{axis} = arith.index_cast %a : i64 to index")
@@ -254,16 +275,37 @@ class Program:
             f"iter_args({a} = {x.name}, {b} = {y.name}) -> ({type}, {type}) {{"
         )
         invariant, whole = self.shaped(x.shape), dims(range(len(x.shape)))
-        flip = [f"{n - 1} - {d}" if n > 1 and not self.varies(n) else d for n, d in zip(x.shape, whole, strict=True)]
-        flipped = tuple(slice(None, None, 1 if f == d else -1) for f, d in zip(flip, whole, strict=True))
+        flip = [
+            f"{n - 1} - {d}" if n > 1 and not self.varies(n) else d
+            for n, d in zip(x.shape, whole, strict=True)
+        ]
+        flipped = tuple(
+            slice(None, None, 1 if f == d else -1) for f, d in zip(flip, whole, strict=True)
+        )
         body, swaps = "%r = arith.subf %a, %b : T", self.random.random() < 0.5
         first, second = Tensor(a, x.array), Tensor(b, y.array)
-        mixed = self.generic(len(whole), [(first, flip), (invariant, whole)], (self.empty(x.shape), whole), body, x.array)
-        other = self.generic(len(whole), [(second, whole), (first, whole)], (self.empty(x.shape), whole), body, x.array)
-        self.lines.append(f"scf.yield {b if swaps else other.name}, {a if swaps and flip == whole else mixed.name} : {type}, {type}\n}}")
+        mixed = self.generic(
+            len(whole),
+            [(first, flip), (invariant, whole)],
+            (self.empty(x.shape), whole),
+            body,
+            x.array,
+        )
+        other = self.generic(
+            len(whole),
+            [(second, whole), (first, whole)],
+            (self.empty(x.shape), whole),
+            body,
+            x.array,
+        )
+        carried = b if swaps else other.name, a if swaps and flip == whole else mixed.name
+        self.lines.append(f"scf.yield {', '.join(carried)} : {type}, {type}\n}}")
         p, q = x.array, y.array
         for _ in range(2):
-            p, q = q if swaps else q - p, p if swaps and flip == whole else p[flipped] - invariant.array
+            p, q = (
+                q if swaps else q - p,
+                p if swaps and flip == whole else p[flipped] - invariant.array,
+            )
         self.pool = [*outer, Tensor(f"{result}#0", p)]
         return Tensor(f"{result}#1", q)
 
