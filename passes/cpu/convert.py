@@ -2,6 +2,7 @@
 
 from mlir import ir
 
+from pullback.passes.cpu.expansions import lower_dynamic_expansions
 from pullback.passes.cpu.isolate import VARIABLE_PREFIX, is_entry
 from pullback.passes.cpu.unwind import return_at_markers
 from pullback.passes.declaration import Pass
@@ -21,6 +22,7 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
     """Converts loops on buffers to the LLVM dialect."""
 
     def run(self, module: ir.Operation) -> None:
+        lower_dynamic_expansions(module)
         run_upstream(
             module,
             "func.func(lower-vector-multi-reduction,convert-vector-to-scf{full-unroll})",

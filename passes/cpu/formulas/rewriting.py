@@ -9,13 +9,15 @@ from pullback.passes.support import types
 Ranges = Mapping[int, range]
 
 
-def reachable(roots: Iterable[Node], having: int = 0) -> Iterator[Node]:
-    """Each node under `roots` once; with `having`, only those that contain one of these kinds."""
+def reachable(
+    roots: Iterable[Node], until: Callable[[Node], object] | None = None
+) -> Iterator[Node]:
+    """Each node under `roots` once. The search stops short of those that `until` holds for."""
     pending = list(dict.fromkeys(roots))
     seen = set(pending)
     while pending:
         node = pending.pop()
-        if having and not node.has & having:
+        if until and until(node):
             continue
         yield node
         for arg in node.args:
@@ -25,12 +27,16 @@ def reachable(roots: Iterable[Node], having: int = 0) -> Iterator[Node]:
 
 
 def loads(roots: Iterable[Node]) -> list[Node]:
-    return [node for node in reachable(roots, Has.LOAD) if node.kind == LOAD]
+    return [node for node in reachable(roots, lambda n: not n.has & Has.LOAD) if node.kind == LOAD]
 
 
 def conditions(roots: Iterable[Node]) -> list[Node]:
     """What decides the choices under `roots`."""
-    return [node.args[0] for node in reachable(roots, Has.CHOICE) if node.kind == CHOOSE]
+    return [
+        node.args[0]
+        for node in reachable(roots, lambda n: not n.has & Has.CHOICE)
+        if node.kind == CHOOSE
+    ]
 
 
 def rewriter(

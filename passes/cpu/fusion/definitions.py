@@ -14,7 +14,7 @@ from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, scalar
-from pullback.passes.cpu.formulas.rewriting import Ranges, at, cost, reachable
+from pullback.passes.cpu.formulas.rewriting import Ranges, at, conditions, cost, reachable
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.kernels import write_generic
 from pullback.passes.support import tensors, types
@@ -217,7 +217,7 @@ class Definitions:
         node = found.node
         if node is None or found.is_free:
             return False
-        if node.depth > MAX_DEPTH // 2 or _count_choices(node) > MAX_CHOICES:
+        if node.depth > MAX_DEPTH // 2 or len(conditions([node])) > MAX_CHOICES:
             return True
         readers = self._readers(found.value)
         if node.has & Has.GUARD and not is_used(found.value):
@@ -264,7 +264,3 @@ class Definitions:
 def _computed(node: Node, writer: Writer) -> Node:
     """A formula without loops as a scalar, computed here and now."""
     return node if node.is_constant or node.kind == nodes.VALUE else scalar(writer(node))
-
-
-def _count_choices(node: Node) -> int:
-    return sum(inner.kind == nodes.CHOOSE for inner in reachable([node], Has.CHOICE))

@@ -5,16 +5,11 @@ from collections.abc import Mapping, Sequence
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size
 from pullback.passes.cpu.formulas.nodes import Node
-from pullback.passes.cpu.formulas.rewriting import loads
+from pullback.passes.cpu.formulas.rewriting import loads, reachable
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.support.access import Access, Index, fixed
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.structured import generic, loop_index
-
-
-class _BodyWriter(Writer):
-    def build(self, node: Node) -> Expr:
-        return loop_index(node.data) if node.kind == nodes.LOOP else super().build(node)
 
 
 def write_generic(
@@ -33,7 +28,9 @@ def write_generic(
     }
 
     def build(arguments: list[Expr]) -> list[Expr]:
-        writer = _BodyWriter()
+        writer = Writer()
+        for loop in _positions_needed(values, {*operands, *accumulators}):
+            writer.known[loop] = loop_index(loop.data)  # never inside an `scf.if`
         writer.known.update(zip(operands, arguments, strict=False))
         writer.known.update(
             (node, arguments[len(operands) + k]) for node, k in accumulators.items()
@@ -44,6 +41,11 @@ def write_generic(
     for result, out in zip(results, outs, strict=True):
         extents.declare(result, extents.shape(out.value))
     return results
+
+
+def _positions_needed(values: Sequence[Node], given: set[Node]) -> list[Node]:
+    found = reachable(values, until=lambda node: not node.loops or node in given)
+    return sorted((node for node in found if node.kind == nodes.LOOP), key=lambda node: node.data)
 
 
 def _as_operand(load: Node, space: Sequence[Extent], extents: Extents) -> Access | None:

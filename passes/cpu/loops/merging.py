@@ -7,7 +7,7 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Axis, Extent, as_size
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
-from pullback.passes.cpu.formulas.rewriting import mover, rewriter
+from pullback.passes.cpu.formulas.rewriting import mover, reachable, rewriter
 from pullback.passes.cpu.loops.buffers import (
     Aliases,
     flat_view,
@@ -99,24 +99,19 @@ def _rows_join(statements: Sequence[Statement], inner: int) -> bool:
     length = statements[0].space[inner]
     if inner < 1 or not isinstance(length, int) or length >= _SHORT_ROW or statements[0].ordered:
         return False
+
+    def runs_through(access: Node) -> bool:
+        buffer, step = access.data.value, memory_stride(access, inner)
+        is_plain = is_contiguous(buffer) and None not in strides_of(buffer)
+        return is_plain and step is not None and memory_stride(access, inner - 1) == step * length
+
     both = 3 << inner - 1
     roots = [node for s in statements for store in s.stores for node in (store.target, store.value)]
-    pending, seen = list(roots), set(roots)
-    while pending:
-        node = pending.pop()
-        if not node.loops & both:
-            continue
-        if node.kind == nodes.LOOP:
+    for node in reachable(
+        roots, lambda n: not n.loops & both or (n.kind == nodes.LOAD and runs_through(n))
+    ):
+        if node.kind in (nodes.LOOP, nodes.LOAD):
             return False
-        if node.kind == nodes.LOAD:
-            buffer, step = node.data.value, memory_stride(node, inner)
-            if step is None or memory_stride(node, inner - 1) != step * length:
-                return False
-            if not is_contiguous(buffer) or None in strides_of(buffer):
-                return False
-        else:
-            pending += (arg for arg in node.args if arg not in seen)
-            seen.update(node.args)
     return True
 
 
