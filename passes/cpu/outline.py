@@ -103,7 +103,7 @@ def _nests(
 ) -> Iterator[tuple[ir.Operation, bool]]:
     """The outermost loops that are not drivers, and whether a driver repeats each."""
     for op in (op for block in blocks(parent) for op in ops(block) if len(op.regions)):
-        if op.name in LOOPS and op not in drivers:
+        if op.name in (*LOOPS, "scf.execute_region") and op not in drivers:
             yield op, is_repeated
         else:
             yield from _nests(op, drivers, is_repeated or op.name in LOOPS)

@@ -40,12 +40,13 @@ class Nest:
         return {access.data.value for found in self.footprint.accesses.values() for access in found}
 
     def fetched(self) -> list[Node]:
-        """The loads that no earlier store of the nest answers."""
+        """The loads that no earlier store of the nest answers, and the targets of reductions."""
         stored: set[Node] = set()
         found = []
         for statement in self.statements:
             found += [load for load in statement.reads if load not in stored]
-            stored.update(statement.writes)
+            found += [store.target for store in statement.stores if store.combiner]
+            stored.update(store.target for store in statement.stores if not store.combiner)
         return found
 
 

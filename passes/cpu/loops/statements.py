@@ -38,6 +38,16 @@ class Store:
     combiner: str | None = None
     kept: bool = True
 
+    def completed(self) -> "Store":
+        """A reduction that has only one term, as a plain store."""
+        if self.combiner is None:
+            return self
+        buffer, version = self.target.data
+        previous = nodes.load(Source(buffer, version - 1), self.target.args)
+        return Store(
+            self.target, nodes.operation(self.combiner, previous.type, [previous, self.value])
+        )
+
     def rewritten(self, rewrite: Callable[[Node], Node]) -> "Store":
         return Store(rewrite(self.target), rewrite(self.value), self.combiner, self.kept)
 
@@ -100,6 +110,9 @@ class Statement:
                     store = replace(store, value=both)
                 merged[store.target] = store
         stores = list(merged.values())
+        moving = {tuple(i for i in store.target.args if i.loops) for store in stores}
+        if len(moving) == 1 and all(separates(store.target, range(count)) for store in stores):
+            stores = [store.completed() for store in stores]
         return replace(
             self, space=self.space[:count], stores=stores, divisible=min(count, self.divisible)
         )

@@ -50,11 +50,7 @@ def _keep_in_registers(nests: Sequence[Nest], private: Collection[Value]) -> Non
     unread = {buffer for buffer in private if buffer not in fetched}
 
     def marked(store: Store) -> Store:
-        return (
-            replace(store, kept=False)
-            if store.target.data.value in unread and not store.combiner
-            else store
-        )
+        return replace(store, kept=False) if store.target.data.value in unread else store
 
     for nest in nests:
         nest.statements = [replace(s, stores=[*map(marked, s.stores)]) for s in nest.statements]
