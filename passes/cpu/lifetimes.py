@@ -23,6 +23,8 @@ class Order:
     def end(self, op: ir.Operation) -> int:
         """The number of the last op inside `op`, or its own."""
         while inner := [block for region in op.regions for block in region.blocks]:
+            if op.name == "scf.forall.in_parallel":  # empty on buffers, with no terminator
+                break
             last = ir.InsertionPoint.at_block_terminator(inner[-1]).ref_operation
             assert last is not None
             op = last.operation
