@@ -1,49 +1,179 @@
-"""Indexing by integers and by slices of a static axis."""
+"""Reading and writing elements by index."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from pullback.trace.errors import BadIndex, NotTraceable
-from pullback.trace.layout import Box, Window, read_box, write_box
-from pullback.trace.primitives import asarray
-from pullback.trace.sizes import as_position, wrap_position
-from pullback.trace.table import implements, member
-from pullback.trace.tracer import Tracer
+from pullback.numpy.arguments import Traced, along, fresh, on_axis, one_of, replaced, traced
+from pullback.numpy.keys import Key
+from pullback.numpy.ufuncs import code_for, converted
+from pullback.passes.support import tensors
+from pullback.passes.support.control import repeat
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.shapes import dim
+from pullback.trace import layout
+from pullback.trace.errors import BadIndex, BadType, BadValue, NotTraceable
+from pullback.trace.graph import Shape, Size
+from pullback.trace.primitives import iota, record
+from pullback.trace.sizes import broadcast_shapes, describe, is_one, product
+from pullback.trace.table import implements, member, name_of
+from pullback.trace.tracer import Tracer, destination
 
 
-def _box(a: Tracer, key: Any) -> Box:
-    entries = () if key is ... else key if isinstance(key, tuple) else (key,)
-    if len(entries) > a.ndim:
-        raise BadIndex(f"too many indices for an array of rank {a.ndim}")
-    box: list[Any] = [Window(0, size) for size in a.shape]
-    for axis, entry in enumerate(entries):
-        if not isinstance(entry, slice):
-            box[axis] = wrap_position(as_position(entry), a.shape[axis], axis)
-        elif (chosen := range(a.shape[axis])[entry]).step > 0:
-            box[axis] = Window(chosen.start, len(chosen), chosen.step)
-        else:
-            raise NotTraceable("a slice with a negative step cannot be traced")
-    return box
+def _common_shape(positions: dict[int, Traced]) -> Shape:
+    shapes = [array.shape for array in positions.values()]
+    try:
+        return broadcast_shapes(*shapes)
+    except BadValue:
+        listed = " ".join(map(describe, shapes))
+        raise BadIndex(f"index arrays of shapes {listed} cannot be broadcast together") from None
 
 
 @implements(operator.getitem)
-def getitem(a: Tracer, key: Any) -> Tracer:
-    box = _box(a, key)
-    piece = read_box(a, box)
-    if not piece.shape:
-        return piece
-    return piece.viewing(a, lambda a: read_box(a, box), lambda a, new: write_box(a, box, new))
+def getitem(a: Tracer, index: Any) -> Traced:
+    key = Key.of(index, a.shape)
+    view = key.read(a)
+    if not key.arrays:
+        return view.viewing(a, key.read, key.write) if view.ndim else view
+    positions = key.positions()
+    rank = len(_common_shape(positions))
+    picked: Traced = layout.gather(view, [*positions.values()], [*positions])
+    return fresh(np.moveaxis(picked, range(rank), range(key.place, key.place + rank)))
+
+
+def _fitted(value: Traced, rank: int) -> Traced:
+    """`value` without the leading axes of size 1 that an assignment ignores."""
+    extra = value.ndim - rank
+    if extra > 0 and all(map(is_one, value.shape[:extra])):
+        return layout.reshape(value, value.shape[extra:])
+    return value
+
+
+def _scattered(view: Tracer, key: Key, value: Traced, *, add: bool) -> Tracer:
+    positions = key.positions()
+    common = _common_shape(positions)
+    rest = [size for axis, size in enumerate(view.shape) if axis not in positions]
+    shape = [*rest[: key.place], *common, *rest[key.place :]]
+    updates: Traced = layout.broadcast_to(_fitted(value, len(shape)), shape)
+    updates = np.moveaxis(updates, range(key.place, key.place + len(common)), range(len(common)))
+    return layout.scatter(view, [*positions.values()], [*positions], updates, add=add)
+
+
+def _masked(view: Tracer, key: Key, value: Traced) -> Tracer | None:
+    """An assignment through one mask, of a value that does not depend on how much it picks."""
+    (axis, mask), *others = key.arrays.items()
+    if others or mask.dtype.kind != "b" or key.place != axis:
+        return None
+    after = view.ndim - axis - mask.ndim
+    if value.ndim > after:
+        picked = value.ndim - after - 1
+        if not is_one(value.shape[picked]):
+            return None
+        value = layout.reshape(value, replaced(value.shape, picked, *[1] * mask.ndim))
+    value = layout.broadcast_to(_fitted(value, view.ndim), view.shape)
+    return np.where(mask[(..., *[None] * after)], value, view)  # type: ignore[return-value]
 
 
 @implements(operator.setitem)
-def assigned(a: Tracer, key: Any, value: Any) -> Tracer:
-    """What `a` holds after `a[key] = value`."""
-    return write_box(a, _box(a, key), asarray(value))
+def assigned(a: Tracer, index: Any, value: Any) -> Tracer:
+    """What `a` holds after `a[index] = value`."""
+    key, value = Key.of(index, a.shape), traced(value, a.dtype)
+    if not key.arrays:
+        return key.write(a, _fitted(value, len(key.shape)))
+    view = key.read(a)
+    masked = _masked(view, key, value)
+    return key.write(a, _scattered(view, key, value, add=False) if masked is None else masked)
 
 
-@implements(np.copy)
-@member("copy")
-def copy(a: Any) -> Tracer:
-    return Tracer(asarray(a).node)
+def flat_positions(shape: Shape) -> Traced:
+    """Each element's position in the flattened array."""
+    return layout.reshape(iota([product(shape)], 0), shape)
+
+
+@implements(np.ufunc.at)
+def updated_at(ufunc: np.ufunc, a: Traced, index: Any, *operands: Any) -> Traced:
+    """What `a` holds after `ufunc.at(a, index, b)`, which applies each repeated index anew."""
+    (_, *operands), dtype = converted(ufunc, (a, *operands))  # type: ignore[assignment]
+    if not np.can_cast(dtype, a.dtype, "same_kind"):
+        raise BadType(f"{name_of(ufunc)}.at cannot store its {dtype} results in {a.dtype}")
+    operands = tuple(traced(operand, a.dtype) for operand in operands)
+    key = Key.of(index, a.shape)
+    if ufunc in (np.add, np.subtract) and key.arrays and a.dtype != bool:
+        change = operands[0] if ufunc is np.add else -operands[0]
+        return key.write(a, _scattered(key.read(a), key, change, add=True))
+    if not key.arrays:
+        return key.write(a, traced(ufunc(key.read(a), *operands), a.dtype))
+    if (combine := code_for(ufunc, a.dtype)) is None or ufunc(*[a] * ufunc.nin).dtype != a.dtype:
+        raise NotTraceable(f"{name_of(ufunc)}.at cannot be traced; use pullback.fori_loop")
+
+    def one_by_one(flat: Expr, positions: Expr, *values: Expr) -> Expr:
+        def step(i: Expr, carries: list[Expr]) -> list[Expr]:
+            at, *rest = (tensors.extract(column, [i]) for column in (positions, *values))
+            new = combine(tensors.extract(carries[0], [at]), *rest)
+            return [tensors.insert(new, carries[0], [at])]
+
+        return repeat(dim(positions, 0), [flat], step)[0]
+
+    positions, flat = flat_positions(a.shape)[index], a.ravel()
+    columns = [np.broadcast_to(x, positions.shape).ravel() for x in (positions, *operands)]
+    return layout.reshape(record(one_by_one, flat, *columns, like=flat.spec), a.shape)
+
+
+def _in_mode(indices: Any, size: Size, mode: str) -> Traced:
+    one_of("mode", mode, "raise", "wrap", "clip")
+    indices = traced(indices, np.intp if isinstance(indices, list) and not indices else None)
+    if indices.dtype.kind not in "iub":
+        raise BadType(f"indices must be integers, not {indices.dtype}")
+    indices = traced(indices, np.intp)
+    if mode == "raise":
+        return indices
+    return indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
+
+
+@implements(np.take)
+@member("take")
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Traced:
+    a, axis = along(a, axis)
+    return fresh(a[on_axis(axis, _in_mode(indices, a.shape[axis], mode))])
+
+
+@implements(np.put)
+@member("put")
+def put(a: Traced, ind: Any, v: Any, mode: str = "raise") -> None:
+    flat = fresh(np.ravel(a))
+    positions = _in_mode(ind, flat.size, mode).ravel()
+    flat[positions] = np.resize(traced(v), positions.shape)
+    overwrite(a, flat.reshape(a.shape))
+
+
+def overwrite(a: Any, value: Traced) -> None:
+    """`a[...] = value`, with the error of `+=` if `a` is an ordinary ndarray."""
+    destination(a)[...] = value
+
+
+def _along_axis(a: Traced, indices: Any, axis: int) -> tuple[Traced, ...]:
+    indices = traced(indices)
+    if indices.dtype.kind not in "iu":
+        raise BadIndex("`indices` must be an integer array")
+    if indices.ndim != a.ndim:
+        raise BadValue("`indices` and `arr` must have the same number of dimensions")
+    ranges = [
+        iota([size if other == k else 1 for other in range(a.ndim)], k)
+        for k, size in enumerate(a.shape)
+    ]
+    return (*ranges[:axis], indices, *ranges[axis + 1 :])
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Traced:
+    a, axis = along(arr, axis)
+    return a[_along_axis(a, indices, axis)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Traced, indices: Any, values: Any, axis: Any) -> None:
+    a, axis = along(fresh(arr), axis)
+    a = fresh(a)
+    a[_along_axis(a, indices, axis)] = values
+    overwrite(arr, a.reshape(arr.shape))

@@ -171,7 +171,7 @@ class Tracer(Cell):
         outs = kwargs.pop("out", None)
         if method == "at":
             update = table.FUNCTIONS[np.ufunc.at]
-            target = _destination(inputs[0])
+            target = destination(inputs[0])
             arguments = (ufunc, target, *obeying_modes(inputs[1:]))
             with in_modes(DERIVATIVES):
                 return target.assign(dispatch(update, arguments, kwargs, None))
@@ -306,7 +306,7 @@ class Tracer(Cell):
         return repr(self) if value is None else format(value, spec)
 
 
-def _destination(out: Any) -> Tracer:
+def destination(out: Any) -> Tracer:
     if not isinstance(out := direct(out), Tracer):
         raise BadWrite(
             "cannot write a traced value into an ordinary ndarray; write `a = a + x` instead of "
@@ -319,7 +319,7 @@ def _store(out: Any, result: Any) -> Any:
     """Honours `out=`."""
     if out is None:
         return result
-    out = _destination(out)
+    out = destination(out)
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise BadType(
             f"cannot cast the result from {result.dtype} to {out.dtype} with casting rule "

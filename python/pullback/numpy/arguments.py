@@ -1,0 +1,124 @@
+"""Reading arguments as NumPy's functions read them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from pullback.trace.dtypes import DType, is_float
+from pullback.trace.errors import BadValue, NeedsValue, NotTraceable
+from pullback.trace.graph import Array, Size
+from pullback.trace.primitives import asarray, known
+from pullback.trace.recording import stopped
+from pullback.trace.state import DERIVATIVES
+from pullback.trace.tracer import Tracer
+
+# A Tracer. NumPy's stubs say that its functions return ndarrays, so the checker cannot follow one.
+Traced: TypeAlias = Any
+
+
+def traced(x: Any, dtype: Any = None) -> Traced:
+    """`np.asarray`: an array stays itself, and a Python number gets a definite dtype."""
+    array = asarray(x, dtype)
+    return Tracer(array.node) if array.weak else array
+
+
+def fresh(x: Any, dtype: Any = None) -> Traced:
+    """`np.array`: a write to the result does not reach `x`."""
+    return Tracer(asarray(x, dtype).node)
+
+
+def detached(x: Any) -> Traced:
+    """The same elements, as constants to every derivative."""
+    return Tracer(stopped(asarray(x).node, DERIVATIVES))
+
+
+def promoted(*operands: Any) -> list[Traced]:
+    arrays = [traced(operand) for operand in operands]
+    dtype = np.result_type(*(array.dtype for array in arrays))
+    return [traced(array, dtype) for array in arrays]
+
+
+def inexact(x: Any) -> Traced:
+    """`x` as floats. Integers and booleans become `float64`."""
+    array = traced(x)
+    return array if is_float(array.dtype) else traced(array, np.float64)
+
+
+def kind_of(dtype: DType) -> str:
+    """`dtype.kind`, with bfloat16 among the floats."""
+    return "f" if is_float(dtype) else dtype.kind
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype that long sums of `dtype` are kept in."""
+    return np.dtype(np.float32) if is_float(dtype) and dtype.itemsize < 4 else dtype
+
+
+def axis_of(a: Traced, axis: Any) -> int:
+    return normalize_axis_index(operator.index(axis), a.ndim)
+
+
+def axes_of(a: Traced, axis: Any) -> tuple[int, ...]:
+    """The distinct, non-negative axes that `axis` names. None names them all."""
+    if axis is None or (not a.ndim and isinstance(axis, int) and axis in (0, -1)):
+        return tuple(range(a.ndim))
+    return normalize_axis_tuple(axis, a.ndim)
+
+
+def along(a: Any, axis: Any) -> tuple[Traced, int]:
+    """An array and one of its axes. None stands for the only axis of the flattened array."""
+    array = traced(a)
+    if axis is None or not array.ndim:
+        array = array.ravel()
+    return array, axis_of(array, axis or 0)
+
+
+def on_axis(axis: int, entry: Any) -> tuple[Any, ...]:
+    """The index that applies `entry` to a non-negative axis."""
+    return (*[slice(None)] * axis, entry)
+
+
+def replaced(shape: Sequence[Size], axis: int, *sizes: Size) -> list[Size]:
+    return [*shape[:axis], *sizes, *shape[axis + 1 :]]
+
+
+def literal(x: Any) -> Array | None:
+    """The elements of `x`, if they are the same at every call."""
+    node = asarray(x).node
+    return node.value if node.scope is None else None
+
+
+def concrete(x: Any, what: str) -> Array:
+    """The elements of an argument that decides the shape of a result."""
+    if (value := known(x)) is None:
+        raise NeedsValue(
+            f"the shape of this result depends on data, namely {what}, so it is unknown while "
+            "compiling; keep the full shape and mask it with np.where, or make that static"
+        )
+    return value
+
+
+def static(size: Size, function: str) -> int:
+    if not isinstance(size, int):
+        raise NeedsValue(f"{function} needs the size of this axis; leave it out of dynamic_axes")
+    return size
+
+
+def one_of(name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise BadValue(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def only(name: str, value: Any, *supported: Any) -> None:
+    """Refuses a value of a keyword that NumPy may know, but that cannot be traced."""
+    if value not in supported:
+        choices = " or ".join(map(repr, supported))
+        raise NotTraceable(f"{name}={value!r} cannot be traced; use {choices}")
+
+
+def check_cast(source: DType, target: Any, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"cannot cast from {source} to {np.dtype(target)} by the rule {casting!r}")

@@ -1,0 +1,201 @@
+"""What an index means: a view by slices and positions, and then the arrays that pick from it."""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pullback.numpy.arguments import Traced, concrete, traced
+from pullback.numpy.shapes import flipped
+from pullback.passes.support.expr import select
+from pullback.trace import layout
+from pullback.trace.dispatch import cells_in
+from pullback.trace.dtypes import INT64
+from pullback.trace.errors import BadIndex, BadValue
+from pullback.trace.graph import Size
+from pullback.trace.layout import Window
+from pullback.trace.primitives import elementwise
+from pullback.trace.sizes import (
+    as_position,
+    as_size,
+    larger,
+    require,
+    smaller,
+    wrap_position,
+)
+from pullback.trace.tracer import Tracer
+
+_INVALID = (
+    "only integers, slices, an ellipsis, None, and arrays of integers or booleans are valid indices"
+)
+
+
+def _from_the_start(bound: Size, size: Size) -> Size:
+    if isinstance(bound, int):
+        return bound + size if bound < 0 else bound
+    return wrap_position(bound, size)
+
+
+def _clamped(start: Any, stop: Any, step: int, size: Size) -> Window:
+    """A slice with a positive step, cut to fit the axis as NumPy cuts it."""
+    first = 0 if start is None else larger(_from_the_start(as_size(start), size), 0)
+    end = size if stop is None else smaller(_from_the_start(as_size(stop), size), size)
+    span = larger(end - first, 0)
+    return Window(
+        smaller(first, size), span if step == 1 else as_size((span + step - 1) // step), step
+    )
+
+
+def _window(entry: slice, size: Size) -> tuple[Window, bool]:
+    """The positions of a slice in ascending order, and whether it visits them backwards."""
+    step = 1 if entry.step is None else operator.index(entry.step)
+    if step == 0:
+        raise BadValue("slice step cannot be zero")
+    start, stop = (None if at is None else as_position(at) for at in (entry.start, entry.stop))
+    if isinstance(start, Tracer) and isinstance(stop, Tracer):
+        span = stop - start
+        if isinstance(span, int) and (count := len(range(0, span, step))):
+            # Its length is fixed, so it is checked against the axis and not cut to fit.
+            first = wrap_position(start, size)
+            if step > 0:
+                return Window(first, count, step), False
+            require((start < 0) | (stop >= 0), "a slice runs off the start of its axis", "index")
+            return Window(first + (count - 1) * step, count, -step), True
+    if step > 0:
+        return _clamped(start, stop, step, size), False
+    start, stop = (None if at is None else -1 - at for at in (start, stop))
+    mirrored = _clamped(start, stop, -step, size)
+    lowest = size - 1 - mirrored.start + (mirrored.size - 1) * step
+    return Window(smaller(larger(lowest, 0), size), mirrored.size, -step), True
+
+
+def wrapped(positions: Any, size: Size, axis: int = 0) -> Traced:
+    """An array of positions, with the negative ones counted from the end."""
+    positions = traced(positions)
+    if (value := positions.node.value) is not None and value.size and isinstance(size, int):
+        for extreme in (value.min(), value.max()):
+            wrap_position(int(extreme), size, axis)
+    if positions.dtype.kind == "u" or (positions.node.scope is None and np.all(value >= 0)):
+        return traced(positions, INT64)
+    return elementwise(lambda i, n: select(i < 0, i + n, i), traced(positions, INT64), size)
+
+
+def _entry(item: Any) -> Any:
+    """One entry of an index, as None, an ellipsis, a slice, a position or an array."""
+    if item is None or item is ... or isinstance(item, slice) or type(item) is int:
+        return item
+    if cells_in(item):
+        item = traced(item)
+    elif hasattr(item, "__index__") and not isinstance(item, bool | np.bool_ | np.ndarray):
+        return operator.index(item)
+    else:
+        item = np.asarray(item, None if np.size(item) or isinstance(item, np.ndarray) else INT64)
+    if item.dtype.kind not in "iub":
+        raise BadIndex(_INVALID)
+    if item.ndim or item.dtype.kind == "b":
+        return item
+    if isinstance(item, Tracer) and item.node.scope is not None:
+        return Tracer(traced(item, INT64).node, weak=True)
+    return int(item)
+
+
+def _is_array(entry: Any) -> bool:
+    return hasattr(entry, "dtype") and (entry.ndim > 0 or entry.dtype.kind == "b")
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    return int(entry.ndim) if _is_array(entry) and entry.dtype.kind == "b" else 1
+
+
+@dataclass
+class Key:
+    """An index into arrays of one shape.
+
+    The `box` is read, reversed along `flips` and given axes of size 1 to make the `shape` of the
+    view. Each of `arrays` then picks from that, starting at its axis. What they pick goes to the
+    axis `place` of the result.
+    """
+
+    box: list[Window | int | Tracer] = field(default_factory=list)
+    flips: list[int] = field(default_factory=list)
+    shape: list[Size] = field(default_factory=list)
+    arrays: dict[int, Traced] = field(default_factory=dict)
+    place: int = 0
+
+    @classmethod
+    def of(cls, index: Any, shape: tuple[Size, ...]) -> "Key":
+        entries = [*map(_entry, index if isinstance(index, tuple) else [index])]
+        spare = len(shape) - sum(map(_axes_taken, entries))
+        if spare < 0:
+            raise BadIndex(
+                f"too many indices for array: array is {len(shape)}-dimensional, "
+                f"but {len(shape) - spare} were indexed"
+            )
+        ellipses = sum(entry is ... for entry in entries)
+        if ellipses > 1:
+            raise BadIndex("an index can only have a single ellipsis ('...')")
+        key, picking = cls(), {}
+        for number, entry in enumerate(entries if ellipses else [*entries, ...]):
+            if entry is ...:
+                for _ in range(spare):
+                    key._keep(Window(0, shape[len(key.box)]))
+                continue
+            if entry is not None and not isinstance(entry, slice):
+                picking[number] = len(key.shape)
+            key._add(entry, shape)
+        if key.arrays and max(picking) - min(picking) < len(picking):
+            key.place = min(picking.values())
+        return key
+
+    def _keep(self, window: Window) -> None:
+        self.box.append(window)
+        self.shape.append(window.size)
+
+    def _add(self, entry: Any, shape: tuple[Size, ...]) -> None:
+        axis = len(self.box)
+        if entry is None:
+            self.shape.append(1)
+        elif isinstance(entry, slice):
+            window, backwards = _window(entry, shape[axis])
+            if backwards:
+                self.flips.append(len(self.shape))
+            self._keep(window)
+        elif not _is_array(entry):
+            self.box.append(wrap_position(entry, shape[axis], axis))
+        elif entry.dtype.kind != "b":
+            self.arrays[len(self.shape)] = wrapped(entry, shape[axis], axis)
+            self._keep(Window(0, shape[axis]))
+        elif not entry.ndim:
+            self.arrays[len(self.shape)] = entry[None]
+            self.shape.append(1)
+        else:
+            self.arrays[len(self.shape)] = entry
+            for size, expected in zip(entry.shape, shape[axis:], strict=False):
+                message = f"a boolean index does not match the array along axis {len(self.box)}"
+                if (matches := size == expected) is False:
+                    raise BadIndex(message)
+                require(matches, message, "index")
+                self._keep(Window(0, expected))
+
+    def read(self, a: Tracer) -> Tracer:
+        """The view's elements."""
+        return flipped(layout.reshape(layout.read_box(a, self.box), self.shape), self.flips)
+
+    def write(self, a: Tracer, piece: Tracer) -> Tracer:
+        """`a` with the view's elements replaced."""
+        piece = flipped(layout.broadcast_to(piece, self.shape), self.flips)
+        sizes = [entry.size for entry in self.box if isinstance(entry, Window)]
+        return layout.write_box(a, self.box, layout.reshape(piece, sizes))
+
+    def positions(self) -> dict[int, Traced]:
+        """The positions that are picked along each axis of the view."""
+        found: dict[int, Traced] = {}
+        for axis, array in self.arrays.items():
+            parts = [array]
+            if array.dtype.kind == "b":
+                parts = [*map(traced, np.nonzero(concrete(array, "a boolean mask")))]
+            found.update(enumerate(parts, axis))
+        return found
