@@ -207,6 +207,12 @@ def _divide_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
     return None
 
 
+def _power(type: ir.Type, base: Node, exponent: Node) -> Node | None:
+    if _equals(exponent, 2):
+        return operation("arith.mulf", type, [base, base])
+    return base if _equals(exponent, 1) else None
+
+
 def _weighted(sign: int) -> Callable[..., Node | None]:
     return lambda type, a, b: linear([(a, 1), (b, sign)]) if _are_small(type, a, b) else None
 
@@ -250,6 +256,8 @@ _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
     "arith.subf": _subtract_floats,
     "arith.mulf": _multiply_floats,
     "arith.divf": _divide_floats,
+    "math.powf": _power,
+    "math.fpowi": _power,
     "arith.addi": _weighted(1),
     "arith.subi": _weighted(-1),
     "arith.muli": _multiply_integers,

@@ -100,7 +100,7 @@ def _settled(condition: Node, ranges: Ranges | None) -> bool | None:
     return True if high < 0 else False if low >= 0 else None
 
 
-_DIVISIONS = {"arith.divf": 4, "math.sqrt": 4, "math.rsqrt": 8, "math.fpowi": 4}
+_DIVISIONS = {"arith.divf": 4, "math.sqrt": 4, "math.rsqrt": 8}
 _SIMPLE_MATH = {f"math.{name}" for name in ("absf", "absi", "copysign", "floor", "ceil", "fma")}
 _TRANSCENDENTAL = 25
 
@@ -112,6 +112,12 @@ def cost(node: Node) -> int:
         return 1
     if "." not in kind or not (types.is_float(node.type) or types.is_float(node.args[0].type)):
         return 0
+    if (
+        kind in ("math.powf", "math.fpowi")
+        and node.args[1].is_constant
+        and node.args[1].data in range(-8, 9)
+    ):
+        return 3 if node.args[1].data > 0 else 7  # these are multiplied out
     if kind in _DIVISIONS:
         return _DIVISIONS[kind]
     return 1 if kind.startswith("arith.") or kind in _SIMPLE_MATH else _TRANSCENDENTAL

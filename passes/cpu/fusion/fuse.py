@@ -11,6 +11,7 @@ from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.formulas.reading import is_plain, is_readable
 from pullback.passes.cpu.fusion.carries import scalarize_carries
 from pullback.passes.cpu.fusion.definitions import Definitions, Readers
+from pullback.passes.cpu.fusion.invariants import hoist_invariants
 from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop
 from pullback.passes.cpu.fusion.structured import absorb_structured
 from pullback.passes.cpu.fusion.updates import write_carries
@@ -46,6 +47,7 @@ class Fuse(Pass, flag="ad-fuse"):
     def run(self, module: ir.Operation) -> None:
         for function in Symbols(module).functions():
             if len(blocks(function)) == 1:
+                hoist_invariants(function)
                 scalarize_carries(function)
                 _Fusion().run(body(function))
 
