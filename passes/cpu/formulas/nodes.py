@@ -20,7 +20,7 @@ LINEAR = "linear"  # an index; data: a constant, and a coefficient per argument
 LOAD = "load"  # data: a `Source`; an argument per axis
 NEGATIVE = "negative"  # whether an index is below zero
 CHOOSE = "choose"  # like `arith.select`, but only the chosen side is evaluated
-GUARD = "guard"  # its first argument, once the second is asserted; data: message and location
+GUARD = "guard"  # its first argument, once the second is asserted; data: attributes, location
 
 
 class Has:

@@ -39,6 +39,13 @@ def is_plain(type: ir.Type) -> bool:
     return known and types.width(type) in (1, 8, 16, 32, 64)
 
 
+def is_scalar_op(op: ir.Operation) -> bool:
+    """Whether `Reader` can read an op that has no regions."""
+    is_arithmetic = op.name.startswith(("arith.", "math.")) and len(op.results) == 1
+    is_known = is_arithmetic or op.name in ("affine.apply", "cf.assert", "tensor.extract")
+    return is_known and all(is_plain(result.type) for result in op.results)
+
+
 def is_readable(op: ir.Operation) -> bool:
     """Whether the body of a linalg op is scalar code that formulas can express."""
     depths: dict[Value, int] = {}
@@ -99,35 +106,40 @@ def affine(expr: Index, dims: Sequence[Node], symbols: Sequence[Node] = ()) -> N
     return nodes.linear([(a, 1), (whole, -1)])
 
 
-class _Reader:
+class Reader:
+    """Reads scalar ops in order. `checks` are the assertions that have been made so far."""
+
     def __init__(self, positions: Sequence[Node], load: Loader) -> None:
         self.positions, self.load = positions, load
         self.known: dict[Value, Node] = {}
+        self.checks: list[tuple[Node, Any]] = []
 
     def node(self, value: Value) -> Node:
         return self.known.get(value) or scalar(value)
 
-    def block(self, block: ir.Block, inherited: Sequence[tuple[Node, Any]] = ()) -> list[Node]:
+    def block(self, block: ir.Block) -> list[Node]:
         """What a block yields. Its assertions guard that, and whatever could trap after them."""
         *contents, last = ops(block)
-        checks = list(inherited)
+        inherited = len(self.checks)
         for op in contents:
-            if op.name == "cf.assert":
-                checks.append((self.node(op.operands[0]), (attribute(op, "msg"), op.location)))
-            elif op.name == "scf.if":
-                condition = self.node(op.operands[0])
-                sides = zip(
-                    self.block(body(op), checks), self.block(body(op, 1), checks), strict=True
-                )
-                for result, (then, otherwise) in zip(op.results, sides, strict=True):
-                    self.known[result] = nodes.choose(condition, then, otherwise)
-            else:
-                self.known[op.result] = self.op(op, checks)
-        own = checks[len(inherited) :]
+            self.read(op)
+        own, self.checks = self.checks[inherited:], self.checks[:inherited]
         return [_guarded_once(self.node(value), own) for value in last.operands]
 
-    def op(self, op: ir.Operation, checks: list[tuple[Node, Any]]) -> Node:
-        name, operands = op.name, list(op.operands)
+    def read(self, op: ir.Operation) -> None:
+        if op.name == "cf.assert":
+            attributes = tuple((key, op.attributes[key]) for key in op.attributes)
+            self.checks.append((self.node(op.operands[0]), (attributes, op.location)))
+        elif op.name == "scf.if":
+            condition = self.node(op.operands[0])
+            sides = zip(self.block(body(op)), self.block(body(op, 1)), strict=True)
+            for result, (then, otherwise) in zip(op.results, sides, strict=True):
+                self.known[result] = nodes.choose(condition, then, otherwise)
+        else:
+            self.known[op.result] = self._value(op)
+
+    def _value(self, op: ir.Operation) -> Node:
+        name, operands, checks = op.name, list(op.operands), self.checks
         if name == "arith.constant":
             return scalar(op.result)
         if name == "linalg.index":
@@ -155,7 +167,7 @@ def read_body(
     block: ir.Block, arguments: Sequence[Node | None], positions: Sequence[Node], load: Loader
 ) -> list[Node]:
     """What a readable body yields, where its loops stand at `positions`."""
-    reader = _Reader(positions, load)
+    reader = Reader(positions, load)
     pairs = zip(block.arguments, arguments, strict=True)
     reader.known.update((argument, node) for argument, node in pairs if node is not None)
     return reader.block(block)

@@ -64,9 +64,9 @@ class Writer:
 
     @staticmethod
     def check(condition: Expr, guard: Node) -> None:
-        message, location = guard.data
+        attributes, location = guard.data
         with location:
-            create("cf.assert", [], [condition], msg=message)
+            create("cf.assert", [], [condition], **dict(attributes))
 
     def _side(self, node: Node) -> list[Expr]:
         with self.scope():

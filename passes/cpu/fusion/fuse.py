@@ -13,6 +13,7 @@ from pullback.passes.cpu.fusion.carries import scalarize_carries
 from pullback.passes.cpu.fusion.definitions import Definitions, Readers
 from pullback.passes.cpu.fusion.invariants import hoist_invariants
 from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop
+from pullback.passes.cpu.fusion.scatters import absorb_scatter
 from pullback.passes.cpu.fusion.structured import absorb_structured
 from pullback.passes.cpu.fusion.updates import write_carries
 from pullback.passes.declaration import Pass
@@ -29,6 +30,7 @@ from pullback.passes.support.walk import (
     defining_block,
     is_used,
     ops,
+    producer,
     terminator,
     walk,
 )
@@ -72,6 +74,8 @@ class _Fusion:
                 with before(op):
                     if self._absorb(op):
                         self.replaced.append(op)
+                    elif op.name == "scf.for":
+                        self._keep_or_absorb_loop(op)
                     else:
                         self._keep(op)
         if block.owner.operation.name != "scf.for":
@@ -85,6 +89,13 @@ class _Fusion:
             return HANDLERS[op.name](self.known, op)
         absorb_structured(self.known, op)
         return True
+
+    def _keep_or_absorb_loop(self, op: ir.Operation) -> None:
+        init, count = op.operands[-1], len(self.replaced)
+        is_new = len(op.results) == 1 and init in self.known and defining_block(init) == op.block
+        self._keep(op)
+        if is_new and absorb_scatter(self.known, op, init, set(self.replaced[count:])):
+            self.replaced[count:] = [*filter(None, [producer(op.operands[-1], "linalg.fill")]), op]
 
     def _keep(self, op: ir.Operation) -> None:
         """Gives an op that stays as it is real tensors to work on."""

@@ -16,7 +16,7 @@ from pullback.passes.support.walk import (
     walk,
 )
 
-_DATA_MOVEMENT = {
+_HARMLESS = {"linalg.index", "linalg.yield"} | {
     f"tensor.{name}"
     for name in (
         *("empty", "splat", "from_elements", "concat", "pad", "yield", "extract", "extract_slice"),
@@ -52,7 +52,6 @@ def _cannot_fail(root: ir.Operation) -> bool:
         elif name.startswith(("arith.", "math.")):
             if ("div" in name or "rem" in name) and not types.is_float(values[0].type):
                 return False
-        elif name not in (*_DATA_MOVEMENT, "linalg.index", "linalg.yield"):
-            if not (len(op.results) and Structured.matches(op)):
-                return False
+        elif name not in _HARMLESS and not (len(op.results) and Structured.matches(op)):
+            return False
     return True
