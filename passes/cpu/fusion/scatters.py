@@ -25,7 +25,7 @@ from pullback.passes.support.walk import constant_value, ops, producer
 def absorb_scatter(
     known: Definitions, op: ir.Operation, init: Value, dead: Collection[ir.Operation]
 ) -> bool:
-    """Defines the result of a loop that started from `init`. Its body is fused, but for `dead` ops."""
+    """Defines the result of a loop from `init`, whose body is fused and holds `dead` ops."""
     if (found := _perfect_nest(op, dead)) is None:
         return False
     loops, (*contents, insert) = found
@@ -78,7 +78,7 @@ def absorb_scatter(
 def _perfect_nest(
     op: ir.Operation, dead: Collection[ir.Operation]
 ) -> tuple[list[Loop], list[ir.Operation]] | None:
-    """Nested loops that carry one tensor, and their scalar ops, of which the last inserts into it."""
+    """Nested loops that carry one tensor, and their scalar ops. The last inserts into it."""
     loops: list[Loop] = []
     contents: list[ir.Operation] = []
     while op.name == "scf.for" and len(op.results) == 1:
