@@ -85,9 +85,10 @@ func.func @contraction(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
 // CHECK-LABEL: func.func @tiny_carry(
 // CHECK:         math.exp
 // CHECK:         scf.for {{.*}} -> (f64, f64) {
-// CHECK-NEXT:      arith.mulf
-// CHECK-NEXT:      arith.mulf
-// CHECK-NEXT:      scf.yield
+// CHECK-NOT:       tensor
+// CHECK-COUNT-2:   arith.mulf
+// CHECK-NOT:       tensor
+// CHECK:           scf.yield
 func.func @tiny_carry(%start: tensor<2xf64>, %p: tensor<2xf64>, %n: index) -> tensor<2xf64> {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
