@@ -8,6 +8,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import pullback
 from pullback.cli.flags import Flags, spelling
 from pullback.cli.run import argument_parser
 from pullback.dialect.declaration import OPS
@@ -66,7 +67,46 @@ def limits():
     return table(("Limit", "Default", "Variable"), rows)
 
 
+def api_entry(name, member, heading="###"):
+    call = "" if isinstance(member, property) else plain_signature(member)
+    text = f"{heading} `{name}{call}`\n\n{inspect.getdoc(member)}\n"
+    parts = vars(member) if inspect.isclass(member) else ()
+    public = [part for part in parts if part[0] != "_" and getattr(member, part).__doc__]
+    return "\n".join(
+        [text, *(api_entry(f"{name}.{p}", getattr(member, p), "####") for p in public)]
+    )
+
+
+def plain_signature(function):
+    if inspect.isclass(function) and issubclass(function, Exception):
+        return ""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def api():
+    """Every public name, under the section for the module that defines it."""
+    sections = {title: [] for title in dict.fromkeys([*API_SECTIONS.values(), "Everything else"])}
+    for name in pullback.__all__:
+        member = getattr(pullback, name)
+        title = API_SECTIONS.get(member.__module__.rpartition(".")[2], "Everything else")
+        sections[title].append(api_entry(name, member))
+    return "\n".join(f"## {title}\n\n" + "\n".join(entries) for title, entries in sections.items())
+
+
+API_SECTIONS = {
+    **dict.fromkeys(["jit", "derivatives", "pullbacks", "jacobians", "batching"], "Transforms"),
+    "checking": "Transforms",
+    "control_flow": "Control flow",
+    "modes": "Modes",
+    **dict.fromkeys(["controls", "function", "parameter"], "Controls"),
+    **dict.fromkeys(["embeddings", "sparse"], "Embeddings"),
+    "module": "MLIR modules",
+}
+
 PARTS = {
+    "api": api,
     "ops": ops,
     "passes": lambda: passes("differentiation"),
     "cpu passes": lambda: passes("cpu"),

@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from pullback.runtime.module import load, parse
     from pullback.runtime.states import release_memory
     from pullback.transforms.batching import vmap
+    from pullback.transforms.checking import check_grads
     from pullback.transforms.control_flow import cond, fori_loop, scan, while_loop
-    from pullback.transforms.controls import checkpoint, stop_gradient
+    from pullback.transforms.controls import checkpoint, hook, stop_gradient
     from pullback.transforms.derivatives import grad, jvp, value_and_grad
+    from pullback.transforms.embeddings import embedding, embedding_renorm
     from pullback.transforms.function import Function, once_differentiable
     from pullback.transforms.jacobians import hessian, jacfwd, jacrev
     from pullback.transforms.jit import jit
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
         set_grad_enabled,
     )
     from pullback.transforms.parameter import Parameter
+    from pullback.transforms.pullbacks import vjp
     from pullback.transforms.sparse import SparseRows
 
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
@@ -61,6 +64,11 @@ _HOMES = {
     "no_grad": "transforms.modes",
     "set_forward_grad_enabled": "transforms.modes",
     "set_grad_enabled": "transforms.modes",
+    "vjp": "transforms.pullbacks",
+    "check_grads": "transforms.checking",
+    "embedding": "transforms.embeddings",
+    "embedding_renorm": "transforms.embeddings",
+    "hook": "transforms.controls",
 }
 
 __all__ = [
@@ -68,13 +76,17 @@ __all__ = [
     "Function",
     "Parameter",
     "SparseRows",
+    "check_grads",
     "checkpoint",
     "cond",
+    "embedding",
+    "embedding_renorm",
     "enable_grad",
     "fori_loop",
     "from_torch",
     "grad",
     "hessian",
+    "hook",
     "inference_mode",
     "is_forward_grad_enabled",
     "is_grad_enabled",
@@ -93,6 +105,7 @@ __all__ = [
     "set_grad_enabled",
     "stop_gradient",
     "value_and_grad",
+    "vjp",
     "vmap",
     "while_loop",
 ]

@@ -23,7 +23,6 @@ class View:
     seen: Node
     read: Callable[[Any], "Cell"] | None
     write: Callable[[Any, Any], "Cell"] | None
-    modes: int
 
 
 class Cell:
@@ -49,7 +48,7 @@ class Cell:
             if current is not view.seen or (scope is not None and not scope.is_running):
                 if view.read is None:
                     raise BadWrite(_UNCLEAR.format(""))
-                with in_modes(view.modes):
+                with in_modes(DERIVATIVES):  # the modes that count are those it was made in
                     self._node, view.seen = view.read(view.base).node, current
         self._node.check_visible()
         return self._node
@@ -58,10 +57,13 @@ class Cell:
         """A new array with the same elements, at no cost in the IR."""
         return type(self)(self.node, weak=self.weak)
 
-    def holding(self, node: Node) -> Self:
-        """The same view, if this is one, with equal elements that come from another node."""
-        other = type(self)(node, weak=self.weak, frozen=self.frozen if self._view else None)
-        other._view = self._view and replace(self._view)
+    def through(self, identity: Callable[[Node], Node]) -> Self:
+        """The same elements, or the same view of them, passed through an op that keeps values."""
+        other = type(self)(identity(self.node), weak=self.weak)
+        if view := self._view:
+            other._view, other.frozen = replace(view), self.frozen
+            if read := view.read:
+                other._view.read = lambda base: read(base).copied().through(identity)
         return other
 
     def viewing(
@@ -76,7 +78,7 @@ class Cell:
         is read-only. With neither, as for a reshape, a write to one array spoils the other.
         """
         view = self.copied()
-        view._view = View(base, base.node, read, write, state.modes)
+        view._view = View(base, base.node, read, write)
         if read and not write:
             view.frozen = "a read-only view; write to a .copy() of it"
         return view

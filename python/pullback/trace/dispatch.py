@@ -79,9 +79,9 @@ def obeying_modes(result: Any) -> Any:
         return result
 
     def stop(item: Any) -> Any:
-        if not isinstance(item, Cell) or (node := stopped(item.node, off)) is item.node:
-            return item
-        return item.holding(node)
+        if isinstance(item, Cell) and item.node.depends & off:
+            return item.through(lambda node: stopped(node, off))
+        return item
 
     return substitute(result, stop)
 

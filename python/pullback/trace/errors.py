@@ -1,12 +1,14 @@
 """The errors of traced code. Each names the line of the user's that is running."""
 
 import sys
+import traceback
 from pathlib import Path
 from types import FrameType
 
 import numpy as np
 
 from pullback.dialect.errors import Error, Place, Unsupported
+from pullback.trace.state import state
 
 _LIBRARIES = (f"{Path(__file__).parent.parent}/", f"{Path(np.__file__).parent}/")
 _CONTEXTLIB = sys.modules["contextlib"].__file__
@@ -65,6 +67,10 @@ class NotTraceable(TraceError, Unsupported):
 class NeedsValue(BadType):
     """Python needs the value of a traced array, and cannot have it."""
 
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message, place)
+        state.last_refusal = message, self.place
+
 
 class EscapedTracer(TraceError, RuntimeError):
     """A traced array was used after the function that made it had returned."""
@@ -94,6 +100,15 @@ def located(error: Exception) -> Exception:
 
 
 def unmasked(error: Exception) -> Exception:
-    """Our error, where NumPy hid it behind "setting an array element with a sequence"."""
-    hidden = error.__cause__
-    return hidden if isinstance(hidden, Error) and not isinstance(error, Error) else error
+    """Our error, where NumPy swallowed it and raised its own on the same line.
+
+    It does that for `np.zeros(n)`, and behind "setting an array element with a sequence".
+    """
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    message, place = state.last_refusal
+    if isinstance(error, Error) or place is None:
+        return error
+    is_here = place == Place(frame.f_code.co_filename, line, 0)
+    return (
+        NeedsValue(message, place) if is_here or isinstance(error.__cause__, NeedsValue) else error
+    )

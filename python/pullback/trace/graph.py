@@ -7,7 +7,7 @@ callbacks that build the IR, and `emission` runs them when the function has retu
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,7 @@ class Node:
     """An immutable array. Without a scope it is a literal, which is built where it is used."""
 
     equation: "Equation | None" = None
+    place: Place | None = None
     value: Array | None = None
     recipe: Recipe | None = None
     polynomial: Polynomial | None = None
@@ -66,7 +67,7 @@ class Node:
             return
         raise EscapedTracer(
             f"a traced array is used outside the {scope.name} that made it"
-            + (f" at {self.equation.place}" if self.equation and self.equation.place else "")
+            + (f" at {self.place}" if self.place else "")
             + "; return it from that function instead of storing it or passing it to a thread"
         )
 
@@ -115,6 +116,13 @@ class Body:
         captures = [node for node in reversed(needed) if node.scope and node not in own]
         return cls(parameters, live[::-1], results, captures)
 
+    def arguments(self) -> Iterator[Any]:
+        """The arguments of every equation, at any depth."""
+        for equation in self.equations:
+            yield from equation.arguments
+            for body in equation.bodies:
+                yield from body.arguments()
+
     @property
     def has_effects(self) -> bool:
         return any(equation.has_effects for equation in self.equations)
@@ -129,11 +137,11 @@ class Trace:
 
     def __init__(self, *, eager: bool) -> None:
         self.eager = eager
+        self.scopes: list[Scope] = []
         self.root = Scope("transformed function", self, None)
         # Arguments that the user does not pass, each with the way to get it at a call.
         self.hidden: dict[Node, Callable[[], Array]] = {}
         self.captured: dict[object, Node] = {}
-        self.keep_alive: list[object] = []
         self._snapshots: dict[int, Array] = {}
 
     def snapshot(self, array: Array) -> Array:
@@ -142,8 +150,24 @@ class Trace:
         if last is None or not _same_bits(last, array):
             last = self._snapshots[id(array)] = np.array(array, order="C")
             self._snapshots[id(last)] = last
-            self.keep_alive.append(last)
         return last
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        """Traces into the root. Afterwards no cycle is left to keep large arrays alive."""
+        state.last_refusal = "", None
+        try:
+            with self.root.entered():
+                yield self
+        finally:
+            for scope in self.scopes:
+                made = (node for equation in scope.equations for node in equation.results)
+                for node in (*scope.parameters, *made):
+                    node.equation = node.recipe = node.value = None
+                scope.parameters, scope.equations, scope.bindings = [], [], {}
+            for node in self.hidden:
+                node.value = None
+            self.scopes, self.hidden, self.captured, self._snapshots = [], {}, {}, {}
 
 
 def bits(array: Array) -> Array:
@@ -166,8 +190,10 @@ class Scope:
         self.name = name
         self.trace = trace
         self.parent = parent
+        self.parameters: list[Node] = []
         self.equations: list[Equation] = []
         self.bindings: dict[object, Node] = {}  # what each Parameter stands for in here
+        trace.scopes.append(self)
 
     @property
     def derivatives(self) -> int:
@@ -190,7 +216,7 @@ class Scope:
         state.scope, state.dispatching = self, False
         try:
             yield self
-        except ValueError as error:
+        except (ValueError, TypeError, IndexError) as error:
             if (hidden := unmasked(error)) is error:
                 raise
             raise hidden.with_traceback(error.__traceback__) from None

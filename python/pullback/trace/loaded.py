@@ -10,7 +10,9 @@ from pullback.passes.support import arrays, types
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.functions import Symbols, as_callee, call
 from pullback.passes.support.walk import attribute, body, ops
+from pullback.runtime.module import LoadedFunction
 from pullback.runtime.signature import ArrayType
+from pullback.runtime.source.bytecode import from_bytecode
 from pullback.trace import sizes
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.emission import MODULE, conform
@@ -20,7 +22,7 @@ from pullback.trace.primitives import asarray, astype, fits, record_many
 from pullback.trace.tracer import Tracer
 
 
-def call_loaded(function: Any, arguments: Sequence[Any]) -> Any:
+def call_loaded(function: LoadedFunction, arguments: Sequence[Any]) -> Any:
     name, bytecode, signature = function.__name__, function.bytecode, function.signature
     if len(arguments) != len(signature.inputs):
         raise BadType(f"@{name} takes {len(signature.inputs)} arguments, got {len(arguments)}")
@@ -42,7 +44,7 @@ def call_loaded(function: Any, arguments: Sequence[Any]) -> Any:
             for y in call(callee, passed)
         ]
 
-    like = [Spec(type.shape, type.dtype) for type in signature.results]
+    like = [Spec(type.shape, type.dtype) for type in signature.results]  # type: ignore[arg-type]
     results = obeying_modes(record_many(build, MODULE, operands, like=like))
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -64,7 +66,7 @@ def _imported(symbols: Symbols, bytecode: bytes, name: str) -> ir.Operation:
     """Moves a module's symbols in, once, under names that no other module has."""
     suffix = hashlib.blake2b(bytecode, digest_size=6).hexdigest()
     if f"{name}.{suffix}" not in symbols:
-        module = ir.Module.parse(bytecode)
+        module = from_bytecode(bytecode)
         named = [op for op in ops(body(module.operation)) if attribute(op, "sym_name") is not None]
         for op in named:
             old = attribute(op, "sym_name").value

@@ -45,7 +45,6 @@ class Inner(Scope):
     def __init__(self, name: str) -> None:
         outer = current_scope()
         super().__init__(name, outer.trace, outer)
-        self.parameters: list[Node] = []
 
     def parameter(
         self,

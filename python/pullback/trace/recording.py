@@ -56,7 +56,7 @@ def add_equation(
         depends |= node.depends
     for spec in results:
         node = Node(spec, scope, depends if is_float(spec.dtype) else depends & DATA)
-        node.equation = equation
+        node.equation, node.place = equation, equation.place
         equation.results.append(node)
     scope.equations.append(equation)
     return equation.results

@@ -12,12 +12,13 @@ from pullback.trace.dtypes import is_supported, supported
 from pullback.trace.graph import Array, Body, Node, Spec, Trace
 from pullback.trace.nesting import ARGUMENT, traced_leaf
 from pullback.trace.primitives import measure_unknown_sizes
-from pullback.trace.program import Program
+from pullback.trace.program import Program, Runner
 from pullback.trace.state import DATA
 from pullback.trace.tracer import Tracer
 
 # Leaves that are part of a call's structure: they cannot change behind a cache's back.
 SYMBOLS = (str, bytes, enum.Enum, type, np.dtype)
+DECLINED = object()
 
 
 def symbol_for(function: object) -> str:
@@ -28,16 +29,12 @@ def symbol_for(function: object) -> str:
 class Staging(Trace):
     """A trace whose root takes arguments."""
 
-    def __init__(self, *, eager: bool) -> None:
-        super().__init__(eager=eager)
-        self.parameters: list[Node] = []
-
     def argument(self, spec: Spec, *, weak: bool = False, value: Array | None = None) -> Tracer:
         """A new argument. A size of None is dynamic."""
         node = Node(Spec(spec.shape, supported(spec.dtype)), self.root, DATA)
         node.value = value
         measure_unknown_sizes(node)
-        self.parameters.append(node)
+        self.root.parameters.append(node)
         return Tracer(node, weak=weak, frozen=ARGUMENT)
 
     def finish(self, result: Any, name: str) -> "Staged":
@@ -49,7 +46,7 @@ class Staging(Trace):
             for k, leaf in enumerate(leaves)
             if k not in symbols
         ]
-        body = Body.of(self.parameters, self.root.equations, nodes)
+        body = Body.of(self.root.parameters, self.root.equations, nodes)
         hidden = [self.hidden[node] for node in body.captures]
         return Staged(Program(body, name), hidden, structure, symbols)
 
@@ -66,13 +63,26 @@ class Staged:
     ) -> None:
         self.program = program
         self.hidden = hidden
+        self._run: Runner | None = None
         self._unflatten = structure.unflatten
         self._symbols = symbols
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         if self.hidden:
             arguments = [*arguments, *[fetch() for fetch in self.hidden]]
-        results = self.program.run(*arguments)
+        if self._run is None:
+            self._run = self.program.compile()
+        return self._rebuild(self._run(*arguments))
+
+    def if_like_before(self, arguments: Sequence[Any]) -> Any:
+        """The same call if the arguments have exactly the types of an earlier one, or DECLINED."""
+        if self.hidden:
+            arguments = [*arguments, *[fetch() for fetch in self.hidden]]
+        fast = getattr(self._run, "fast", None)
+        results = fast and fast(*arguments)
+        return DECLINED if results is None else self._rebuild(results)
+
+    def _rebuild(self, results: Sequence[Any]) -> Any:
         if self._symbols:
             results = list(results)
             for position, symbol in self._symbols.items():
@@ -97,8 +107,8 @@ def with_values(trace: Staging, tree: Any) -> Any:
 
 def eagerly(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Traces `function` for this one call, and runs it. Machine code is reused by its IR."""
-    trace = Staging(eager=True)
-    with trace.root.entered():
+    with Staging(eager=True).running() as trace:
         named = dict(zip(kwargs, with_values(trace, kwargs.values()), strict=True))
         staged = trace.finish(function(*with_values(trace, args), **named), symbol_for(function))
-    return staged([node.value for node in trace.parameters])
+        arguments = [node.value for node in trace.root.parameters]
+    return staged(arguments)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from pullback.dialect.errors import Place
+
 if TYPE_CHECKING:
     from pullback.trace.graph import Scope
 
@@ -17,6 +19,7 @@ class State(threading.local):
     scope: "Scope | None" = None
     modes: int = DERIVATIVES
     dispatching: bool = False  # inside the implementation of a NumPy function
+    last_refusal: tuple[str, Place | None] = ("", None)  # see `errors.unmasked`
 
 
 state = State()

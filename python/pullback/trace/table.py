@@ -51,7 +51,8 @@ def member(*names: str, is_property: bool = False) -> Callable[[F], F]:
 
 def name_of(function: Any) -> str:
     name = getattr(function, "__name__", repr(function))
-    if getattr(sys.modules.get("scipy.special"), name, None) is function:
+    special = sys.modules.get("scipy.special")
+    if isinstance(function, np.ufunc) and getattr(special, name, None) is function:
         return f"scipy.special.{name}"
     if getattr(function, "__objclass__", None) is np.ufunc:
         return f"ufunc.{name}"

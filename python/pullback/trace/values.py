@@ -39,6 +39,6 @@ def _inputs(node: Node) -> Sequence[Node] | None:
 def _run(equation: Equation) -> None:
     """Compiles what NumPy has no function for, such as a loop or an inner gradient."""
     body = Body.of([], [equation], equation.results)
-    results = Program(body, "value").run(*(node.value for node in body.captures))
+    results = Program(body, "value").compile()(*(node.value for node in body.captures))
     for node, value in zip(equation.results, results, strict=True):
         node.value = np.asarray(value)

@@ -1,19 +1,26 @@
 """Controls that leave a value alone and change its derivative, or how that is computed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pullback.dialect.controls import Checkpoint
+import numpy as np
+
+from pullback.dialect.controls import Checkpoint, Hook
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.functions import call_through
+from pullback.runtime.callbacks import Callback
 from pullback.trace import trees
 from pullback.trace.dispatch import direct
+from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
-from pullback.trace.nesting import Inner, traced_leaves
+from pullback.trace.errors import BadType, BadValue, user_place
+from pullback.trace.graph import Array, Recipe, Spec
+from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
+from pullback.trace.primitives import record
 from pullback.trace.recording import stopped
 from pullback.trace.staging import symbol_for
 from pullback.trace.state import DERIVATIVES, state
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Tracer, is_weak
 from pullback.transforms.wrapping import Function, Transformed
 
 T = TypeVar("T")
@@ -29,6 +36,37 @@ def stop_gradient(x: T) -> T:
         return Tracer(stopped(leaf.node, DERIVATIVES), weak=leaf.weak)
 
     return trees.map_leaves(stop, x)  # type: ignore[no-any-return]
+
+
+def hook(y: T, fn: Callable[[Any], Any]) -> T:
+    """Returns the array `y`. The backward pass calls `fn` with the cotangent of that result.
+
+    `fn` gets the sum over all uses as an ndarray, at run time: once per backward pass, and once
+    per iteration in a loop. It may return a replacement. An exception in it reaches the caller.
+    """
+    if not callable(fn):
+        raise BadType(f"hook takes an array and then a function, got a {type(fn).__name__}")
+    if state.scope is None:
+        return y
+    array, place = traced_leaf(y, "the first argument of hook"), user_place()
+    if not is_float(array.dtype):
+        raise BadType(f"cannot hook {array.spec}: only floats have cotangents")
+
+    def answer(cotangent: Array) -> tuple[Array, bool]:
+        if (returned := fn(cotangent.copy())) is None:
+            return cotangent, False
+        new = np.asarray(returned, cotangent.dtype if is_weak(returned) else None)
+        if (new.shape, new.dtype) != (cotangent.shape, cotangent.dtype):
+            wanted, found = (Spec(x.shape, x.dtype) for x in (cotangent, new))
+            raise BadValue(f"a hook must return None or {wanted}, got {found}", place)
+        return new, True
+
+    def build(value: Expr, callback: Callback) -> Any:
+        return Hook(value, callback.id).emit().result
+
+    hooked = record(build, array, Callback(answer), like=array.spec)
+    hooked.weak, hooked.node.recipe = array.weak, Recipe(np.asarray, [array.node])
+    return hooked  # type: ignore[return-value]
 
 
 def checkpoint(fun: Function, *, static_argnums: int | Sequence[int] = ()) -> Function:

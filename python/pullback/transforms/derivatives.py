@@ -7,9 +7,11 @@ from pullback.trace import trees
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.errors import BadType, BadValue
+from pullback.trace.nesting import traced_leaf
 from pullback.trace.primitives import asarray
 from pullback.trace.staging import eagerly, symbol_for
 from pullback.trace.state import FORWARD, REVERSE, state
+from pullback.trace.tracer import Tracer
 from pullback.transforms.linearization import Linearization, checked
 from pullback.transforms.parameter import Parameter
 from pullback.transforms.wrapping import Function, Transformed, as_positions, resolve_positions
@@ -136,10 +138,16 @@ def jvp(
     linear = Linearization(fun, named, FORWARD, name=symbol_for(fun), has_aux=has_aux)
     leaves = trees.leaves_like(linear.primals, tuple(tangents), "the tangents")
     seeds = [
-        checked(leaf, x.spec, f"tangents{path}")
+        checked(_as_float(leaf, x), x.spec, f"tangents{path}")
         for leaf, x, path in zip(leaves, linear.inputs, trees.paths(linear.primals), strict=True)
     ]
     results, pushed = obeying_modes(linear.push(dict(enumerate(seeds))))
     value, aux = linear.unflatten(results)
     tangent = linear.result.unflatten(pushed)
     return (value, tangent, aux) if has_aux else (value, tangent)
+
+
+def _as_float(tangent: Any, primal: Tracer) -> Tracer:
+    """Integers convert: SciPy probes a Hessian-vector product with a vector of `int8`."""
+    array = traced_leaf(tangent, "a tangent")
+    return array if is_float(array.dtype) else asarray(array, primal.dtype)

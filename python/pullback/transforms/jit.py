@@ -15,7 +15,7 @@ from pullback.trace.errors import BadAxis, BadType, BadValue, user_place
 from pullback.trace.graph import Spec
 from pullback.trace.nesting import ARGUMENT, is_array
 from pullback.trace.primitives import asarray
-from pullback.trace.staging import SYMBOLS, Staged, Staging, symbol_for
+from pullback.trace.staging import DECLINED, SYMBOLS, Staged, Staging, symbol_for
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer
 from pullback.transforms.wrapping import Function, Transformed, as_positions
@@ -97,6 +97,22 @@ class Signature(NamedTuple):
     leaves: tuple[Any, ...]
 
 
+class Compiled(NamedTuple):
+    """A call `is_plain` if it is positional with nothing static. Bare leaves have no `nesting`."""
+
+    staged: Staged
+    modes: int
+    is_plain: bool
+    nesting: trees.Structure
+
+    @classmethod
+    def of(cls, staged: Staged, signature: Signature) -> "Compiled":
+        args, kwargs = signature.structure.children()
+        has_static = any(isinstance(leaf, Static) for leaf in signature.leaves)
+        is_plain = not has_static and not kwargs.num_children
+        return cls(staged, signature.modes, is_plain, None if args.is_one_level() else args)
+
+
 class Jitted(Transformed):
     def __init__(self, function: Function, **options: Any) -> None:
         super().__init__(jit, function, **options)
@@ -109,7 +125,8 @@ class Jitted(Transformed):
             for key, axes in options["dynamic_axes"].items()
             for alias in self._aliases(key)
         }
-        self._programs: dict[Any, Staged] = {}
+        self._programs: dict[Any, Compiled] = {}
+        self._last_call: Compiled | None = None
         self._compiles = 0
         self._last: Signature | None = None
 
@@ -127,14 +144,16 @@ class Jitted(Transformed):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.scope is not None:
             return self.trace(*args, **kwargs)
-        # A call on bare arrays is found without looking for structure in it.
-        shortcut = state.modes, *[(a.shape, a.dtype) if type(a) is ndarray else None for a in args]
-        if not kwargs and (staged := self._programs.get(shortcut)) is not None:
-            return staged(args)
-        staged, arguments = self._staged(args, kwargs)
-        if not kwargs and None not in shortcut:
-            self._keep(shortcut, staged)
-        return staged(arguments)
+        # Most calls are like the last one, which native code can check faster than we can.
+        if (last := self._last_call) and last.modes == state.modes and not kwargs:
+            leaves, nesting = (args, None) if last.nesting is None else trees.flatten(args)
+            if nesting == last.nesting:
+                result = last.staged.if_like_before(leaves)
+                if result is not DECLINED:
+                    return result
+        compiled, arguments = self._compiled(args, kwargs)
+        self._last_call = compiled if compiled.is_plain else None
+        return compiled.staged(arguments)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         """The function that such a call runs, as `pullback.load` would give it.
@@ -142,7 +161,7 @@ class Jitted(Transformed):
         It takes the arrays among the arguments, then those that were captured, and returns the
         arrays of the result.
         """
-        return self._staged(args, kwargs)[0].program.function
+        return self._compiled(args, kwargs)[0].staged.program.function
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         """Inside another trace there is nothing to compile: the function joins that trace."""
@@ -153,7 +172,9 @@ class Jitted(Transformed):
         named = {name: passed(name, argument) for name, argument in kwargs.items()}
         return self.__wrapped__(*(passed(*entry) for entry in enumerate(args)), **named)
 
-    def _staged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Staged, list[Any]]:
+    def _compiled(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Compiled, list[Any]]:
         if self._static:
             args = [Static(a, k) if k in self._static else a for k, a in enumerate(args)]
             kwargs = {k: Static(a, k) if k in self._static else a for k, a in kwargs.items()}
@@ -164,10 +185,10 @@ class Jitted(Transformed):
         if self._dynamic:
             self._forget_sizes(keys, args, kwargs)
         key = state.modes, structure, tuple(keys)
-        if (staged := self._programs.get(key)) is None:
-            staged = self._stage(Signature(*key))
-            self._keep(key, staged)
-        return staged, leaves
+        if (compiled := self._programs.get(key)) is None:
+            compiled = Compiled.of(self._stage(signature := Signature(*key)), signature)
+            self._keep(key, compiled)
+        return compiled, leaves
 
     def _classify(
         self, leaves: list[Any], keys: list[Any], structure: trees.Structure
@@ -223,7 +244,7 @@ class Jitted(Transformed):
                 return trace.argument(Spec((), np.dtype(key)), weak=True)
             return trace.argument(Spec(*key))
 
-        with trace.root.entered():
+        with trace.running():
             args, kwargs = signature.structure.unflatten(map(traced, signature.leaves))
             staged = trace.finish(self.__wrapped__(*args, **kwargs), symbol_for(self))
         self._compiles += 1
@@ -232,10 +253,10 @@ class Jitted(Transformed):
         self._last = signature
         return staged
 
-    def _keep(self, key: Any, staged: Staged) -> None:
+    def _keep(self, key: Any, compiled: Compiled) -> None:
         if len(self._programs) >= _SIGNATURES_KEPT:
             self._programs = dict(list(self._programs.items())[_SIGNATURES_KEPT // 4 :])
-        self._programs[key] = staged
+        self._programs[key] = compiled
 
     def _describe(self, structure: trees.Structure, leaf: int) -> str:
         _, key, *steps = structure.paths()[leaf]

@@ -162,7 +162,7 @@ def request_vjp(
 
     def build(body: Emitter, xs: list[Expr], seeds: list[Expr]) -> list[Expr]:
         seeds = [conform(seed, type_of(node)) for seed, node in zip(seeds, seeded, strict=True)]
-        request = Vjp(body.define(name), positions, tuple(sparse), **({"aux": aux} if aux else {}))
+        request = Vjp(body.define(name), positions, tuple(sparse), aux)
         return call_through(request, [*xs, *body.captures, *seeds])
 
     like = list(results)

@@ -1,0 +1,87 @@
+"""Fits the rates of a predator-prey model to noisy counts, and plots the fit.
+
+python examples/fit_ode.py [--plot fit.png]
+
+The solver is a loop in NumPy. SciPy's `least_squares` gets its exact Jacobian from Pullback.
+"""
+
+import argparse
+
+import numpy as np
+from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
+
+import pullback
+
+NAMES = ["prey growth", "predation", "predator death", "conversion"]
+TRUE_RATES = np.array([1.1, 0.4, 0.9, 0.2])
+START = np.array([8.0, 2.0])
+INTERVAL, SAMPLES, SUBSTEPS = 0.25, 60, 5
+
+
+def slope(state: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    prey, predators = state
+    return np.stack([rates[0] - rates[1] * predators, rates[3] * prey - rates[2]]) * state
+
+
+def simulate(rates: np.ndarray) -> np.ndarray:
+    """The state after each interval, by the classical Runge-Kutta method."""
+    h = INTERVAL / SUBSTEPS
+
+    def substep(_: int, state: np.ndarray) -> np.ndarray:
+        a = slope(state, rates)
+        b = slope(state + h / 2 * a, rates)
+        c = slope(state + h / 2 * b, rates)
+        return state + h / 6 * (a + 2 * b + 2 * c + slope(state + h * c, rates))
+
+    def interval(state: np.ndarray, _: None) -> tuple[np.ndarray, np.ndarray]:
+        state = pullback.fori_loop(0, SUBSTEPS, substep, state)
+        return state, state
+
+    return pullback.scan(interval, START, length=SAMPLES)[1]
+
+
+def residuals(rates: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    return np.log(simulate(rates) / observed).ravel()
+
+
+def plot(path: str, times: np.ndarray, observed: np.ndarray, fitted: np.ndarray) -> None:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        print("no plot: pip install matplotlib")
+        return
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="time", ylabel="population")
+    for k, name in enumerate(["prey", "predators"]):
+        axes.plot(times, observed[:, k], ".", color=f"C{k}", label=f"{name}, observed")
+        axes.plot(times, fitted[:, k], color=f"C{k}", label=f"{name}, fitted")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=150)
+    print(f"wrote {path}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Fits the rates of a predator-prey model.")
+    parser.add_argument("--plot", default="fit.png", help="where to save the plot")
+    options = parser.parse_args()
+
+    times = INTERVAL * np.arange(1, SAMPLES + 1)
+    truth = solve_ivp(
+        lambda _, y: slope(y, TRUE_RATES), (0, times[-1]), START, t_eval=times, rtol=1e-9
+    )
+    observed = truth.y.T * np.random.default_rng(0).lognormal(0, 0.08, (SAMPLES, 2))
+    fit = least_squares(
+        pullback.jit(residuals),
+        x0=[1.0, 0.5, 1.0, 0.25],
+        jac=pullback.jit(pullback.jacfwd(residuals)),
+        bounds=(0, np.inf),
+        args=(observed,),
+    )
+    for name, fitted, true in zip(NAMES, fit.x, TRUE_RATES, strict=True):
+        print(f"{name:15} fitted {fitted:.3f}  true {true:.3f}")
+    plot(options.plot, times, observed, simulate(fit.x))
+
+
+if __name__ == "__main__":
+    main()

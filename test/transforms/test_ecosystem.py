@@ -1,0 +1,73 @@
+"""Transformed functions pickle, keep their names, and plug into SciPy as they are."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize
+
+import pullback
+from pullback import grad, hessian, jacfwd, jit, value_and_grad, vmap
+
+TRANSFORMS = [
+    jit,
+    grad,
+    value_and_grad,
+    vmap,
+    jacfwd,
+    pullback.jacrev,
+    hessian,
+    pullback.checkpoint,
+]
+
+
+def rosenbrock(x, steepness=100.0):
+    """A curved valley."""
+    return np.sum(steepness * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+@jit
+@grad
+def decorated(x):
+    return x**3
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_transforms_keep_the_name_docstring_and_signature(transform):
+    f = pickle.loads(pickle.dumps(transform(rosenbrock)))
+    assert (f.__name__, f.__doc__) == ("rosenbrock", "A curved valley.")
+    assert inspect.signature(f) == inspect.signature(rosenbrock)
+
+
+def test_a_pickle_keeps_the_options_and_compiles_again():
+    f, x = jit(vmap(grad(rosenbrock), in_axes=(1, None)), static_argnums=1), np.eye(3, 2)
+    assert_allclose(f(x, 100.0), pickle.loads(pickle.dumps(f))(x, 100.0))
+    assert_allclose(f(x, 100.0)[0], optimize.rosen_der(x[:, 0]))
+    assert pickle.loads(pickle.dumps(decorated))(2.0) == 12
+
+
+def test_minimize_takes_gradients_hessians_and_their_products():
+    def product(x, v):
+        return pullback.jvp(grad(rosenbrock), (x,), (v,))[1]
+
+    for f, method, options in [
+        (jit(value_and_grad(rosenbrock)), "L-BFGS-B", {"jac": True}),
+        (rosenbrock, "trust-exact", {"jac": grad(rosenbrock), "hess": jit(hessian(rosenbrock))}),
+        (rosenbrock, "Newton-CG", {"jac": grad(rosenbrock), "hessp": jit(product)}),
+        (rosenbrock, "trust-constr", {"jac": grad(rosenbrock), "hessp": jit(product)}),
+    ]:
+        found = optimize.minimize(f, [0.8, 1.2, 0.9], method=method, **options)
+        assert_allclose(found.x, 1, atol=1e-3, err_msg=method)
+
+
+def test_solve_ivp_takes_a_jacobian():
+    def decay(t, y, rate):
+        return np.stack([-rate * y[0], rate * y[0] - t * y[1]])
+
+    for method, compiled in [("BDF", jit), ("Radau", lambda f: f), ("LSODA", jit)]:
+        f, jacobian = jit(decay), compiled(jacfwd(decay, 1))
+        found = integrate.solve_ivp(f, (0, 1), [1, 0], method, jac=jacobian, args=(1e4,), rtol=1e-6)
+        assert found.njev
+        assert_allclose(found.y[1, -1], np.exp(-0.5), rtol=1e-3)

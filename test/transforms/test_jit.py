@@ -1,0 +1,153 @@
+"""What `jit` compiles in, what it reads at each call, and when it compiles again."""
+
+import dataclasses
+import warnings
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pullback
+from pullback import jit
+
+X = np.arange(6.0).reshape(2, 3)
+Pair = namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    weight: np.ndarray
+    bias: float
+    power: int = dataclasses.field(default=1, metadata={"static": True})
+
+
+def counting(function, **options):
+    traces = []
+
+    def counted(*args, **kwargs):
+        traces.append(None)
+        return function(*args, **kwargs)
+
+    counted.__wrapped__ = function
+    return jit(counted, **options), traces
+
+
+def test_python_numbers_are_run_time_values():
+    f, traces = counting(lambda x, scale, count, flag: np.where(flag, x * scale, count))
+    np.testing.assert_array_equal(f(X, 2.0, 3, True), 2 * X)
+    np.testing.assert_array_equal(f(X, 5.0, 4, False), np.full((2, 3), 4.0))
+    assert len(traces) == 1
+
+
+def test_a_new_shape_or_dtype_compiles_and_a_new_layout_does_not():
+    f, traces = counting(lambda x: x + x)
+    for x in (X, np.asfortranarray(X), X[::-1], X.astype("f4"), X.T, X):
+        np.testing.assert_array_equal(f(x), x + x, strict=True)
+    assert len(traces) == 3
+
+
+def test_static_arguments_go_by_position_or_name_and_by_type():
+    f, traces = counting(lambda x, n, *, op="add": getattr(np, op)(x, n), static_argnums=1)
+    ints = np.arange(3)
+    assert f(ints, 1).dtype == np.int64
+    assert f(ints, 1.0).dtype == np.float64
+    np.testing.assert_array_equal(f(ints, n=2, op="multiply"), [0, 2, 4])
+    np.testing.assert_array_equal(f(ints, 1), [1, 2, 3])
+    assert len(traces) == 3
+    np.testing.assert_array_equal(jit(static_argnames="n")(lambda x, n: x[:n])(ints, 2), [0, 1])
+
+
+def test_nested_arguments_and_results_keep_their_structure():
+    def f(layer, extra):
+        a, b = extra.values()
+        return {"z": Layer(layer.weight**layer.power, layer.bias), "a": Pair(a - b, [None, "text"])}
+
+    compiled = jit(f)
+    got = compiled(Layer(X, 0.5, 2), {"y": 5, "x": 1})
+    assert list(got) == ["z", "a"]
+    assert got["a"] == Pair(4, [None, "text"])
+    np.testing.assert_array_equal(got["z"].weight, X**2)
+    np.testing.assert_array_equal(compiled(Layer(X, 0.5, 3), {"y": 5, "x": 1})["z"].weight, X**3)
+    assert compiled(Layer(X, 0.5, 2), {"x": 1, "y": 5})["a"].first == -4
+
+
+def test_results_share_no_memory():
+    constant = np.arange(100.0)
+    f = jit(lambda x: (x, x, constant))
+    first = f(X)
+    first[0][:] = first[2][:] = -1
+    np.testing.assert_array_equal(first[1], np.arange(6).reshape(2, 3))
+    np.testing.assert_array_equal(f(X)[2], np.arange(100))
+
+
+def test_dynamic_axes_serve_every_size():
+    def loss(w, batch):
+        return np.sum((batch["x"] @ w - batch["y"]) ** 2) / batch["x"].shape[0]
+
+    f, traces = counting(pullback.value_and_grad(loss), dynamic_axes={"batch": 0})
+    w = np.ones(3)
+    for n in (1, 2, 7):
+        batch = {"x": np.arange(3.0 * n).reshape(n, 3), "y": np.ones(n)}
+        value, gradient = f(w, batch)
+        np.testing.assert_allclose(value, loss(w, batch))
+        np.testing.assert_allclose(gradient, 2 * (batch["x"] @ w - 1) @ batch["x"] / n)
+    assert len(traces) == 1
+    with pytest.raises(ValueError, match="broadcast"):
+        f(w, {"x": X, "y": np.ones(3)})
+
+
+def test_repeated_compiles_warn_once_and_name_the_argument():
+    f = jit(lambda w, batch: w)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for n in range(1, 12):
+            f.lower(1.0, {"x": np.zeros(n)})
+    [warning] = caught
+    assert "argument 'batch['x']' changed from float64[7] to float64[8]" in str(warning.message)
+    assert warning.filename == __file__
+
+
+def test_a_jitted_method_and_threads():
+    @dataclasses.dataclass
+    class Model:
+        scale: float
+
+        @jit
+        def apply(self, x):
+            return self.scale * x
+
+    with ThreadPoolExecutor(4) as pool:
+        got = list(pool.map(lambda k: Model(float(k)).apply(X), range(8)))
+    np.testing.assert_array_equal(got, np.arange(8)[:, None, None] * X)
+
+
+def test_the_ir_of_each_stage_parses_again():
+    lowered = jit(pullback.grad(lambda x: np.sum(np.sin(x)))).lower(X)
+    assert "ad.vjp" in lowered.ir("input")
+    assert "ad." not in lowered.ir("lower")
+    for stage in ("input", "lower"):
+        again = pullback.parse(lowered.ir(stage))[lowered.__name__]
+        np.testing.assert_allclose(again(X), np.cos(X))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jit(lambda x, model: x)(X, object()), "argument 'model' .* is a object"),
+        (lambda: jit(lambda x, n: x, static_argnums=1)(X, [1]), "must be hashable"),
+        (lambda: jit(lambda x: x, static_argnums=1), "has no argument 1"),
+        (lambda: jit(lambda x: x, dynamic_axes={"y": 0}), "has no argument 'y'"),
+        (lambda: jit(lambda x: x, dynamic_axes={0: 2})(X), "axis 2 of argument 0"),
+        (lambda: jit(lambda x: len(x), dynamic_axes={0: 0})(X), r"use \.shape\[0\]"),
+        (lambda: jit(lambda x: object())(X), "holds a object"),
+        (lambda: jit(lambda x: x)(X + 1j), "complex numbers"),
+        (lambda: jit(lambda x: x)(np.array(["a"])), "dtype <U1"),
+        (lambda: jit(lambda n: np.zeros(n))(3), "static_argnums"),
+        (lambda: jit(3), "takes a function"),
+    ],
+)
+def test_misuse_is_refused_at_the_users_line(call, message):
+    with pytest.raises(pullback.Error, match=message) as caught:
+        call()
+    assert caught.value.place.file == __file__
