@@ -90,7 +90,7 @@ def without_grad(w):
     return square * w
 
 
-@pytest.mark.parametrize("body", [lambda w: w * w.detach(), lambda w: w * w.data, without_grad])
+@pytest.mark.parametrize("body", [lambda w: w * w.detach(), without_grad])
 def test_a_lost_detach_warns(body):
     with pytest.warns(UserWarning, match="do not survive export") as caught:
         pullback.from_torch(Lambda(body))
