@@ -12,11 +12,12 @@ from pullback.passes.cpu.variables import lower_variables
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.clone import set_operands
-from pullback.passes.support.expr import create, emit
+from pullback.passes.support.expr import create, emit, integer_attribute
 from pullback.passes.support.functions import Symbols, refresh_type, type_of
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import before, body, is_used, producer, replace, terminator, walk
 
+RESULTS_PASSED_IN = "pullback.results"  # how many of a function's last arguments they are
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
@@ -111,6 +112,7 @@ def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:
             else:
                 create("memref.store", [], [result, out])
     set_operands(last, [v for v, known in zip(last.operands, static, strict=True) if not known])
+    function.attributes[RESULTS_PASSED_IN] = integer_attribute(sum(static))
     for stale in ("arg_attrs", "res_attrs"):
         if stale in function.attributes:
             del function.attributes[stale]

@@ -87,6 +87,14 @@ def lifetimes(order: Order) -> list[Lifetime]:
     return [Lifetime.of(op, order) for op in order.ops if op.name in ALLOCATIONS]
 
 
+def first_use(argument: Value, order: Order) -> int:
+    """The number of the first op of a function's body that needs one of its arguments."""
+    block = defining_block(argument)
+    readers = (op for value in aliases(argument) for op in users(value))
+    lifted = (within(block, op) for op in readers if op.name not in _ONLY_DESCRIBE)
+    return min((order.start[op] for op in lifted if op is not None), default=0)
+
+
 def static_bytes(type: ir.Type) -> int | None:
     size = element_bytes(type)
     for extent in types.static_shape(type):

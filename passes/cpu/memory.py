@@ -8,6 +8,7 @@ from pullback.passes.cpu.arena import Request, pack
 from pullback.passes.cpu.booleans import store_booleans_as_bytes
 from pullback.passes.cpu.bufferize import expand_copies
 from pullback.passes.cpu.isolate import entries, is_entry
+from pullback.passes.cpu.lending import lend
 from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.lifetimes import (
     SMALL_BYTES,
@@ -118,12 +119,16 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
     # Replacing an allocation erases it, and other lifetimes may name it until all are placed.
     addresses = [(x.allocation, _on_heap(symbols, x, order)) for x in on_heap]
     if in_arena:
-        offsets, total = pack(requests)
+        loans = lend(function, order, requests)
+        offsets, total = pack(
+            [r._replace(size=0) if k in loans else r for k, r in enumerate(requests)]
+        )
         with at_start(body(function)):
             arena = _reserve(symbols, total)
-        for lifetime, offset in zip(in_arena, offsets, strict=True):
+        for k, (lifetime, offset) in enumerate(zip(in_arena, offsets, strict=True)):
             with before(lifetime.allocation):
-                addresses.append((lifetime.allocation, advance(arena, offset // 8)))
+                address = loans[k].address() if k in loans else advance(arena, offset // 8)
+                addresses.append((lifetime.allocation, address))
     for op, address in addresses:
         with before(op):
             _place(op, address)
