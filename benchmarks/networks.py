@@ -86,21 +86,27 @@ def resident_megabytes(field: str) -> float:
     return int(found[1]) / 1024
 
 
+def return_freed_memory() -> None:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def measure(name: str, side: str, repeats: int) -> Measurement:
     import torch
 
     torch.manual_seed(0)
     model, x, options = MODELS[name]()
-    sum(tensor.sum() for tensor in model.parameters())  # weights may be mapped, and not yet read
+    for tensor in model.parameters():  # as loaded, they may be misaligned, and still on disk
+        tensor.data = tensor.data.clone()
     start = time.perf_counter()
     step = SIDES[side](model, x, options)
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    return_freed_memory()
     baseline = resident_megabytes("VmRSS")
     loss, gradients = step()
     first = time.perf_counter() - start
     norms = [float(np.linalg.norm(gradients[key].astype(float))) for key in sorted(gradients)]
     del gradients
+    return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     times = []
     for _ in range(repeats):

@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import torch
 from tqdm import trange
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -54,11 +55,13 @@ def main() -> None:
         loss, gradients = loss_and_gradients(parameters, rng.choice(windows, options.batch))
         for name, gradient in gradients.items():
             gradient *= options.rate
-            parameters[name] -= gradient  # in place, so `model` learns too
+            parameters[name] -= gradient
         losses.append(loss)
         progress.set_postfix(loss=f"{loss:.3f}")
     print(f"loss: {losses[0]:.3f} at the first step, {losses[-1]:.3f} at the last")
 
+    learned = {name: torch.from_numpy(array) for name, array in parameters.items()}
+    model.load_state_dict(learned, strict=False)  # a tied weight has only one of its names
     prompt = tokenizer(tokenizer.decode(tokens[:8]), return_tensors="pt")
     sample = model.generate(**prompt, max_new_tokens=30, pad_token_id=tokenizer.eos_token_id)
     print(tokenizer.decode(sample[0]))

@@ -25,7 +25,7 @@ def from_torch(
 
     `function(parameters, *args, **kwargs)` computes what the module does, on arrays, and can be
     transformed like any other function. `parameters` maps each name of `named_parameters()` to
-    an array that shares the module's memory. Shapes are those of the examples, but with
+    a NumPy copy; the module is left as it is. Shapes are those of the examples, but with
     `dynamic_batch` the first axis of the array arguments may have any size.
     """
     if missing := [name for name in ("torch", "torch_mlir") if find_spec(name) is None]:
@@ -35,8 +35,8 @@ def from_torch(
     from pullback.pytorch.exporter import export
 
     exported = export(module, args, kwargs, dynamic_batch=dynamic_batch)
-    parameters = {name: as_array(tensor) for name, tensor in module.named_parameters()}
-    buffers = [as_array(buffer) for buffer in module.buffers()]
+    parameters = {name: as_array(tensor).copy() for name, tensor in module.named_parameters()}
+    buffers = [as_array(buffer).copy() for buffer in module.buffers()]
     return TorchFunction(type(module).__name__, exported, list(parameters), buffers), parameters
 
 
