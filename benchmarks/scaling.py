@@ -8,19 +8,25 @@ Linear growth gives a ratio of at most that of the sizes.
 """
 
 import argparse
+import math
 import resource
 import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 import pullback
 from pullback.passes import catalog
+from pullback.passes.cpu.isolate import ENTRY_PREFIX
 from pullback.passes.pipeline import parse_flag
-from pullback.runtime.compiler import compile_function
+from pullback.runtime.compiler import Program, assemble
+from pullback.runtime.executable import Executable
+from pullback.runtime.externals import resolve
 from pullback.runtime.isolation import fork, worker
+from pullback.runtime.linker import Library
 from pullback.runtime.source.bytecode import to_bytecode
 from pullback.runtime.source.file import Source
 from pullback.runtime.source.parser import opened
@@ -70,35 +76,42 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
 
 
-def measure(program, ops, jit):
-    """CPU seconds by stage, and how much the process grew."""
+def cpu_seconds():
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def measure(program, ops, options, child):
+    """Reports the CPU seconds of each stage, and how much the process grew."""
     text, links, x = PROGRAMS[program](ops)
-    figures, before = Counter(), peak_megabytes()
+    source, before = Source.of_text(text, program), peak_megabytes()
 
     @contextmanager
     def timed(stage):
-        def now():
-            return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        start = cpu_seconds()
+        with child.doing(stage, options.patience):
+            yield
+        child.report({stage: cpu_seconds() - start})
 
-        start = now()
-        yield
-        figures[stage] += now() - start
-
-    source = Source.of_text(text, program)
     with timed("parse"):
         pullback.parse(text)
     for flag in ("ad-jvp", "ad-vmap", "ad-vjp"):
-        with opened(source) as module:
-            for step in parse_flag(flag, "func=f name=g"), parse_flag("ad-lower"):
-                with timed(flag):
-                    step.run(module)
-            adjoint = to_bytecode(module)
-    if jit:
-        with timed("JIT, in all"):
-            compiled = compile_function(adjoint, "g")
-        np.testing.assert_allclose(compiled(x, np.ones_like(x))[1], slope(x, links), rtol=1e-9)
-    figures["memory, MB"] = peak_megabytes() - before
-    return figures
+        with opened(source) as module, timed(flag):
+            parse_flag(flag, "func=f name=g").run(module)
+            adjoint = Program(to_bytecode(module), "g", "tuned")
+    child.report({"MB, after AD": peak_megabytes() - before})
+    if options.no_jit:
+        return
+    signature = adjoint.signature()
+    with adjoint.opened() as module:
+        for stage in adjoint.stages:
+            with timed(stage.flag):
+                stage.run(module)
+        with timed("LLVM"):
+            artifact = assemble(module, signature)
+    child.report({"MB, after the JIT": peak_megabytes() - before})
+    library = Library(artifact.code, resolve(artifact.externals))
+    compiled = Executable("g", signature, library, library.address(f"{ENTRY_PREFIX}g"))
+    np.testing.assert_allclose(compiled(x, np.ones_like(x))[1], slope(x, links), rtol=1e-9)
 
 
 def main():
@@ -106,20 +119,22 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--no-jit", action="store_true", help="stop after the AD passes")
+    parser.add_argument("--patience", type=int, default=120, help="CPU seconds for one stage")
     options = parser.parse_args()
     worker.fork_this_process()
     catalog.everything()
     for program in options.programs:
-        runs = [
-            fork.run(lambda _, n=n, p=program: measure(p, n, not options.no_jit))
-            for n in options.sizes
-        ]
         print(f"{program:24}" + "".join(f"{n:>10,}" for n in options.sizes) + f"{'ratio':>8}")
-        for stage in runs[0]:
-            ratio = runs[-1][stage] / max(runs[0][stage], 1e-3)
-            print(
-                f"  {stage:22}" + "".join(f"{run[stage]:10.2f}" for run in runs) + f"{ratio:8.1f}"
-            )
+        runs = [Counter() for _ in options.sizes]
+        for ops, run in zip(options.sizes, runs, strict=True):
+            try:
+                fork.run(partial(measure, program, ops, options), on_event=run.update)
+            except fork.Crashed as crash:
+                print(f"  at {ops:,} ops, {crash.message.partition(';')[0]}")
+        for stage, first in runs[0].items():
+            figures = [run.get(stage, math.nan) for run in runs]
+            columns = "".join(f"{figure:10.2f}" for figure in figures)
+            print(f"  {stage:22}{columns}{figures[-1] / max(first, 1e-3):8.1f}", flush=True)
 
 
 if __name__ == "__main__":
