@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.passes.declaration import Pass
-from pullback.passes.support.functions import Symbols, is_declaration, name_of
+from pullback.passes.support.functions import Symbols, is_declaration, is_public, name_of
 from pullback.passes.support.runtime_calls import Routine
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import attribute, body, ops, walk
@@ -32,8 +32,7 @@ _INLINE = "inline{default-pipeline=}"
 
 
 def is_entry(function: ir.Operation) -> bool:
-    visibility = attribute(function, "sym_visibility")
-    return not is_declaration(function) and (visibility is None or visibility.value == "public")
+    return is_public(function) and not is_declaration(function)
 
 
 def entries(module: ir.Operation) -> list[ir.Operation]:

@@ -2,16 +2,43 @@
 
 from mlir import ir
 
+from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.host_calls import erase_unused_calls
+from pullback.passes.cpu.narrow_floats import accumulate_in_f32
 from pullback.passes.declaration import Pass
+from pullback.passes.engine.prepare import lower
+from pullback.passes.engine.registry import RULES
+from pullback.passes.rules.scf_expansions import in_order
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.upstream import run_upstream
+from pullback.passes.support.walk import before, replace, walk
+
+_LOWERED = frozenset(
+    {
+        *("ad.stop_gradient", "arith.scaling_extf", "arith.scaling_truncf", "linalg.softmax"),
+        *("math.clampf", "math.sincos", "scf.forall"),
+        *("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat"),
+    }
+)
 
 
 class Normalize(Pass, flag="ad-normalize"):
-    """Rewrites elementwise ops on tensors as linalg, and cleans up."""
+    """Rewrites elementwise ops, softmax, `scf.forall` and the like as linalg and `scf.for`.
+
+    Sums of f16 and bf16 get an f32 accumulator, and unused calls to LAPACK go.
+    """
 
     def run(self, module: ir.Operation) -> None:
-        run_upstream(module, "convert-elementwise-to-linalg", "canonicalize", "cse")
+        while pending := [op for op in walk(module) if op.name in _LOWERED]:
+            for op in reversed(pending):
+                with before(op):
+                    values = in_order(op) if op.name == "scf.forall" else lower(op, RULES[op.name])
+                if values is None:
+                    raise Unsupported.at(
+                        op, f"cannot compile '{op.name}' on a tensor of unknown rank"
+                    )
+                replace(op, values)
+        run_upstream(module, "convert-elementwise-to-linalg", "affine-expand-index-ops")
+        accumulate_in_f32(module)
         while erase_unused_calls(Symbols(module)):
             run_upstream(module, "canonicalize", "symbol-dce")

@@ -7,6 +7,7 @@ from mlir import ir
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.bufferize import Bufferize
 from pullback.passes.cpu.carries import ReuseCarries
+from pullback.passes.cpu.checks.insert import Checks
 from pullback.passes.cpu.contraction.call import CallContractions
 from pullback.passes.cpu.contraction.fold import FoldContractions
 from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
@@ -29,6 +30,7 @@ FRONT: tuple[Pass, ...] = (
     Lower(),
     Isolate(),
     Normalize(),
+    Checks(),
 )
 
 TUNED: tuple[Pass, ...] = (

@@ -81,6 +81,10 @@ def execute_region(ctx: Expansion, op: ir.Operation) -> Values:
 
 @expansion("scf.forall")
 def forall(ctx: Expansion, op: ir.Operation) -> Values:
+    return in_order(op)
+
+
+def in_order(op: ir.Operation) -> Values:
     """The iterations write disjoint parts, so running them in order is one valid schedule."""
     bounds = list(zip(*join_sizes(op, 0, "staticLowerBound", "staticUpperBound", "staticStep")))  # noqa: B905
     block = body(op)

@@ -62,10 +62,15 @@ def size_origin(value: Value, axis: int, within: ir.Operation | None = None) -> 
     for _ in range(_SEARCH_LIMIT):
         if not isinstance(origin, tuple) or (within and not is_inside(origin[0], within)):
             break
-        if (earlier := next(_equal(*origin), None)) is None:
+        if (earlier := earlier_size(*origin)) is None:
             break
         origin = earlier
     return origin
+
+
+def earlier_size(value: Value, axis: int) -> Axis | Size | None:
+    """One step towards `size_origin`."""
+    return next(_equal(value, axis), None)
 
 
 def shape(value: Value) -> list[Size]:

@@ -1,0 +1,95 @@
+"""f16 and bf16, which are formats for storage: sums and conversions go through f32."""
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.support import types
+from pullback.passes.support.arrays import convert
+from pullback.passes.support.clone import Mapping
+from pullback.passes.support.expr import Expr, apply, emit, exprs, select
+from pullback.passes.support.structured import Structured, generic
+from pullback.passes.support.walk import before, producer, replace, users, walk
+
+_CONVERSIONS = {f"arith.{n}" for n in ("extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui")}
+
+
+def _is_narrow(type: ir.Type) -> bool:
+    return isinstance(types.element(type), ir.F16Type | ir.BF16Type)
+
+
+def accumulate_in_f32(module: ir.Operation) -> None:
+    for op in reversed([op for op in walk(module) if op.name.startswith("linalg.")]):
+        if any(_is_narrow(result.type) for result in op.results) and Structured.matches(op):
+            view = Structured(op)
+            if sums := [k for k in range(len(view.outs)) if _is_narrow_sum(view, k)]:
+                with before(op):
+                    replace(op, _widened(view, sums))
+
+
+def _is_narrow_sum(view: Structured, k: int) -> bool:
+    accumulator, step = view.accumulators[k], producer(view.yielded[k])
+    return (
+        _is_narrow(accumulator.type)
+        and bool(view.reduced(view.outs[k]))
+        and step is not None
+        and step.name in ("arith.addf", "arith.subf", "arith.mulf")
+        and users(accumulator) == [step]
+        and len(users(step.result)) == 1
+    )
+
+
+def _widened(view: Structured, sums: list[int]) -> list[Expr]:
+    wide = types.f32()
+
+    def build(elements: list[Expr]) -> list[Expr]:
+        def widen(value: Value) -> Expr:
+            if value in view.accumulators:
+                return elements[view.arguments.index(Expr(value))]
+            if (product := producer(value, "arith.mulf")) is not None:
+                a, b = (Expr(mapping[factor]).astype(wide) for factor in product.operands)
+                return a * b
+            return Expr(mapping[value]).astype(wide)
+
+        mapping = Mapping()
+        view.replay(
+            mapping, [x.astype(old.type) for x, old in zip(elements, view.arguments, strict=True)]
+        )
+        results = mapping.all(view.yielded)
+        for k in sums:
+            step = producer(view.yielded[k])
+            assert step is not None
+            results[k] = apply(step.name, *map(widen, step.operands))
+        return results
+
+    outs = [
+        out.on(convert(out.value, wide)) if k in sums else out for k, out in enumerate(view.outs)
+    ]
+    results = generic(view.sizes(), view.ins, outs, build)
+    return [convert(new, old.element) for new, old in zip(results, view.results, strict=True)]
+
+
+def convert_through_f32(everything: list[ir.Operation]) -> None:
+    """Splits conversions that LLVM would leave to a support library, which a host may lack."""
+    for op in everything:
+        if op.name in _CONVERSIONS:
+            (source,), result = exprs(op.operands), op.result.type
+            ends = (source.element, types.element(result))
+            if any(map(_is_narrow, ends)) and types.f32() not in ends:
+                with before(op):
+                    replace(op, [_converted(op.name, source, result)])
+
+
+def _converted(name: str, source: Expr, result: ir.Type) -> Expr:
+    if _is_narrow(source.type):
+        return emit(name, result, [source.astype(types.f32())])
+    if name != "arith.truncf":
+        source = emit(name, types.with_element(result, types.f64()), [source])
+    return _rounded_to_odd(source).astype(types.element(result))
+
+
+def _rounded_to_odd(wide: Expr) -> Expr:
+    """An f32 whose last bit says whether it is inexact, so that rounding twice does no harm."""
+    nearest = wide.astype(types.f32())
+    back, bits = nearest.astype(wide.element), nearest.bitcast(types.integer(32))
+    toward_zero = select(abs(back) > abs(wide), bits - 1, bits)
+    return select((back < wide) | (back > wide), toward_zero | 1, bits).bitcast(types.f32())
