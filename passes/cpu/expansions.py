@@ -8,17 +8,16 @@ from pullback.passes.support.expr import Size, as_index, create, emit, exprs
 from pullback.passes.support.shapes import product
 from pullback.passes.support.slices import join_sizes, split_sizes
 from pullback.passes.support.tensors import groups_of
-from pullback.passes.support.walk import before, replace, walk
+from pullback.passes.support.walk import before, replace
 
 
-def lower_dynamic_expansions(module: ir.Operation) -> None:
+def lower_dynamic_expansions(reshapes: list[ir.Operation]) -> None:
     """Rewrites each `memref.expand_shape` that splits an axis into several dynamic ones."""
-    for op in walk(module):
-        if op.name == "memref.expand_shape":
-            sizes = types.static_shape(op.result.type)
-            if any([sizes[axis] for axis in group].count(None) > 1 for group in groups_of(op)):
-                with before(op):
-                    _reinterpret(op)
+    for op in reshapes:
+        sizes = types.static_shape(op.result.type)
+        if any([sizes[axis] for axis in group].count(None) > 1 for group in groups_of(op)):
+            with before(op):
+                _reinterpret(op)
 
 
 def _reinterpret(op: ir.Operation) -> None:

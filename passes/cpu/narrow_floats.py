@@ -6,11 +6,12 @@ from pullback.dialect.value import Value
 from pullback.passes.support import types
 from pullback.passes.support.arrays import convert
 from pullback.passes.support.clone import Mapping
-from pullback.passes.support.expr import Expr, apply, emit, exprs, select
+from pullback.passes.support.expr import Expr, apply, emit, exprs, is_nan, select
+from pullback.passes.support.functions import Symbols
 from pullback.passes.support.structured import Structured, generic
 from pullback.passes.support.walk import before, producer, replace, users, walk
 
-_CONVERSIONS = {f"arith.{n}" for n in ("extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui")}
+CONVERSIONS = [f"arith.{n}" for n in ("extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui")]
 
 
 def _is_narrow(type: ir.Type) -> bool:
@@ -68,15 +69,14 @@ def _widened(view: Structured, sums: list[int]) -> list[Expr]:
     return [convert(new, old.element) for new, old in zip(results, view.results, strict=True)]
 
 
-def convert_through_f32(everything: list[ir.Operation]) -> None:
+def convert_through_f32(conversions: list[ir.Operation]) -> None:
     """Splits conversions that LLVM would leave to a support library, which a host may lack."""
-    for op in everything:
-        if op.name in _CONVERSIONS:
-            (source,), result = exprs(op.operands), op.result.type
-            ends = (source.element, types.element(result))
-            if any(map(_is_narrow, ends)) and types.f32() not in ends:
-                with before(op):
-                    replace(op, [_converted(op.name, source, result)])
+    for op in conversions:
+        (source,), result = exprs(op.operands), op.result.type
+        ends = (source.element, types.element(result))
+        if any(map(_is_narrow, ends)) and types.f32() not in ends:
+            with before(op):
+                replace(op, [_converted(op.name, source, result)])
 
 
 def _converted(name: str, source: Expr, result: ir.Type) -> Expr:
@@ -93,3 +93,17 @@ def _rounded_to_odd(wide: Expr) -> Expr:
     back, bits = nearest.astype(wide.element), nearest.bitcast(types.integer(32))
     toward_zero = select(abs(back) > abs(wide), bits - 1, bits)
     return select((back < wide) | (back > wide), toward_zero | 1, bits).bitcast(types.f32())
+
+
+def define_bf16_rounding(symbols: Symbols) -> None:
+    """LLVM calls this wherever a bf16 waits in a register, and only recent libgcc has it."""
+
+    def rounded(arguments: list[Expr]) -> list[Value]:
+        bits = arguments[0].bitcast(types.integer(32))
+        nearest = select(is_nan(arguments[0]), bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
+        return [
+            (nearest >> 16).astype(types.integer(16)).bitcast(ir.F16Type.get())
+        ]  # same register
+
+    function = symbols.define("__truncsfbf2", [types.f32()], rounded, private=False)
+    function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<weak>")

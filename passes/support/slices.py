@@ -48,7 +48,7 @@ class Slice:
     @classmethod
     def of(cls, op: ir.Operation) -> "Slice":
         """The slice that a `tensor.extract_slice`, `insert_slice` or `memref.subview` names."""
-        reads = op.name != "tensor.insert_slice"
+        reads = not op.name.endswith("insert_slice")
         names = ("static_offsets", "static_sizes", "static_strides")
         offsets, sizes, strides = join_sizes(op, 1 if reads else 2, *names)
         kept = types.static_shape((op.results[0] if reads else op.operands[0]).type)

@@ -1,5 +1,6 @@
 """Finding one's way around existing IR. Every op comes back as a plain `ir.Operation`."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -50,6 +51,14 @@ def walk(root: ir.Operation) -> list[ir.Operation]:
         return ir.WalkResult.ADVANCE
 
     root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def by_name(root: ir.Operation) -> defaultdict[str, list[ir.Operation]]:
+    """The ops of `walk(root)`, for a pass that looks for several kinds."""
+    found = defaultdict(list)
+    for op in walk(root):
+        found[op.name].append(op)
     return found
 
 

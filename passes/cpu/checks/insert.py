@@ -23,7 +23,7 @@ class Checks(Pass, flag="ad-checks"):
         guard = Guard()
         for op in walk(module):
             name = op.name
-            if rule := RULES.get(name) or (Structured.matches(op) and structured):
+            if rule := structured if Structured.matches(op) else RULES.get(name):
                 guard.op = op
                 with before(op):
                     rule(guard, op)

@@ -251,6 +251,7 @@ def division(guard: Guard, op: ir.Operation) -> None:
     is_signed = op.name.partition(".")[2] in _SIGNED
     if constant_value(divisor) not in (None, 0, -1) or guard.is_natural(guard.of(divisor) - 1):
         return
+    guard.of(op.result)  # its range is read now, while the divisor is the plain one
     traps = divisor.eq(0)
     _check_none(traps, "integer division by zero", "division")
     if is_signed:

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Mapping
 from ctypes import byref, c_uint8, c_uint64, c_void_p
 
-from pullback.runtime.llvm import api, raise_if_error
+from pullback.runtime.llvm import api, library_path, raise_if_error
 
 _EXPORTED = 1
 
@@ -27,6 +27,13 @@ class Library:
         # At exit, another thread may still be running the code.
         weakref.finalize(self, api.OrcDisposeLLJIT, jit).atexit = False
         main = api.OrcLLJITGetMainJITDylib(jit)
+        # MLIR's library depends on libm and the compiler's support library, which Python may not.
+        search, prefix = c_void_p(), api.OrcLLJITGetGlobalPrefix(jit)
+        error = api.OrcCreateDynamicLibrarySearchGeneratorForPath(
+            byref(search), bytes(library_path()), prefix, None, None
+        )
+        raise_if_error(error, "open its own library")
+        api.OrcJITDylibAddGenerator(main, search)
         if externals:
             definitions = (_Definition * len(externals))()
             for definition, (name, address) in zip(definitions, externals.items(), strict=True):

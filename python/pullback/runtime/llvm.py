@@ -6,7 +6,7 @@ the GIL while it compiles.
 
 import ctypes
 import platform
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,10 +39,13 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "GetHostCPUName": (_REF,),
     "GetTargetFromTriple": (c_int, c_char_p, _OUT, _OUT),
     "OrcAbsoluteSymbols": (_REF, _REF, c_size_t),
+    "OrcCreateDynamicLibrarySearchGeneratorForPath": (_REF, _OUT, c_char_p, c_char, _REF, _REF),
     "OrcCreateLLJIT": (_REF, _OUT, _REF),
     "OrcDisposeLLJIT": (_REF, _REF),
+    "OrcJITDylibAddGenerator": (None, _REF, _REF),
     "OrcJITDylibDefine": (_REF, _REF, _REF),
     "OrcLLJITAddObjectFile": (_REF, _REF, _REF, _REF),
+    "OrcLLJITGetGlobalPrefix": (c_char, _REF),
     "OrcLLJITGetMainJITDylib": (_REF, _REF),
     "OrcLLJITLookup": (_REF, _REF, POINTER(c_uint64), c_char_p),
     "OrcLLJITMangleAndIntern": (_REF, _REF, c_char_p),
@@ -57,10 +60,14 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 
 @cache
+def library_path() -> Path:
+    return next(Path(mlir._mlir_libs.__file__).parent.glob("libMLIRPythonCAPI.*"))
+
+
+@cache
 def library() -> ctypes.CDLL:
     """MLIR's C API. A search for a symbol goes on into the LLVM that it depends on."""
-    folder = Path(mlir._mlir_libs.__file__).parent
-    loaded = ctypes.CDLL(str(next(folder.glob("libMLIRPythonCAPI.*"))))
+    loaded = ctypes.CDLL(str(library_path()))
     family = "AArch64" if platform.machine().lower() in ("aarch64", "arm64") else "X86"
     for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
         loaded[f"LLVMInitialize{family}{part}"]()
