@@ -1,5 +1,7 @@
 """From tensors to buffers."""
 
+import math
+
 from mlir import ir
 
 from pullback.dialect.value import Value
@@ -14,10 +16,21 @@ from pullback.passes.support import types
 from pullback.passes.support.clone import set_operands
 from pullback.passes.support.expr import create, emit, integer_attribute
 from pullback.passes.support.functions import Symbols, refresh_type, type_of
+from pullback.passes.support.tensors import full
 from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import before, body, is_used, producer, replace, terminator, walk
+from pullback.passes.support.walk import (
+    attribute,
+    before,
+    body,
+    is_used,
+    producer,
+    replace,
+    terminator,
+    walk,
+)
 
 RESULTS_PASSED_IN = "pullback.results"  # how many of a function's last arguments they are
+_SMALL_CONSTANT = 64
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
@@ -37,6 +50,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
         inline_remaining(module)
         lower_variables(module)
         lower_host_calls(Symbols(module))
+        _fill_splats(module)
         _unshare_destinations(module)
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
@@ -59,6 +73,19 @@ def expand_copies(module: ir.Operation) -> None:
 
 def _is_static(type: ir.Type) -> bool:
     return None not in types.static_shape(type)
+
+
+def _fill_splats(module: ir.Operation) -> None:
+    """A constant would be spelled out in the object file, however large."""
+    for op in walk(module):
+        if op.name != "arith.constant" or not types.is_tensor(op.result.type):
+            continue
+        stored, type = attribute(op, "value"), ir.RankedTensorType(op.result.type)
+        is_splat = isinstance(stored, ir.DenseElementsAttr) and stored.is_splat
+        if is_splat and math.prod(type.shape) > _SMALL_CONSTANT:
+            with before(op):
+                scalar = emit("arith.constant", type.element_type, value=stored.get_splat_value())
+                replace(op, [full(type.shape, scalar)])
 
 
 def _unshare_destinations(module: ir.Operation) -> None:
