@@ -251,3 +251,18 @@ def test_misuse_is_refused_at_the_users_line(call, message):
     with pytest.raises(pullback.Error, match=message) as caught:
         call()
     assert caught.value.place.file == __file__
+
+
+def test_an_argument_that_is_not_differentiated_keeps_its_attributes():
+    line = Line(X, 0.0)
+    line.doubled = 2 * X
+    assert_allclose(grad(lambda x, line: x @ line.doubled)(X, line), 2 * X)
+
+
+def test_the_result_of_an_inner_jit_is_a_new_array():
+    def f(x):
+        y = jit(lambda x: x)(x)
+        y[0] = 0
+        return np.sum(x + y)
+
+    assert_allclose(grad(f)(X), [1, 2, 2])

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize
+from scipy import integrate, linalg, optimize
 
 import pullback
 from pullback import grad, hessian, jacfwd, jit, value_and_grad, vmap
@@ -71,3 +71,33 @@ def test_solve_ivp_takes_a_jacobian():
         found = integrate.solve_ivp(f, (0, 1), [1, 0], method, jac=jacobian, args=(1e4,), rtol=1e-6)
         assert found.njev
         assert_allclose(found.y[1, -1], np.exp(-0.5), rtol=1e-3)
+
+
+class Model:
+    def __init__(self):
+        self.weight = pullback.Parameter(3.0)
+
+    def loss(self, x):
+        return self.weight**2 * x
+
+
+MODEL = Model()
+
+
+def global_loss(x):
+    return MODEL.loss(x)
+
+
+def test_pickled_weights_stay_the_functions_or_are_refused():
+    def sent(loss):
+        return pickle.loads(pickle.dumps(grad(loss, None, weights=MODEL.weight)))
+
+    assert sent(MODEL.loss)(2.0) == 12
+    with pytest.raises(ValueError, match="weights are copies"):
+        sent(global_loss)(2.0)
+
+
+def test_an_error_inside_scipy_names_the_users_line():
+    with pytest.raises(TypeError, match="ordinary ndarray") as caught:
+        grad(lambda x: linalg.expm(x).sum())(np.eye(2))
+    assert caught.value.place.file == __file__

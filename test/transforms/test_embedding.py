@@ -122,6 +122,9 @@ def sparse_sum(table, at):
 @pytest.mark.parametrize(
     ("call", "builtin", "message"),
     [
+        (lambda: embedding(np.array([0, -1]), TABLE), IndexError, "index|bounds"),
+        (lambda: embedding(np.array([0, 5]), TABLE), IndexError, "index|bounds"),
+        (lambda: grad(sparse_sum)(TABLE, np.array([0, 5])), IndexError, "index|bounds"),
         (lambda: embedding(AT, TABLE, padding_idx=5), IndexError, "padding_idx 5"),
         (lambda: embedding(TABLE, AT), TypeError, "int32 or int64"),
         (lambda: embedding(AT, TABLE[0]), TypeError, "matrix of floats"),

@@ -109,3 +109,9 @@ def test_a_jitted_function_sees_the_mode_of_each_call():
     f = jit(lambda x: x + pullback.is_grad_enabled())
     x = np.zeros(1)
     assert (f(x), no_grad(f)(x), f(x)) == (1, 0, 1)
+
+
+def test_a_bare_switch_warns_that_it_does_nothing():
+    with pytest.warns(UserWarning, match="only in `with`"):
+        pullback.set_grad_enabled(False)
+    assert pullback.is_grad_enabled()

@@ -10,17 +10,19 @@ import numpy as np
 from pullback.dialect.errors import Error, Place, Unsupported
 from pullback.trace.state import state
 
-_LIBRARIES = (f"{Path(__file__).parent.parent}/", f"{Path(np.__file__).parent}/")
-_CONTEXTLIB = sys.modules["contextlib"].__file__
+_LIBRARIES = frozenset({"pullback", "numpy", "scipy", "optree", "contextlib", "copy"})
+
+
+def _is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
 def user_place() -> Place | None:
-    """The innermost running line that is neither Pullback's nor NumPy's."""
+    """The innermost running line that is not Pullback's, NumPy's or SciPy's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARIES) and file != _CONTEXTLIB:
-            return Place(file, frame.f_lineno, 0)
+        if _is_users(frame):
+            return Place(frame.f_code.co_filename, frame.f_lineno, 0)
         frame = frame.f_back
     return None
 
@@ -104,11 +106,9 @@ def unmasked(error: Exception) -> Exception:
 
     It does that for `np.zeros(n)`, and behind "setting an array element with a sequence".
     """
-    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
     message, place = state.last_refusal
-    if isinstance(error, Error) or place is None:
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [Place(frame.f_code.co_filename, n, 0) for frame, n in frames if _is_users(frame)]
+    if isinstance(error, Error) or places[-1:] != [place]:
         return error
-    is_here = place == Place(frame.f_code.co_filename, line, 0)
-    return (
-        NeedsValue(message, place) if is_here or isinstance(error.__cause__, NeedsValue) else error
-    )
+    return NeedsValue(message, place)

@@ -102,7 +102,8 @@ def with_values(trace: Staging, tree: Any) -> Any:
         return any(type(leaf) is np.ndarray for leaf in trees.flatten(branch)[0])
 
     # Anything else is passed as it is, and not rebuilt: it may be a log that the function fills.
-    return [trees.map_leaves(trace_leaf, b) if holds_arrays(b) else b for b in tree]
+    keep = trees.is_more_than_fields
+    return [trees.map_leaves(trace_leaf, b, keep) if holds_arrays(b) else b for b in tree]
 
 
 def eagerly(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -1,7 +1,7 @@
 """Nested arguments and results: tuples, lists, dicts and dataclasses, with arrays for leaves."""
 
 import dataclasses
-import threading
+from contextlib import suppress
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -19,21 +19,24 @@ _ORDERED_DICTS = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
 _ORDERED_DICTS.__enter__()
 
 _seen: set[type] = {np.ndarray, float, int, bool}
-_registering = threading.Lock()
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
-    while True:
-        leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
-        if _seen.issuperset(map(type, leaves)):
-            return leaves, structure
-        kinds = set(map(type, leaves))
-        containers = [kind for kind in kinds if dataclasses.is_dataclass(kind)]
-        _seen.update(kinds.difference(containers))
-        if not containers:
-            return leaves, structure
-        for kind in containers:
+    leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    if _seen.issuperset(map(type, leaves)):
+        return leaves, structure
+    for kind in set(map(type, leaves)):
+        if dataclasses.is_dataclass(kind):
             _register_dataclass(kind)
+        _seen.add(kind)
+    return flatten(tree, is_leaf)
+
+
+def is_more_than_fields(branch: Any) -> bool:
+    """Whether this is a dataclass with further attributes, which rebuilding it would lose."""
+    if not dataclasses.is_dataclass(branch) or isinstance(branch, type):
+        return False
+    return not getattr(branch, "__dict__", {}).keys() <= branch.__dataclass_fields__.keys()
 
 
 def _register_dataclass(kind: Any) -> None:
@@ -52,13 +55,14 @@ def _register_dataclass(kind: Any) -> None:
             object.__setattr__(instance, name, value)
         return instance
 
-    with _registering:
-        if optree.register_pytree_node.get(kind, namespace=NAMESPACE) is None:
-            optree.register_pytree_node(kind, split, join, namespace=NAMESPACE)
+    with suppress(ValueError):  # it is registered already, by its author or by another thread
+        optree.register_pytree_node(kind, split, join, namespace=NAMESPACE)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    leaves, structure = flatten(tree)
+def map_leaves(
+    function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    leaves, structure = flatten(tree, is_leaf)
     return structure.unflatten(map(function, leaves))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from pullback.trace.graph import Array, Body, Equation, Node
 from pullback.trace.program import Program
+from pullback.trace.state import state
 
 
 def value_of(node: Node) -> Array | None:
@@ -39,6 +40,11 @@ def _inputs(node: Node) -> Sequence[Node] | None:
 def _run(equation: Equation) -> None:
     """Compiles what NumPy has no function for, such as a loop or an inner gradient."""
     body = Body.of([], [equation], equation.results)
-    results = Program(body, "value").compile()(*(node.value for node in body.captures))
+    program = Program(body, "value")
+    scope, state.scope = state.scope, None  # a hook may call compiled code
+    try:
+        results = program.compile()(*(node.value for node in body.captures))
+    finally:
+        state.scope = scope
     for node, value in zip(equation.results, results, strict=True):
         node.value = np.asarray(value)

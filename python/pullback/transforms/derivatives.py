@@ -1,12 +1,13 @@
 """`grad`, `value_and_grad` and `jvp`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pullback.trace import trees
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.errors import BadType, BadValue
+from pullback.trace.graph import current_scope
 from pullback.trace.nesting import traced_leaf
 from pullback.trace.primitives import asarray
 from pullback.trace.staging import eagerly, symbol_for
@@ -92,6 +93,7 @@ class Gradient(Derivative):
         distinct = {id(weight): weight for weight in self._weights}  # tied weights come twice
         linear = self.linearize(REVERSE, args, kwargs, list(distinct.values()))
         self._check_scalar(linear)
+        self._check_copies(linear, distinct.values())
         seed = asarray(1, linear.outputs[0].dtype)
         results, found = linear.pull([seed], sparse=linear.sparse_inputs())
         results, found = trees.map_leaves(obeying_modes, (results, found))
@@ -105,6 +107,18 @@ class Gradient(Derivative):
         if self._transform is grad:
             return (gradient, aux) if self._options["has_aux"] else gradient
         return (value, aux) if self._options["has_aux"] else value, gradient
+
+    def _check_copies(self, linear: Linearization, weights: Iterable[Parameter]) -> None:
+        """Pickle copies the weights, but sends a module's function, and its globals, by name."""
+        nodes = linear.body.parameters[linear.primals.num_leaves :]
+        used = {*linear.body.results, *(x for step in linear.body.equations for x in step.inputs)}
+        read = [other for other, node in current_scope().trace.root.bindings.items() if node in used]
+        for weight, node in zip(weights, nodes, strict=True):
+            if node not in used and any(map(weight._is_copy_of, read)):
+                raise BadValue(
+                    f"the weights are copies, as pickle makes, but {self.__name__} uses the "
+                    "originals; pickle a method of an object that holds them, or pass them in"
+                )
 
     def _check_scalar(self, linear: Linearization) -> None:
         if not linear.result.is_leaf():

@@ -170,7 +170,8 @@ class Jitted(Transformed):
             return argument if key in self._static else trees.map_leaves(_read_only, argument)
 
         named = {name: passed(name, argument) for name, argument in kwargs.items()}
-        return self.__wrapped__(*(passed(*entry) for entry in enumerate(args)), **named)
+        result = self.__wrapped__(*(passed(*entry) for entry in enumerate(args)), **named)
+        return trees.map_leaves(lambda x: x.copied() if isinstance(x, Tracer) else x, result)
 
     def _compiled(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

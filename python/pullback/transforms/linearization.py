@@ -77,7 +77,7 @@ class Linearization:
             parameters = [scope.parameter_for(array, mode) for array in self.inputs]
             count = self.primals.num_leaves
             for weight, parameter in zip(weights, parameters[count:], strict=True):
-                scope.bindings[id(weight)] = parameter.node
+                scope.bindings[weight] = parameter.node
             result = function(*self.primals.unflatten(parameters[:count]))
             result, aux = _split_aux(result) if has_aux else (result, None)
             self.outputs, self.result = traced_leaves(result, f"the result of {name}")

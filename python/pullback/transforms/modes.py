@@ -3,6 +3,7 @@
 import functools
 import inspect
 import threading
+import warnings
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
@@ -59,10 +60,28 @@ class Mode:
         return cast(F, functools.wraps(function)(wrapper))
 
 
-def _switch(flag: int, enabled: bool) -> Mode:
-    if callable(enabled):
-        raise BadType("this mode takes True or False; call it before you decorate with it")
-    return Mode(on=flag) if enabled else Mode(off=flag)
+class Switch(Mode):
+    """Sets one flag. PyTorch's works as a bare statement too, so ours warns if it is unused."""
+
+    _unused = False
+
+    def __init__(self, flag: int, enabled: bool) -> None:
+        if callable(enabled):
+            raise BadType("this mode takes True or False; call it before you decorate with it")
+        super().__init__(on=flag if enabled else 0, off=0 if enabled else flag)
+        self._unused = True
+
+    def __enter__(self) -> None:
+        self._unused = False
+        super().__enter__()
+
+    def __call__(self, function: F) -> F:
+        self._unused = False
+        return super().__call__(function)
+
+    def __del__(self) -> None:
+        if self._unused:
+            warnings.warn("a gradient mode acts only in `with` or as a decorator", stacklevel=2)
 
 
 def no_grad(function: F | None = None, /) -> Any:
@@ -81,12 +100,12 @@ def enable_grad(function: F | None = None, /) -> Any:
 
 def set_grad_enabled(mode: bool) -> Mode:
     """`enable_grad()` if `mode`, else `no_grad()`."""
-    return _switch(REVERSE, mode)
+    return Switch(REVERSE, mode)
 
 
 def set_forward_grad_enabled(mode: bool) -> Mode:
     """Lets tangents through whatever is computed inside, or stops them. Cotangents pass."""
-    return _switch(FORWARD, mode)
+    return Switch(FORWARD, mode)
 
 
 def inference_mode(mode: Any = True) -> Any:

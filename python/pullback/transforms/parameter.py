@@ -1,5 +1,6 @@
 """Weights that a function captures."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     def __init__(self, array: Any) -> None:
         self._array = as_array(array)
         supported(self._array.dtype)
+        self._lineage = os.urandom(16)  # which a pickled copy shares
 
     @property
     def value(self) -> Any:
@@ -51,13 +53,16 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
 
     def _node_in(self, innermost: Scope) -> Node:
         for scope in innermost.outwards():
-            if id(self) in scope.bindings:
-                return scope.bindings[id(self)]
+            if self in scope.bindings:
+                return scope.bindings[self]
         trace = innermost.trace
         node = hidden_argument(Spec(self.shape, supported(self.dtype)), lambda: self._array)
         node.value = self._array if trace.eager else None
-        trace.root.bindings[id(self)] = node
+        trace.root.bindings[self] = node
         return node
+
+    def _is_copy_of(self, other: object) -> bool:
+        return isinstance(other, Parameter) and other is not self and other._lineage == self._lineage
 
     @property
     def shape(self) -> tuple[int, ...]:
