@@ -121,3 +121,11 @@ def test_malformed_control_flow_is_refused_at_the_users_line(function, message):
     with pytest.raises(pullback.Error, match=message) as caught:
         jit(function)(X)
     assert caught.value.place.file == __file__
+
+
+def test_a_branch_that_is_known_not_to_run_is_not_traced():
+    def guarded(x, i):
+        return cond(i < 4, lambda: x[i], lambda: x[0] * 2)
+
+    for f in (pullback.grad(guarded), jit(pullback.grad(guarded))):
+        np.testing.assert_array_equal(f(X, np.array(9)), [2, 0, 0, 0])

@@ -2,7 +2,6 @@
 
 import sys
 import traceback
-from pathlib import Path
 from types import FrameType
 
 import numpy as np

@@ -33,8 +33,9 @@ def traced_leaves(tree: Any, what: str) -> tuple[list[Tracer], trees.Structure]:
 def traced_leaf(leaf: Any, what: str) -> Tracer:
     if not is_array(leaf):
         raise BadType(
-            f"{what} holds a {type(leaf).__name__}; it may hold only arrays and numbers, in tuples, "
-            "lists, dicts and dataclasses, whose other fields need metadata={'static': True}"
+            f"{what} holds a {type(leaf).__name__}; it may hold only arrays and numbers, in "
+            "tuples, lists, dicts and dataclasses, whose other fields need the metadata "
+            "{'static': True}"
         )
     return asarray(leaf).copied()
 

@@ -1,8 +1,8 @@
 """Nested arguments and results: tuples, lists, dicts and dataclasses, with arrays for leaves."""
 
 import dataclasses
-from contextlib import suppress
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np

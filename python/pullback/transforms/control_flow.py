@@ -17,7 +17,7 @@ from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Size, Spec
 from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
 from pullback.trace.polynomials import Polynomial
-from pullback.trace.primitives import astype, record, record_many, result_type
+from pullback.trace.primitives import astype, known, record, record_many, result_type
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, polynomial
@@ -248,6 +248,8 @@ def cond(pred: Any, true_fun: Callable[..., C], false_fun: Callable[..., C], *op
             raise BadType(f"the condition of cond must be a scalar, got shape {np.shape(pred)}")
         return (true_fun if pred else false_fun)(*private_copy(operands))
     predicate = _predicate(pred, "cond")
+    if (taken := known(predicate)) is not None:  # the other branch may not even be in bounds
+        return (true_fun if taken else false_fun)(*private_copy(operands))
     then, otherwise = Inner("branch of cond"), Inner("branch of cond")
     with then.entered():
         left, structure = traced_leaves(true_fun(*private_copy(operands)), "the result of cond")

@@ -112,7 +112,9 @@ class Gradient(Derivative):
         """Pickle copies the weights, but sends a module's function, and its globals, by name."""
         nodes = linear.body.parameters[linear.primals.num_leaves :]
         used = {*linear.body.results, *(x for step in linear.body.equations for x in step.inputs)}
-        read = [other for other, node in current_scope().trace.root.bindings.items() if node in used]
+        read = [
+            other for other, node in current_scope().trace.root.bindings.items() if node in used
+        ]
         for weight, node in zip(weights, nodes, strict=True):
             if node not in used and any(map(weight._is_copy_of, read)):
                 raise BadValue(

@@ -62,7 +62,9 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
         return node
 
     def _is_copy_of(self, other: object) -> bool:
-        return isinstance(other, Parameter) and other is not self and other._lineage == self._lineage
+        return (
+            isinstance(other, Parameter) and other is not self and other._lineage == self._lineage
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
