@@ -17,6 +17,7 @@ from pullback.passes.cpu.fusion.fuse import Fuse
 from pullback.passes.cpu.interrupts import Interrupts
 from pullback.passes.cpu.isolate import Isolate
 from pullback.passes.cpu.loops.generate import GenerateLoops
+from pullback.passes.cpu.loops.masks import SpeculateMasks
 from pullback.passes.cpu.memory import Deallocate, PlanMemory
 from pullback.passes.cpu.normalize import Normalize
 from pullback.passes.cpu.outline import MergeKernels, Outline
@@ -44,6 +45,7 @@ TUNED: tuple[Pass, ...] = (
     CallContractions(),
     GenerateLoops(),
     PlainLoops(),
+    SpeculateMasks(),
     Outline(),
     Interrupts(),
     PlanMemory(),

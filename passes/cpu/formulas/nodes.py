@@ -140,18 +140,15 @@ def stride(node: Node, along: int) -> int | None:
 def negative(position: Node) -> Node:
     if position.is_constant:
         return number(position.data < 0, types.boolean())
+    offset, scales = terms(position)
+    if offset >= 0 and all(atom.kind == LOOP and scale > 0 for atom, scale in scales.items()):
+        return number(False, types.boolean())
     return intern(NEGATIVE, types.boolean(), [position])
 
 
 def choose(condition: Node, then: Node, otherwise: Node) -> Node:
     if condition.is_constant or then is otherwise:
         return then if condition.is_constant and condition.data else otherwise
-    # An update of a slice, x + y there and x elsewhere, must not evaluate x on both sides.
-    for changed, same in ((then, otherwise), (otherwise, then)):
-        if changed.kind == "arith.addf" and same in changed.args:
-            extra, zero = changed.args[changed.args[0] is same], nothing(same.type)
-            sides = (extra, zero) if changed is then else (zero, extra)
-            return operation("arith.addf", same.type, [same, choose(condition, *sides)])
     return intern(CHOOSE, then.type, [condition, then, otherwise])
 
 
@@ -188,8 +185,24 @@ def _equals(node: Node, value: float) -> bool:
     return node.is_constant and bool(node.data == value)
 
 
-def _add_floats(_: ir.Type, a: Node, b: Node) -> Node | None:
-    return b if a.kind == NOTHING else a if b.kind == NOTHING else None
+def _add_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
+    if NOTHING in (a.kind, b.kind):
+        return b if a.kind == NOTHING else a
+    if (both := _complementary(a, b)) is not None:
+        return both
+    if a.kind == "arith.addf" and (both := _complementary(a.args[1], b)) is not None:
+        return operation("arith.addf", type, [a.args[0], both])
+    return None
+
+
+def _complementary(a: Node, b: Node) -> Node | None:
+    """The sum of two choices of which one is nothing on each side, as the halves of a roll are."""
+    if a.kind != CHOOSE or b.kind != CHOOSE or a.args[0] is not b.args[0]:
+        return None
+    sides = [(a.args[k], b.args[k]) for k in (1, 2)]
+    if not all(NOTHING in (x.kind, y.kind) for x, y in sides):
+        return None
+    return choose(a.args[0], *(y if x.kind == NOTHING else x for x, y in sides))
 
 
 def _subtract_floats(_: ir.Type, a: Node, b: Node) -> Node | None:

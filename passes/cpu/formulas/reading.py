@@ -11,7 +11,7 @@ from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.rewriting import reachable
 from pullback.passes.support import types
 from pullback.passes.support.access import Index, from_affine
-from pullback.passes.support.expr import Size, integer_attribute, predicate
+from pullback.passes.support.expr import Size, predicate
 from pullback.passes.support.slices import Slice
 from pullback.passes.support.walk import attribute, body, ops, producer, walk
 
@@ -152,10 +152,16 @@ class Reader:
             return affine(
                 from_affine(layout.results[0]), args[: layout.n_dims], args[layout.n_dims :]
             )
-        if name == "arith.cmpi" and predicate(op) == "slt" and args[1] is nodes.index(0):
-            return nodes.negative(args[0])
-        if name == "arith.select" and (product := _masked_product(*args)) is not None:
-            return product
+        if (
+            name == "arith.cmpi"
+            and predicate(op) == "slt"
+            and args[1].is_constant
+            and args[1].data == 0
+        ):
+            is_cast = args[0].kind == "arith.index_cast" and types.width(args[0].type) == 64
+            tested = args[0].args[0] if is_cast else args[0]
+            if isinstance(tested.type, ir.IndexType):
+                return nodes.negative(tested)
         if checks and ("div" in name or "rem" in name) and not types.is_float(op.result.type):
             args[1] = _guarded_once(args[1], checks)
         stored = op.attributes
@@ -212,34 +218,3 @@ def _is_tested(position: Node, tested: set[Node]) -> bool:
     """Whether an index comes from data that a condition looks at."""
     data = (node for node in reachable([position]) if node.kind in (nodes.LOAD, nodes.VALUE))
     return any(node in tested for node in data)
-
-
-_EQUAL, _UNORDERED = 1, 14  # predicates of `arith.cmpf`
-
-
-def _compares(node: Node, code: int) -> bool:
-    return node.kind == "arith.cmpf" and bool(node.data[0][1] == integer_attribute(code))
-
-
-def _masked_product(condition: Node, zero: Node, product: Node) -> Node | None:
-    """A cheaper form of a derivative's `select((a == 0 | b == 0) & isnan(a * b), 0, a * b)`.
-
-    Where a factor is zero the product is zero or NaN, so testing the factors is enough. That
-    takes a third fewer instructions, and no longer waits for the multiplication.
-    """
-    if condition.kind != "arith.andi" or not zero.is_constant or zero.data != 0:
-        return None
-    vanishes, is_nan = condition.args
-    if not _compares(is_nan, _UNORDERED) or is_nan.args != (product, product):
-        return None
-    factors = product.args if product.kind == "arith.mulf" else product.args[:1]
-    tests = vanishes.args if vanishes.kind == "arith.ori" else [vanishes]
-    if product.kind not in ("arith.mulf", "arith.divf") or not all(
-        _compares(test, _EQUAL)
-        and test.args[0] in factors
-        and test.args[1].is_constant
-        and test.args[1].data == 0
-        for test in tests
-    ):
-        return None
-    return nodes.operation("arith.select", product.type, [vanishes, zero, product])

@@ -75,7 +75,7 @@ def mover(positions: Mapping[int, Node], ranges: Ranges | None = None) -> Callab
     return rewriter(replacements, lambda node: node.loops & mask, ranges)
 
 
-def at(node: Node, indices: Sequence[Node], ranges: Ranges | None = None) -> Node:
+def moved_to(node: Node, indices: Sequence[Node], ranges: Ranges | None = None) -> Node:
     """The value of `node` where its loops stand at `indices`."""
     moved = {
         d: position
@@ -100,28 +100,31 @@ def _settled(condition: Node, ranges: Ranges | None) -> bool | None:
     return True if high < 0 else False if low >= 0 else None
 
 
-_DIVISIONS = {"arith.divf": 4, "math.sqrt": 4, "math.rsqrt": 8}
+_DIVISIONS = {"arith.divf": 8, "math.sqrt": 8, "math.rsqrt": 16}
 _SIMPLE_MATH = {f"math.{name}" for name in ("absf", "absi", "copysign", "floor", "ceil", "fma")}
 _TRANSCENDENTAL = 25
 
 
 def cost(node: Node) -> int:
-    """Roughly how many simple instructions one node takes. Index arithmetic is free."""
+    """Roughly how many simple instructions one node takes. Integers and masks are free."""
     kind = node.kind
     if kind in (LOAD, CHOOSE):
         return 1
-    if "." not in kind or not (types.is_float(node.type) or types.is_float(node.args[0].type)):
+    if "." not in kind or not types.is_float(node.type) or _is_masking(node):
         return 0
     if (
         kind in ("math.powf", "math.fpowi")
         and node.args[1].is_constant
         and node.args[1].data in range(-8, 9)
     ):
-        return 3 if node.args[1].data > 0 else 7  # these are multiplied out
+        return 3 if node.args[1].data > 0 else 11  # these are multiplied out
     if kind in _DIVISIONS:
         return _DIVISIONS[kind]
     return 1 if kind.startswith("arith.") or kind in _SIMPLE_MATH else _TRANSCENDENTAL
 
 
-def total_cost(roots: Iterable[Node]) -> int:
-    return sum(map(cost, reachable(roots)))
+def _is_masking(node: Node) -> bool:
+    """Whether a node looks like part of a derivative's mask, which hot loops skip."""
+    return node.kind == "math.absf" or (
+        node.kind == "arith.select" and node.args[0].kind == "arith.andi"
+    )

@@ -4,19 +4,20 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size
+from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, scalar
-from pullback.passes.cpu.formulas.rewriting import Ranges, at, conditions, cost, reachable
+from pullback.passes.cpu.formulas.rewriting import Ranges, conditions, cost, moved_to, reachable
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.kernels import write_generic
+from pullback.passes.cpu.target import target
 from pullback.passes.support import tensors, types
 from pullback.passes.support.access import Access
 from pullback.passes.support.slices import cast
@@ -24,10 +25,10 @@ from pullback.passes.support.walk import before, is_used, producer
 
 # A tensor of at most this many elements lives in scalars: a 3 x 3 matrix still does.
 TINY = 9
-# What a value with several readers may cost, in instructions, to be computed by each of them.
+# The instructions that may be spent on computing an element again, to save storing it.
 CHEAP = 8
-# The same where a reader shifts it, since loops cannot then be merged to keep it in a register.
-CHEAP_IF_SHIFTED = 24
+# The same for a large tensor that is read shifted, so that loops cannot merge to keep it in cache.
+CHEAP_BESIDE_MEMORY = 24
 MAX_CHOICES = 12
 
 VIEWS = ("tensor.extract_slice", "tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
@@ -35,13 +36,12 @@ VIEWS = ("tensor.extract_slice", "tensor.collapse_shape", "tensor.expand_shape",
 Element = Callable[[Sequence[Node]], Node]
 
 
-class Readers(Enum):
-    """Who reads a tensor."""
+class Readers(NamedTuple):
+    """How often an element of a tensor is read, and whether through a slice. Infinitely often,
+    if some op needs the tensor in memory."""
 
-    ONE = auto()
-    SEVERAL = auto()
-    SHIFTED = auto()  # several, and one of them through a slice
-    MEMORY = auto()  # an op that needs the tensor in memory
+    times: float
+    shifted: bool = False
 
 
 def is_tiny(shape: Sequence[object]) -> bool:
@@ -169,7 +169,7 @@ class Definitions:
                 point = tuple(position.data for position in indices)
                 return found.elements.get(point) or nodes.nothing(types.element(value.type))
         elif self.can_inline(found) and (found.is_free or not repeated):
-            return at(found.node, indices, ranges)
+            return moved_to(found.node, indices, ranges)
         return nodes.load(Source(self._store(found)), indices)
 
     def can_inline(self, found: Definition) -> bool:
@@ -222,9 +222,11 @@ class Definitions:
         readers = self._readers(found.value)
         if node.has & Has.GUARD and not is_used(found.value):
             return True  # for its assertion
-        if readers in (Readers.ONE, Readers.MEMORY):
-            return readers is Readers.MEMORY
-        return not found.costs_at_most(CHEAP_IF_SHIFTED if readers is Readers.SHIFTED else CHEAP)
+        if readers.times <= 1 or readers.times == math.inf:
+            return readers.times > 1
+        size = estimate(found.shape) * types.width(node.type) // 8
+        spare = CHEAP_BESIDE_MEMORY if readers.shifted and size > target().l2_bytes else CHEAP
+        return not found.costs_at_most(max(int(spare / (readers.times - 1)), 3))
 
     def _store(self, found: Definition) -> Value:
         if found.stored is None:

@@ -1,5 +1,6 @@
 """The fusion pass."""
 
+import math
 from functools import cache
 
 from mlir import ir
@@ -12,7 +13,7 @@ from pullback.passes.cpu.formulas.reading import is_plain, is_readable
 from pullback.passes.cpu.fusion.carries import scalarize_carries
 from pullback.passes.cpu.fusion.definitions import Definitions, Readers
 from pullback.passes.cpu.fusion.invariants import hoist_invariants
-from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop
+from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop, replaced_slice
 from pullback.passes.cpu.fusion.scatters import absorb_scatter
 from pullback.passes.cpu.fusion.structured import absorb_structured
 from pullback.passes.cpu.fusion.updates import write_carries
@@ -21,7 +22,6 @@ from pullback.passes.support import types
 from pullback.passes.support.control import Loop
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.shapes import keeps_size
-from pullback.passes.support.slices import Slice
 from pullback.passes.support.structured import Structured
 from pullback.passes.support.walk import (
     before,
@@ -162,12 +162,13 @@ class _Fusion:
                 user.name == "tensor.extract_slice" and moves_in_loop(user)
             )
             if not is_near or not (is_carry or self._is_fusable(user)):
-                return Readers.MEMORY
+                return Readers(math.inf)
             readers.add(user)
-        slices = [user for user in readers if user.name == "tensor.extract_slice"]
-        if len(readers) <= 1 or _is_slice_update(value, readers):
-            return Readers.ONE
-        return Readers.SHIFTED if slices else Readers.SEVERAL
+        slices = {user for user in readers if user.name == "tensor.extract_slice"}
+        updates = (u for u in readers if u.name == "tensor.insert_slice" and u.operands[1] == value)
+        slices.difference_update(map(replaced_slice, updates))  # those are read once, together
+        whole = sum(user.name != "tensor.extract_slice" for user in readers)
+        return Readers(whole + sum(map(_share_read, slices)), bool(slices))
 
     @staticmethod
     def _reads(user: ir.Operation, operand: int) -> bool:
@@ -213,10 +214,12 @@ def _resized_carries(loop: ir.Operation) -> set[int]:
     }
 
 
-def _is_slice_update(value: Value, readers: set[ir.Operation]) -> bool:
-    """Whether the readers take a slice out and put one back in its place."""
-    names = {reader.name: reader for reader in readers}
-    if len(readers) != 2 or names.keys() != {"tensor.extract_slice", "tensor.insert_slice"}:
-        return False
-    taken, put = (Slice.of(names[f"tensor.{verb}_slice"]) for verb in ("extract", "insert"))
-    return names["tensor.insert_slice"].operands[1] == value and taken.offsets == put.offsets
+def _share_read(extract_slice: ir.Operation) -> float:
+    part, whole = (
+        types.static_shape(v.type) for v in (extract_slice.result, extract_slice.operands[0])
+    )
+    if None in whole or None in part or len(extract_slice.operands) > 1:
+        return 1
+    return (
+        math.prod(filter(None, part)) / math.prod(filter(None, whole)) - 1e-9
+    )  # sums may round up

@@ -12,6 +12,7 @@ from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extent, as_size
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in, scalar, size_node
+from pullback.passes.cpu.formulas.rewriting import moved_to
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import (
     CHEAP,
@@ -39,6 +40,7 @@ from pullback.passes.support.walk import (
 # Each returns whether it has made the op unnecessary.
 Handler = Callable[[Definitions, ir.Operation], bool]
 HANDLERS: dict[str, Handler] = {}
+_MAX_USERS = 8
 
 
 def _handles(*names: str) -> Callable[[Handler], Handler]:
@@ -210,13 +212,41 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
         )
     ]
 
-    def inside(at: list[Node]) -> Node:
-        return known.read(piece, [i for axis, i in enumerate(at) if axis not in box.dropped])
+    increment = _increment(known, op)
 
-    known.define(
-        op, op.result, shape, lambda at: _within(at, starts, stops, inside, known.read(dest, at))
-    )
+    def inside(place: list[Node]) -> Node:
+        kept = [i for axis, i in enumerate(place) if axis not in box.dropped]
+        return known.read(piece, kept) if increment is None else moved_to(increment, kept)
+
+    def element(place: Sequence[Node]) -> Node:
+        old = known.read(dest, place)
+        if increment is None:
+            return _within(place, starts, stops, inside, old)
+        added = _within(place, starts, stops, inside, nodes.nothing(old.type))
+        return nodes.operation("arith.addf", old.type, [old, added])
+
+    known.define(op, op.result, shape, element)
     return True
+
+
+def _increment(known: Definitions, insert_slice: ir.Operation) -> Node | None:
+    """What an `insert_slice` adds, if its piece is the slice that it replaces plus something."""
+    piece, taken = known.get(insert_slice.operands[0]), replaced_slice(insert_slice)
+    old = None if taken is None else known.get(taken.result)
+    if piece is None or piece.node is None or old is None or not known.can_inline(piece):
+        return None
+    if piece.node.kind != "arith.addf" or old.node not in piece.node.args:
+        return None
+    return piece.node.args[piece.node.args[0] is old.node]
+
+
+def replaced_slice(insert_slice: ir.Operation) -> ir.Operation | None:
+    """An op that takes out the very slice that this one puts back."""
+    put = Slice.of(insert_slice)
+    for user in users(insert_slice.operands[1])[:_MAX_USERS]:
+        if user.name == "tensor.extract_slice" and vars(Slice.of(user)) == vars(put):
+            return user
+    return None
 
 
 def _static(extent: Extent) -> Node | None:
