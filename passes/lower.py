@@ -17,15 +17,15 @@ from pullback.passes.support.pruning import prune_unused
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import before, replace, walk
 
-# Upstream ops have lowerings too, but only to be transformed through.
-_UPSTREAM = ("arith.", "linalg.", "math.", "tensor.")
+# These are transformed through their lowerings, but any MLIR compiler takes them as they are.
+_KEPT = ("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat")
 
 
 class Lower(Pass, flag="ad-lower"):
     """Replaces every `ad` op by upstream ops, and removes dead code.
 
-    It resolves any requests first. Ops of other dialects that a plugin gave a lowering go too.
-    Controls lose their meaning here, so differentiate before this pass, not after it.
+    It resolves any requests first. Other ops with a lowering go too: `linalg.softmax`, say, or
+    those of a plugin. Controls lose their meaning here, so differentiate before this pass, not after it.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -49,7 +49,7 @@ def _must_go(op: ir.Operation) -> bool:
     name = op.name
     if name in OPS:
         return True
-    return name in RULES and RULES[name].lowering is not None and not name.startswith(_UPSTREAM)
+    return name in RULES and RULES[name].lowering is not None and name not in _KEPT
 
 
 def _lower(op: ir.Operation) -> None:

@@ -1,5 +1,13 @@
 """The rules, by dialect. Importing this package registers them."""
 
-from pullback.passes.rules import ad, arith, linalg, math, scf, scf_expansions, tensor
-
-__all__ = ["ad", "arith", "linalg", "math", "scf", "scf_expansions", "tensor"]
+from pullback.passes.rules import (  # noqa: F401
+    ad,
+    arith,
+    linalg,
+    math,
+    scf,
+    scf_expansions,
+    tensor,
+    tensor_batch,
+    tensor_expansions,
+)

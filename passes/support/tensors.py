@@ -22,8 +22,8 @@ from pullback.passes.support.expr import (
     integer_attribute,
 )
 from pullback.passes.support.shapes import product, shape
-from pullback.passes.support.slices import cast, split_sizes
-from pullback.passes.support.walk import attribute
+from pullback.passes.support.slices import cast, join_sizes, split_sizes
+from pullback.passes.support.walk import attribute, body, yielded
 
 Groups = Sequence[Sequence[int]]
 
@@ -155,6 +155,12 @@ def pad(source: Value, low: Sequence[Size], high: Sequence[Size], scalar: Value)
     )
     fill_region(op.regions[0], [types.index()] * len(sizes), lambda _: [scalar], "tensor.yield")
     return Expr(op.result)
+
+
+def padding_of(op: ir.Operation) -> tuple[list[Size], list[Size], Expr]:
+    """The low and high padding of a `tensor.pad`, and the value that its body yields."""
+    low, high = join_sizes(op, 1, "static_low", "static_high")
+    return low, high, Expr(yielded(body(op))[0])
 
 
 def element_count(value: Value) -> Size:
