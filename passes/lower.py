@@ -25,7 +25,7 @@ class Lower(Pass, flag="ad-lower"):
     """Replaces every `ad` op by upstream ops, and removes dead code.
 
     It resolves any requests first. Other ops with a lowering go too: `linalg.softmax`, say, or
-    those of a plugin. Controls lose their meaning here, so differentiate before this pass, not after it.
+    those of a plugin. Controls lose their meaning here, so differentiate before this pass.
     """
 
     def run(self, module: ir.Operation) -> None:

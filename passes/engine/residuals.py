@@ -60,13 +60,13 @@ def plan_residuals(
     The backward pass has the `known` arguments anyway. An inner loop's `tapes` are recomputed
     if that takes no saved value, which keeps them small and in cache.
     """
-    inputs = {op: [v for v in captures([op]) if defining_block(v) == block] for op in primal}
     local = {*block.arguments, *(result for op in primal for result in op.results)}
+    inputs = [(op, [value for value in captures([op]) if value in local]) for op in primal]
     needed = [value for value in captures(backward) if value in local]
 
     free = {argument for argument in block.arguments if argument in known}
     recomputable: set[Value] = set()
-    for op, used in inputs.items():
+    for op, used in inputs:
         if _is_cheap(op):
             recomputable.update(op.results)
         if all(value in free for value in used):
@@ -74,7 +74,7 @@ def plan_residuals(
                 recomputable.update(result for result in op.results if result in tapes)
             free.update(result for result in op.results if result in recomputable)
 
-    sources = {v: inputs[op] for op in primal for v in op.results if v in recomputable}
+    sources = {v: used for op, used in inputs for v in op.results if v in recomputable}
     candidates = [value for value in flow.reachable(needed, sources) if value not in free]
     number = {value: k for k, value in enumerate(candidates)}
     cut = minimum_cut(

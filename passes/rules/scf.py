@@ -16,7 +16,7 @@ from pullback.passes.support import flow, types
 from pullback.passes.support.control import Loop, Values, for_op, while_loop, with_regions
 from pullback.passes.support.expr import Expr, as_index, exprs
 from pullback.passes.support.slices import cast
-from pullback.passes.support.surgery import add_argument, kept_positions
+from pullback.passes.support.surgery import add_argument, kept_positions, leading_operands
 from pullback.passes.support.walk import before, blocks, ops, region_captures, terminator, yielded
 
 
@@ -76,9 +76,8 @@ def branch_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) 
 def tangents(ctx: Forward, op: ir.Operation) -> Sequence[Expr | None]:
     """Each active carry and result gets its tangent as a companion."""
     inits, results = kept_positions(op, ctx.active)
-    fixed = 3 if op.name == "scf.for" else 0
     with before(op):
-        seeds = [ctx.dense(op.operands[fixed + k]) for k in inits]
+        seeds = [ctx.dense(op.operands[leading_operands(op) + k]) for k in inits]
     # Per region: the positions of the arguments that get a tangent, and of the yielded values.
     if op.name == "scf.while":
         layout = [(inits, [k + 1 for k in results]), (results, inits)]

@@ -8,87 +8,88 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.support import flow, surgery
 from pullback.passes.support.effects import Effect, Effects
-from pullback.passes.support.walk import blocks, is_used, ops, walk
-
-Node = Value | ir.Operation
+from pullback.passes.support.walk import blocks, is_used, ops
 
 
-class _Needs:
-    """A graph over numbered ops and values: the bindings raise if the two meet in one dict."""
+class _Node:
+    """An op, as a key. The bindings hash an op by its contents, so equal ops would collide."""
 
-    def __init__(self) -> None:
-        self.values: dict[Value, int] = {}
-        self.ops: dict[ir.Operation, int] = {}
-        self.needs: defaultdict[int, list[int]] = defaultdict(list)
-
-    def node(self, item: Node) -> int:
-        fresh = len(self.values) + len(self.ops)
-        if isinstance(item, ir.Operation):
-            return self.ops.setdefault(item, fresh)
-        return self.values.setdefault(item, fresh)
-
-    def require(self, item: Node, needed: Iterable[Node]) -> None:
-        self.needs[self.node(item)] += map(self.node, needed)
+    def __init__(self, op: ir.Operation, parent: "_Node | None") -> None:
+        self.op = op
+        self.needs = [parent] if parent else []
+        self.uses: Iterable[Value] = op.operands
+        self.blocks: list[list[_Node]] = []
 
 
-def _live(inside: list[ir.Operation], roots: list[Node]) -> tuple[set[Value], set[ir.Operation]]:
-    graph = _Needs()
-    for op in inside:
-        for result in op.results:
-            graph.require(result, [op])
-        if not len(op.regions):
-            graph.require(op, op.operands)
-            continue
-        transparent = op.name in flow.CONTROL_FLOW
-        graph.require(op, flow.controls(op) if transparent else op.operands)
-        for block in blocks(op):
-            contents = ops(block)
-            for nested in contents:
-                graph.require(nested, [op])
-            if not transparent:
-                graph.require(op, contents[-1:])
-        if transparent:
-            for source, target in flow.links(op):
-                graph.require(target, [source])
-    live = flow.reachable(map(graph.node, roots), graph.needs)
-    return (
-        {value for value, node in graph.values.items() if node in live},
-        {op for op, node in graph.ops.items() if node in live},
-    )
+class _Liveness:
+    def __init__(self, root: ir.Operation) -> None:
+        self.nodes: list[_Node] = []
+        self.values: set[Value] = set()
+        self.live: set[_Node] = set()
+        self._producers: dict[Value, _Node] = {}
+        self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
+        self.root = self._add(root, None)
 
+    def _add(self, op: ir.Operation, parent: _Node | None) -> _Node:
+        node = _Node(op, parent)
+        self.nodes.append(node)
+        self._producers.update(dict.fromkeys(op.results, node))
+        if len(op.regions):
+            node.blocks = [[self._add(inner, node) for inner in ops(b)] for b in blocks(op)]
+            if op.name in flow.CONTROL_FLOW:
+                node.uses = flow.controls(op)
+                for source, target in flow.links(op):
+                    self._sources[target].append(source)
+            else:
+                node.needs += [contents[-1] for contents in node.blocks if contents]
+        return node
 
-def _sweep(op: ir.Operation, values: set[Value], live: set[ir.Operation]) -> None:
-    """Erases what is dead inside `op`, last op first, so that nothing erased has a use left."""
-    trimmed = None
-    if op.name in flow.CONTROL_FLOW:
-        kept = surgery.kept_positions(op, values)
-        inits = len(op.operands) - (3 if op.name == "scf.for" else op.name != "scf.while")
-        if (len(kept[0]), len(kept[1])) != (inits, len(op.results)):
-            surgery.trim_yields(op, *(trimmed := kept))
-    for block in blocks(op):
-        for nested in reversed(ops(block)[:-1]):
-            if nested not in live:
-                nested.erase()
-            elif len(nested.regions):
-                _sweep(nested, values, live)
-    if trimmed:
-        surgery.trim(op, *trimmed)
+    def mark(self, nodes: list[_Node], values: list[Value]) -> None:
+        while nodes or values:
+            if values:
+                if (value := values.pop()) not in self.values:
+                    self.values.add(value)
+                    values += self._sources.get(value, ())
+                    if value in self._producers:
+                        nodes.append(self._producers[value])
+            elif (node := nodes.pop()) not in self.live:
+                self.live.add(node)
+                nodes += node.needs
+                values += node.uses
+
+    def sweep(self, node: _Node) -> None:
+        """Erases what is dead inside an op, last first, so that nothing erased has a use left."""
+        op, trimmed = node.op, None
+        if op.name in flow.CONTROL_FLOW:
+            kept = surgery.kept_positions(op, self.values)
+            inits = len(op.operands) - surgery.leading_operands(op)
+            if (len(kept[0]), len(kept[1])) != (inits, len(op.results)):
+                surgery.trim_yields(op, *(trimmed := kept))
+        for contents in node.blocks:
+            for inner in reversed(contents[:-1]):
+                if inner not in self.live:
+                    inner.op.erase()
+                elif inner.blocks:
+                    self.sweep(inner)
+        if trimmed:
+            surgery.trim(op, *trimmed)
 
 
 def remove_dead_code(function: ir.Operation, effects: Effects) -> None:
-    inside = walk(function)
-    if any(len(region.blocks) > 1 for op in inside for region in op.regions):
-        return  # the sweep relies on a definition standing before its uses
-    roots: list[Node] = [function, *(op for op in inside if effects.of(op))]
-    _sweep(function, *_live(inside, roots))
+    liveness = _Liveness(function)
+    # The sweep relies on definitions standing before their uses, which branches do not promise.
+    if all(len(region.blocks) < 2 for n in liveness.nodes if n.blocks for region in n.op.regions):
+        liveness.mark([liveness.root, *(n for n in liveness.nodes if effects.of(n.op))], [])
+        liveness.sweep(liveness.root)
 
 
 def keep_only(op: ir.Operation, result: Value, effects: Effects) -> bool:
     """Cuts a copy of a loop down to what `result` needs. False if that has a side effect."""
-    values, live = _live(walk(op), [result])
-    if any(effects.of(needed) is Effect.STATE for needed in live):
+    liveness = _Liveness(op)
+    liveness.mark([], [result])
+    if any(effects.of(node.op) is Effect.STATE for node in liveness.live):
         return False
-    _sweep(op, values, live)
+    liveness.sweep(liveness.root)
     return True
 
 

@@ -38,6 +38,11 @@ def extend(op: ir.Operation, inits: Values, yields: Sequence[Values]) -> ir.Oper
     return new
 
 
+def leading_operands(op: ir.Operation) -> int:
+    """How many operands of a control-flow op stand before its inits."""
+    return {"scf.for": 3, "scf.while": 0}.get(op.name, 1)
+
+
 def kept_positions(op: ir.Operation, live: Container[Value]) -> tuple[list[int], list[int]]:
     """Which inits and which results of a control-flow op carry a live value."""
 
@@ -68,7 +73,7 @@ def trim_yields(op: ir.Operation, inits: Sequence[int], results: Sequence[int]) 
 
 def trim(op: ir.Operation, inits: Sequence[int], results: Sequence[int]) -> None:
     """The second half, once nothing uses the dropped values: replaces `op`."""
-    fixed = {"scf.for": 3, "scf.while": 0}.get(op.name, 1)
+    fixed = leading_operands(op)
     operands, old = list(op.operands), list(op.results)
     if op.name == "scf.for":
         _keep_arguments(body(op), {0, *(k + 1 for k in inits)})
@@ -98,14 +103,16 @@ def is_inside(value: Value, op: ir.Operation) -> bool:
 
 def hoist(values: Values, op: ir.Operation, movable: Callable[[ir.Operation], bool]) -> bool:
     """Moves the ops that compute `values` out of `op`, if all of them are `movable`."""
-    order: dict[ir.Operation, None] = {}
+    order: list[ir.Operation] = []
+    found: set[Value] = set()
     pending: list[Value | ir.Operation] = list(values)
     while pending:
         item = pending.pop()
         if isinstance(item, ir.Operation):
-            order[item] = None
-        elif is_inside(item, op) and (source := producer(item)) not in order:
-            if source is None or not movable(source):
+            order.append(item)
+            found.update(item.results)
+        elif item not in found and is_inside(item, op):
+            if (source := producer(item)) is None or not movable(source):
                 return False
             pending += [source, *captures([source])]
     for moved in order:

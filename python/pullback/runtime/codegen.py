@@ -15,7 +15,8 @@ from pullback.passes.support.functions import is_declaration, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime.llvm import api, library, raise_if_error, take_message
 
-_AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE = 3, 2, 3, 1
+_UNOPTIMIZED, _AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE = 0, 3, 2, 3, 1
+_LIGHT_PASSES = "function(instsimplify,simplifycfg,adce)"
 
 _unwrap = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -62,13 +63,13 @@ class LLVMModule(NamedTuple):
 
 
 @contextmanager
-def translated(module: ir.Operation) -> Iterator[LLVMModule]:
+def translated(module: ir.Operation, *, tuned: bool = True) -> Iterator[LLVMModule]:
     """The LLVM IR of a module in the LLVM dialect."""
     with ExitStack() as cleanup:
         context = api.ContextCreate()
         cleanup.callback(api.ContextDispose, context)  # with the module in it
         api.ContextSetDiscardValueNames(context, True)
-        machine = _target_machine()
+        machine = _target_machine(_AGGRESSIVE if tuned else _UNOPTIMIZED)
         cleanup.callback(api.DisposeTargetMachine, machine)
         translate = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(
             ("mlirTranslateModuleToLLVMIR", library())
@@ -84,10 +85,10 @@ def translated(module: ir.Operation) -> Iterator[LLVMModule]:
         yield LLVMModule(handle, machine)
 
 
-def object_file(module: ir.Operation) -> bytes:
-    """Optimized machine code for a module in the LLVM dialect."""
-    with translated(module) as llvm:
-        llvm.optimize()
+def object_file(module: ir.Operation, *, tuned: bool = True) -> bytes:
+    """Machine code for a module in the LLVM dialect; unless `tuned`, as soon as possible."""
+    with translated(module, tuned=tuned) as llvm:
+        llvm.optimize("default<O3>" if tuned else _LIGHT_PASSES)
         return llvm.object_file()
 
 
@@ -97,10 +98,8 @@ def externals_of(module: ir.Operation) -> tuple[str, ...]:
     return tuple(name for name in map(name_of, declared) if name.startswith("pullback_"))
 
 
-def _target_machine() -> int:
+def _target_machine(level: int) -> int:
     target, message = c_void_p(), c_void_p()
     if api.GetTargetFromTriple(host().triple, byref(target), byref(message)):
         raise Unsupported(f"LLVM does not know this machine: {take_message(message.value)!r}")
-    return int(
-        api.CreateTargetMachine(target, *host(), _AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE)
-    )
+    return int(api.CreateTargetMachine(target, *host(), level, _POSITION_INDEPENDENT, _SMALL_CODE))

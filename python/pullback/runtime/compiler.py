@@ -72,7 +72,7 @@ class Program:
             signature = Signature.of(Symbols(module)[self.name])
             for stage in self.stages:
                 stage.run(module)
-            return assemble(module, signature)
+            return assemble(module, signature, tuned=self.pipeline == "tuned")
 
     def executable(self, variables: Variables | None = None) -> Executable:
         """Ready to call, from the cache in memory or on disk if it is there."""
@@ -90,12 +90,12 @@ def compile_function(bytecode: bytes, name: str, pipeline: str | None = None) ->
     return Program(bytecode, name, choose_pipeline(pipeline)).executable()
 
 
-def assemble(module: ir.Operation, signature: Signature) -> Artifact:
+def assemble(module: ir.Operation, signature: Signature, *, tuned: bool = True) -> Artifact:
     """The machine code of a module that has been through a pipeline."""
     verify(module)
     globals = (name_of(op) for op in ops(body(module)) if op.name == "llvm.mlir.global")
     variables = tuple(name for name in globals if name.startswith(VARIABLE_PREFIX))
-    return Artifact(object_file(module), externals_of(module), variables, signature)
+    return Artifact(object_file(module, tuned=tuned), externals_of(module), variables, signature)
 
 
 class _Loaded(NamedTuple):
