@@ -6,6 +6,7 @@ from mlir import ir
 
 from pullback.dialect.declaration import OPS
 from pullback.passes.support.functions import Symbols, is_declaration
+from pullback.passes.support.runtime_calls import Routine
 from pullback.passes.support.walk import attribute, producer, walk
 
 # Ops of other dialects that are known to be pure. Registering a rule for an op adds it.
@@ -73,4 +74,6 @@ class Effects:
             self._functions[name] = Effect.STATE  # stands for a declaration, and for recursion
             if not is_declaration(function := self._symbols[name]):
                 self._functions[name] = self.within(function)
+            elif (routine := Routine.of(function)) and routine.is_pure:
+                self._functions[name] = Effect.NONE
         return self._functions[name]

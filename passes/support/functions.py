@@ -67,6 +67,14 @@ class Symbols:
         self.module = module
         self._table = ir.SymbolTable(module)
 
+    @classmethod
+    def here(cls) -> "Symbols":
+        """Those of the module that holds the insertion point."""
+        owner = ir.InsertionPoint.current.block.owner.operation
+        while owner.name != "builtin.module" and (parent := owner.parent) is not None:
+            owner = parent
+        return cls(owner)
+
     def __contains__(self, name: str) -> bool:
         return name in self._table
 

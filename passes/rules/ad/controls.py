@@ -18,8 +18,11 @@ from pullback.passes.engine.families import copy_onto
 from pullback.passes.engine.forward import Forward
 from pullback.passes.engine.registry import Mode, batch, forward, lowering, reverse, stops
 from pullback.passes.engine.reverse import Reverse
+from pullback.passes.support import types
 from pullback.passes.support.control import Values
-from pullback.passes.support.expr import Expr, check
+from pullback.passes.support.expr import Expr, check, constant
+from pullback.passes.support.functions import Symbols
+from pullback.passes.support.runtime_calls import callback
 
 
 @lowering(StopGradient, OnceDifferentiable, Hook)
@@ -68,6 +71,12 @@ def refuse(ctx: Reverse | Forward, op: ir.Operation, *_: Expr) -> NoReturn:
 def call_hook(ctx: Reverse, operation: ir.Operation, cotangent: Expr) -> None:
     op = Hook.read(operation)
     ctx.add(op.input, Callback(narrow(cotangent, op.input.type), op.callback).emit().results[0])
+
+
+@lowering(Callback)
+def call_python(op: Callback) -> Values:
+    like = [op.input, constant(False, types.boolean())]
+    return callback(Symbols.here(), op.callback, [op.input], like)
 
 
 def _check_unchanged(op: ir.Operation) -> None:
