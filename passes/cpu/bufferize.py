@@ -13,9 +13,11 @@ from pullback.passes.cpu.isolate import entries, inline_remaining
 from pullback.passes.cpu.variables import lower_variables
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
+from pullback.passes.support.arrays import copy
 from pullback.passes.support.clone import set_operands
 from pullback.passes.support.expr import create, emit, integer_attribute
 from pullback.passes.support.functions import Symbols, refresh_type, type_of
+from pullback.passes.support.structured import Structured
 from pullback.passes.support.tensors import full
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import (
@@ -51,6 +53,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
         lower_variables(module)
         lower_host_calls(Symbols(module))
         _fill_splats(module)
+        _keep_unwritten_elements(module)
         _unshare_destinations(module)
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
@@ -86,6 +89,15 @@ def _fill_splats(module: ir.Operation) -> None:
             with before(op):
                 scalar = emit("arith.constant", type.element_type, value=stored.get_splat_value())
                 replace(op, [full(type.shape, scalar)])
+
+
+def _keep_unwritten_elements(module: ir.Operation) -> None:
+    """Copies an output that an op only partly writes. Upstream would, only if the op read it."""
+    for op in [Structured(op) for op in walk(module) if Structured.matches(op) and op.results]:
+        for k, out in enumerate(op.outs, len(op.ins)):
+            if not (op.reads(k) or op.covers(out) or producer(out.value, "tensor.empty")):
+                with before(op.op):
+                    op.op.operands[k] = copy(out.value)
 
 
 def _unshare_destinations(module: ir.Operation) -> None:

@@ -65,7 +65,7 @@ class Effects:
             return Effect.STATE if OPS[name].has_effects else Effect.NONE
         if name in ("func.call", "func.call_indirect"):
             return self._of_function(callee_name(op))
-        return Effect.NONE if dialect == "linalg" and len(op.results) else Effect.STATE
+        return Effect.NONE if dialect == "linalg" and not touches_memory(op) else Effect.STATE
 
     def _of_function(self, name: str | None) -> Effect:
         if name is None:

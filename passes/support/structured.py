@@ -41,7 +41,8 @@ def generic_op(
     pinned = {loop for access in (*ins, *outs) for loop in access.bare}
     pins = []
     if loose := [loop for loop in loops if loop not in pinned]:
-        pins = [Access(empty([sizes[loop] for loop in loose], outs[0].value.element), loose)]
+        element = outs[0].value.element if outs else types.index()
+        pins = [Access(empty([sizes[loop] for loop in loose], element), loose)]
     operands = [*ins, *pins, *outs]
     kinds = ["parallel" if all(d in out.bare for out in outs) else "reduction" for d in loops]
     op = create(
@@ -83,7 +84,8 @@ class Structured:
         self.loops, self.operands = found
         segments = attribute(op, "operandSegmentSizes")
         outputs = len(yielded(body(op))) if segments is None else segments[1]
-        self.ins, self.outs = self.operands[:-outputs], self.operands[-outputs:]
+        inputs = len(self.operands) - outputs  # an op that only checks has no outputs
+        self.ins, self.outs = self.operands[:inputs], self.operands[inputs:]
         self.body = body(op)
         self.arguments = exprs(self.body.arguments)
         self.results = exprs(op.results)
@@ -159,7 +161,8 @@ class Structured:
 
 def _renumber_nested_indices(copies: list[ir.Operation], index: Callable[[int], Expr]) -> None:
     inside = walk_all(op for op in copies if len(op.regions))
-    theirs = set(walk_all(op for op in inside if op.name.startswith("linalg.") and len(op.regions)))
-    for op in [op for op in inside if op.name == "linalg.index" and op not in theirs]:
+    nested = walk_all(op for op in inside if op.name.startswith("linalg.") and len(op.regions))
+    theirs = {op.result for op in nested if op.name == "linalg.index"}
+    for op in [op for op in inside if op.name == "linalg.index" and op.result not in theirs]:
         with ir.InsertionPoint(op):
             replace(op, [index(attribute(op, "dim").value)])

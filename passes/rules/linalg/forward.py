@@ -61,13 +61,16 @@ def _push(
 
 def _map(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
     op, out = replay.op, replay.op.outs[k]
-    element = types.element(types.widened(out.value.type))
-    start = tensors.empty(shape(out.value), element) if op.covers(out) else ctx.dense(out.value)
-    return replay.generic(
-        [access for _, access in tangents],
-        out.on(start),
-        lambda point, _: _push(ctx, point, tangents, op.yielded[k]),
-    )
+    extras = [access for _, access in tangents]
+
+    def push(point: Point) -> Expr:
+        return _push(ctx, point, tangents, op.yielded[k])
+
+    if op.covers(out):
+        start = tensors.empty(shape(out.value), types.element(types.widened(out.value.type)))
+        return replay.generic(extras, out.on(start), lambda point, _: push(point))
+    start = replay.unvisited(out, ctx.dense(out.value))
+    return replay.generic(extras, out.on(start), lambda point, zero: zero + push(point))
 
 
 def _sum(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:

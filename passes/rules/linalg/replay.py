@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.support import types
 from pullback.passes.support.access import Access, Index, fixed
+from pullback.passes.support.arrays import elementwise
 from pullback.passes.support.clone import Mapping
 from pullback.passes.support.control import Values, loop_nest
-from pullback.passes.support.expr import Expr, as_index, constant
+from pullback.passes.support.expr import Expr, as_index, constant, select
 from pullback.passes.support.pruning import prune
+from pullback.passes.support.shapes import shape
 from pullback.passes.support.structured import Structured, evaluate, generic_op, loop_index
 from pullback.passes.support.surgery import hold, release
-from pullback.passes.support.tensors import extract
+from pullback.passes.support.tensors import extract, full
 from pullback.passes.support.walk import constant_value, producer, walk_all
 
 
@@ -75,6 +78,15 @@ class Replay:
         ]
         sizes = [self.sizes[loop] for loop in kept]
         return prune(generic_op(sizes, accesses[:-1], accesses[-1:], body), [0], sizes)[0]
+
+    def unvisited(self, out: Access, derivative: Expr) -> Expr:
+        """A derivative in the shape of `out`, with zeros wherever the loops write.
+
+        Writing those zeros would not do: upstream takes an output that is not read as dead.
+        """
+        counts = out.on(full(shape(derivative), 0, types.integer(64)))
+        visits = self.generic([], counts, lambda _, so_far: so_far + 1)
+        return elementwise(lambda d, n: select(n.eq(0), d, 0), derivative, visits)
 
     def loops(
         self, extras: Sequence[Access], inits: Values, build: Callable[[Point, list[Expr]], Values]

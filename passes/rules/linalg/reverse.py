@@ -65,8 +65,7 @@ class _Adjoint:
         elif isinstance(kind, Sum):
             ctx.add(out.value, cotangent)
         elif ctx.is_active(out.value) and not op.covers(out):
-            erase = lambda _, old: tensors.zeros_like(old)  # noqa: E731
-            ctx.add(out.value, self.replay.generic([], out.on(cotangent), erase))
+            ctx.add(out.value, self.replay.unvisited(out, cotangent))
         self.extras.append(out.on(cotangent))
         self.seeds.append((value, self.extras[-1], winners))
 

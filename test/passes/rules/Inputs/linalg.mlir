@@ -158,3 +158,18 @@ func.func @pack_and_unpack(%x: tensor<5x4xf64>, %fill: f64) -> (tensor<2x2x2x3xf
       inner_tiles = [2, 3] into %x : tensor<2x2x2x3xf64> -> tensor<5x4xf64>
   return %changed, %back : tensor<2x2x2x3xf64>, tensor<5x4xf64>
 }
+
+// Upstream's fusion leaves such an op of one whose results are dead.
+func.func @checks_alone(%x: !vector) -> !vector {
+  %doubled = arith.addf %x, %x : !vector
+  %less = arith.cmpf olt, %doubled, %x : !vector
+  linalg.generic {indexing_maps = [#each], iterator_types = ["parallel"]} ins(%less : tensor<?xi1>) {
+  ^bb0(%is_less: i1):
+    %true = arith.constant true
+    %holds = arith.xori %is_less, %true : i1
+    cf.assert %holds, "a number is negative"
+    linalg.yield
+  }
+  %y = math.log %x : !vector
+  return %y : !vector
+}
