@@ -33,6 +33,11 @@ def neutral(combiner: str, type: ir.Type) -> int | float:
 
 def as_reduction(value: Node, accumulator: Node) -> tuple[str, Node] | None:
     """The combiner and the term, if `value` is `combiner(accumulator, term)`."""
+    if value.kind == nodes.GUARD:  # its assertion moves to the term
+        split, condition = as_reduction(value.args[0], accumulator), value.args[1]
+        if split is None or accumulator in reachable([condition]):
+            return None
+        return split[0], nodes.guard(split[1], condition, value.data)
     combiner = "arith.addf" if value.kind == "arith.subf" else value.kind
     if combiner not in _NEUTRAL and combiner not in _SIGNED_EXTREMES:
         return None

@@ -28,12 +28,13 @@ from pullback.passes.support.walk import (
 
 # A block that runs fewer times than this is not worth compiling twice.
 _HOT = 200
-# A NaN that goes into one of these comes out, unless the result does not depend on it.
-_PROPAGATING = {
+# A NaN that goes into one of these comes out.
+_ARITHMETIC = {
     *(f"arith.{name}" for name in ("addf", "subf", "mulf", "divf", "negf", "extf", "truncf")),
-    *("arith.select", "math.fma", "vector.broadcast", "vector.shuffle", "vector.insert"),
-    "vector.extract",
+    *("math.fma", "vector.broadcast"),
 }
+# So it does from these, unless the result does not depend on it.
+_PROPAGATING = {*_ARITHMETIC, "arith.select", "vector.shuffle", "vector.insert", "vector.extract"}
 _TESTS = {"arith.cmpf", "arith.andi", "arith.ori", "math.absf", "vector.broadcast"}
 _LOADS, _STORES = ("memref.load", "vector.load"), ("memref.store", "vector.store")
 
@@ -72,103 +73,125 @@ def _is_mask(op: ir.Operation) -> bool:
     return any(t and predicate(t) == "uno" and list(t.operands) == [raw, raw] for t in tests)
 
 
+def _find_tests(contents: Sequence[ir.Operation], masks: set[Value]) -> dict[Value, set[Value]]:
+    """The values that nothing but the conditions of masks needs, each with those masks."""
+    tests: dict[Value, set[Value]] = {}
+
+    def served(test: Value, user: ir.Operation) -> set[Value] | None:
+        if len(user.results) != 1:
+            return None
+        is_condition = user.result in masks and user.operands[0] == test
+        return {user.result} if is_condition else tests.get(user.result)
+
+    for op in reversed(contents):
+        if op.name in _TESTS:
+            each = [served(op.result, user) for user in users(op.result)]
+            if each and all(each):
+                tests[op.result] = set().union(*filter(None, each))
+    return tests
+
+
 class _Speculator:
     """Cuts a block into runs of arithmetic that depends on masks, and rewrites each."""
 
     def __init__(self, block: ir.Block, aliases: Aliases) -> None:
         self.ops, self.aliases = ops(block), aliases
-        self.masks = {op for op in self.ops if _is_mask(op)}
-        self.tests: dict[ir.Operation, set[ir.Operation]] = {}  # each with the masks it serves
-        self.run_ops: list[ir.Operation] = []
-        self.tainted: set[Value] = set()
-        self.delayed: dict[ir.Operation, Value] = {}  # stores, and their groups of buffers
-        self.replaced: set[ir.Operation] = set()
+        self.masks = {op.result for op in self.ops if _is_mask(op)}
+        self.tests = _find_tests(self.ops, self.masks) if self.masks else {}
+        self.replaced = set(self.tests)
+        self.current: dict[Value, ir.Operation] = {}  # the run so far
+        self.stores: list[ir.Operation] = []  # which wait for its end
+        self.written: set[Value] = set()  # by those stores: groups of buffers
 
     def run(self) -> None:
         if not self.masks:
             return
-        self._find_tests()
-        for op in self.ops:
-            if op not in self.tests:
+        *contents, last = self.ops
+        for op in contents:
+            if _result(op) not in self.tests:
                 self._visit(op)
-        for op in reversed(self.ops):
-            if op in self.replaced or op in self.tests:
+        self._finish_run(last)
+        for op in reversed(contents):
+            if _result(op) in self.replaced:
                 op.erase()
 
-    def _find_tests(self) -> None:
-        """Finds the ops that nothing but the conditions of masks needs."""
-        for op in reversed(self.ops):
-            if op.name in _TESTS:
-                served = [
-                    {user}
-                    if user in self.masks and user.operands[0] == op.result
-                    else self.tests.get(user)
-                    for user in users(op.result)
-                ]
-                if served and all(served):
-                    self.tests[op] = set().union(*filter(None, served))
-
     def _visit(self, op: ir.Operation) -> None:
-        name = op.name
-        uses = captures([op]) if len(op.regions) else op.operands
-        is_tainted = bool(self.tainted) and any(value in self.tainted for value in uses)
-        if op in self.masks or (is_tainted and name in _PROPAGATING):
-            self.run_ops.append(op)
-            self.tainted.add(op.result)
-        elif name in _STORES:
+        uses = captures([op]) if self.current and len(op.regions) else op.operands
+        is_tainted = bool(self.current) and any(value in self.current for value in uses)
+        if _result(op) in self.masks or (is_tainted and op.name in _PROPAGATING):
+            self.current[op.result] = op
+        elif op.name in _STORES:
             group = self.aliases.group(op.operands[1])
-            if is_tainted or group in self.delayed.values():
-                self.delayed[op] = group
-        elif is_tainted or op == self.ops[-1] or self._must_see_stores(op):
+            if is_tainted or group in self.written:
+                self.stores.append(op)
+                self.written.add(group)
+        elif is_tainted or self._must_see_stores(op):
             self._finish_run(op)
 
     def _must_see_stores(self, op: ir.Operation) -> bool:
-        if not self.delayed or op.name.startswith(("arith.", "math.", "cf.assert")):
+        if not self.stores or op.name.startswith(("arith.", "math.", "cf.assert")):
             return False
         if op.name in _LOADS:
-            return self.aliases.group(op.operands[0]) in self.delayed.values()
+            return self.aliases.group(op.operands[0]) in self.written
         return not op.name.startswith("vector.")
 
     def _finish_run(self, end: ir.Operation) -> None:
-        members = set(self.run_ops)
-        results = [
-            op.result
-            for op in self.run_ops
-            if any(not self.tests.get(user, {user}) <= members for user in users(op.result))
-        ]
-        if results:
+        if results := [value for value in self.current if self._escapes(value)]:
             with before(end):
                 self._speculate(results)
-        for store in self.delayed:
+        for store in self.stores:
             store.move_before(end)
-        self.replaced |= members
-        self.run_ops, self.tainted, self.delayed = [], set(), {}
+        self.replaced.update(self.current)
+        self.current, self.stores, self.written = {}, [], set()
+
+    def _escapes(self, value: Value) -> bool:
+        """Whether anything needs `value` but this run and the conditions of its masks."""
+        return not all(
+            result is not None and self.tests.get(result, {result}) <= self.current.keys()
+            for result in map(_result, users(value))
+        )
 
     def _speculate(self, results: list[Value]) -> None:
         fast = Mapping()
-        for op in self.run_ops:
-            if op in self.masks:
-                fast[op.result] = fast[op.operands[2]]
+        for value, op in self.current.items():
+            if value in self.masks:
+                fast[value] = fast[op.operands[2]]
             else:
                 fast.clone(op)
 
         def careful() -> list[Expr]:
             exact = Mapping()
-            for op in self.run_ops:
+            for op in self.current.values():
                 self._clone_with_tests(op, exact)
             return exact.all(results)
 
-        guesses = fast.all(results)
-        checked = branch(unlikely(_any_nan(guesses)), careful, lambda: guesses)
+        guesses, has_nan = fast.all(results), _any_nan(fast.all(self._witnesses(results)))
+        checked = branch(unlikely(has_nan), careful, lambda: guesses)
         for old, new in zip(results, checked, strict=True):
             old.replace_all_uses_with(new)
 
+    def _witnesses(self, results: Sequence[Value]) -> list[Value]:
+        """The results to test: not those whose NaN is certain to reach another."""
+        wanted, covered, found = set(results), set(), []
+        for value, op in reversed(self.current.items()):
+            if value in wanted and value not in covered:
+                found.append(value)
+                covered.add(value)
+            if value in covered and op.name in _ARITHMETIC:
+                covered.update(op.operands)
+            elif value in covered and value in self.masks:
+                covered.add(op.operands[2])
+        return found
+
     def _clone_with_tests(self, op: ir.Operation, mapping: Mapping) -> None:
         for operand in op.operands:
-            if operand not in mapping and (test := producer(operand)) in self.tests:
-                assert test is not None
-                self._clone_with_tests(test, mapping)
+            if operand in self.tests and operand not in mapping:
+                self._clone_with_tests(ir.OpResult(operand).owner.operation, mapping)
         mapping.clone(op)
+
+
+def _result(op: ir.Operation) -> Value | None:
+    return op.result if len(op.results) == 1 else None
 
 
 def _any_nan(values: Sequence[Expr]) -> Expr:
