@@ -67,7 +67,8 @@ class Winners:
         if self.index is not None and self.kind.index is not None:
             beaten = x < best if self.kind.is_max else x > best
             return point[self.kind.index[1]].eq(point.at(self.index)) & ~beaten
-        return x.eq(best) | (is_nan(x) & is_nan(best))
+        passes_over_nan = self.kind.combiner.name.endswith("numf")
+        return x.eq(best) | (is_nan(x) & is_nan(best) if passes_over_nan else is_nan(x))
 
     def share(self, derivative: Expr) -> Expr:
         """A derivative of the result's shape, divided by the number of winners."""
