@@ -21,6 +21,7 @@ from pullback.passes.cpu.fusion.definitions import (
     ranges_of,
 )
 from pullback.passes.cpu.fusion.kernels import write_generic
+from pullback.passes.cpu.fusion.layouts import across_results
 from pullback.passes.support import tensors, types
 from pullback.passes.support.access import Access, loops_in
 from pullback.passes.support.structured import Structured
@@ -123,6 +124,7 @@ class _Absorber:
         known, view = self.known, self.view
         accumulators = [scalar(argument) for argument in view.accumulators]
         values = self._step(loops_over(self.space), accumulators)
+        values = across_results(known.extents, self.space, view.outs[0], values)
         if len(values) == 1 and self._sums_onto_data(values[0], accumulators[0]):
             self._write_sum_apart(values[0], accumulators[0])
             return

@@ -14,10 +14,17 @@ from pullback.passes.cpu.formulas.rewriting import conditions, rewriter
 from pullback.passes.cpu.loops.counts import remainder
 from pullback.passes.cpu.loops.statements import Statement, Store
 from pullback.passes.cpu.loops.strategy import Span, choose_strategy, splits_at
-from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, lanes_of, padded, wide
+from pullback.passes.cpu.loops.vectors import (
+    VectorWriter,
+    across_lanes,
+    lanes_of,
+    padded,
+    vector_stride,
+    wide,
+)
 from pullback.passes.cpu.target import target
 from pullback.passes.support import types
-from pullback.passes.support.control import Values, for_op
+from pullback.passes.support.control import Values, branch, for_op
 from pullback.passes.support.expr import (
     Expr,
     Size,
@@ -29,9 +36,11 @@ from pullback.passes.support.expr import (
     is_nan,
     select,
 )
+from pullback.passes.support.pointers import unlikely
 
 # Beyond this many, the pieces of a loop share one copy of its body.
 _MAX_PIECES = 6
+_GATES_AT_ONCE = 8
 _LEAVE_ALONE = "#llvm.loop_annotation<disableNonforced = true>"
 
 Body: TypeAlias = Sequence[Statement]
@@ -41,7 +50,51 @@ Accumulators: TypeAlias = dict[Key, Expr]
 
 def write_nest(writer: VectorWriter, body: Body, spans: Mapping[int, Span]) -> None:
     """Runs `body` over `spans`."""
-    _NestWriter(body, spans).level(0, writer, body, {})
+    gate, *others = {statement.gate for statement in body}
+    if gate is None or others or all(map(gate.moves_with, spans)):
+        _NestWriter(body, spans).level(0, writer, body, {})
+    else:
+        _write_gated(writer, body, spans, gate)
+
+
+def _write_gated(writer: VectorWriter, body: Body, spans: Mapping[int, Span], gate: Node) -> None:
+    """Runs the loops that move `gate` first, and the others only where it is not zero."""
+
+    def if_open(writer: VectorWriter, build: Callable[[], object]) -> None:
+        def inside() -> Values:
+            with writer.scope():
+                build()
+            return []
+
+        branch(unlikely(across_lanes("arith.ori", ~writer(gate).eq(0))), inside)
+
+    moving = [d for d in spans if gate.moves_with(d)]
+    if not moving:
+        if_open(writer, lambda: _NestWriter(body, spans).level(0, writer, body, {}))
+        return
+    rest = dict(spans)
+    start, trips, _ = rest.pop(loop := moving[0])
+
+    def one_by_one(start: Size, trips: Size) -> None:
+        _each(start, trips, 1, lambda i: _write_gated(writer.at(loop, i, 1), body, rest, gate))
+
+    def by_block(i: Expr) -> None:
+        if_open(writer.at(loop, i, _GATES_AT_ONCE), lambda: one_by_one(i, _GATES_AT_ONCE))
+
+    is_row = len(moving) == 1 and vector_stride(gate, loop) == 1
+    left_over = remainder(trips, _GATES_AT_ONCE) if is_row else trips
+    if is_row:
+        _each(start, trips - left_over, _GATES_AT_ONCE, by_block)
+    one_by_one(start + trips - left_over, left_over)
+
+
+def _each(start: Size, count: Size, step: int, build: Callable[[Expr], None]) -> None:
+    def trip(position: Expr, _: Values) -> Values:
+        build(position)
+        return []
+
+    if not isinstance(count, int) or count:
+        finished_loop((start, start + count, step), [], trip)
 
 
 class _NestWriter:

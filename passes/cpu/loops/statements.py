@@ -16,6 +16,7 @@ from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import loads, mover, reachable
 from pullback.passes.cpu.loops.buffers import Aliases, is_buffer, through_views
+from pullback.passes.cpu.loops.gates import Gates
 from pullback.passes.support.access import Access
 from pullback.passes.support.structured import Structured
 
@@ -57,7 +58,7 @@ class Statement:
     """Stores made at every point of `space`, whose loops are numbered from the outermost.
 
     The first `divisible` loops may be cut into tiles for different threads. If `ordered`, the
-    others must run in order, as for an argmax.
+    others must run in order, as for an argmax. Where `gate` is zero, the stores change nothing.
     """
 
     op: ir.Operation
@@ -66,6 +67,7 @@ class Statement:
     stores: Sequence[Store]
     divisible: int
     ordered: bool
+    gate: Node | None = None
 
     @cached_property
     def reads(self) -> list[Node]:
@@ -76,7 +78,8 @@ class Statement:
         return [store.target for store in self.stores]
 
     def rewritten(self, rewrite: Callable[[Node], Node]) -> "Statement":
-        return replace(self, stores=[store.rewritten(rewrite) for store in self.stores])
+        stores = [store.rewritten(rewrite) for store in self.stores]
+        return replace(self, stores=stores, gate=self.gate and rewrite(self.gate))
 
     @cached_property
     def long_loops(self) -> int:
@@ -113,9 +116,8 @@ class Statement:
         moving = {tuple(i for i in store.target.args if i.loops) for store in stores}
         if len(moving) == 1 and all(separates(store.target, range(count)) for store in stores):
             stores = [store.completed() for store in stores]
-        return replace(
-            self, space=self.space[:count], stores=stores, divisible=min(count, self.divisible)
-        )
+        divisible = min(count, self.divisible)
+        return Statement(self.op, self.serial, self.space[:count], stores, divisible, self.ordered)
 
 
 def separating_axes(access: Node, loop: int) -> list[int]:
@@ -138,6 +140,7 @@ class StatementReader:
         self.aliases, self.extents = aliases, extents
         self._versions: Counter[Value] = Counter()
         self._serials = itertools.count()
+        self._gates = Gates()
 
     def note_writes(self, buffers: Iterable[Value]) -> None:
         self._versions.update({self.aliases.group(buffer) for buffer in buffers})
@@ -168,9 +171,16 @@ class StatementReader:
         ranges = {k: range(size) for k, d in enumerate(order) if isinstance(size := space[d], int)}
         renumber = mover({d: nodes.loop(k) for k, d in enumerate(order) if d != k}, ranges)
         stores = [] if 0 in space else [store.rewritten(renumber) for store in stores]
-        return Statement(
-            op, next(self._serials), [space[d] for d in order], stores, divisible, ordered
-        )
+        space = [space[d] for d in order]
+        gate = self._gate(stores, space)
+        return Statement(op, next(self._serials), space, stores, divisible, ordered, gate)
+
+    def _gate(self, stores: Sequence[Store], space: Sequence[Extent]) -> Node | None:
+        for store in stores:
+            if store.combiner is None:
+                self._gates.note_store(store.target, store.value, space)
+        is_sum = all(store.combiner == "arith.addf" for store in stores)
+        return self._gates.of_sum([store.value for store in stores]) if is_sum else None
 
     def _order(
         self, stores: Sequence[Store], loops: list[int], space: Sequence[Extent]

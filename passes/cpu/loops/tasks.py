@@ -121,7 +121,7 @@ class _Partials:
         return nodes.load(Source(self.buffer), [nodes.linear([(task, self.spacing)]), *indices])
 
     def _run(self, space: Sequence[Extent], store: Store) -> None:
-        statement = replace(self.model, space=space, stores=[store], divisible=0, ordered=False)
+        statement = Statement(self.model.op, self.model.serial, space, [store], 0, ordered=False)
         _write(VectorWriter(), [statement], _whole(space))
 
     def clear(self, task: Node) -> None:

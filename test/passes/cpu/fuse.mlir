@@ -178,3 +178,22 @@ func.func @protected_read(%x: tensor<20xf32>, %k: index, %ok: i1, %start: f32) -
   }
   return %y : f32
 }
+
+// The centres, which every point reads, are transposed so that vectors can run across them.
+// CHECK-LABEL: func.func @distances(
+// CHECK:         %[[COPY:.+]] = linalg.generic {{.*}} ins(%arg1 : tensor<40x8xf32>) outs(%{{.+}} : tensor<8x40xf32>)
+// CHECK:         linalg.generic {{.*}} ins({{.*}}%[[COPY]]
+func.func @distances(%points: tensor<100x8xf32>, %centres: tensor<40x8xf32>) -> tensor<100x40xf32> {
+  %zero = arith.constant dense<0.0> : tensor<100x40xf32>
+  %sums = linalg.generic {
+      indexing_maps = [affine_map<(i, j, d) -> (i, d)>, affine_map<(i, j, d) -> (j, d)>, affine_map<(i, j, d) -> (i, j)>],
+      iterator_types = ["parallel", "parallel", "reduction"]}
+      ins(%points, %centres : tensor<100x8xf32>, tensor<40x8xf32>) outs(%zero : tensor<100x40xf32>) {
+  ^bb0(%p: f32, %c: f32, %sum: f32):
+    %gap = arith.subf %p, %c : f32
+    %size = math.absf %gap : f32
+    %next = arith.addf %sum, %size : f32
+    linalg.yield %next : f32
+  } -> tensor<100x40xf32>
+  return %sums : tensor<100x40xf32>
+}

@@ -1,0 +1,107 @@
+"""Finding the sums whose terms are nearly all zero, so that their inner loops can be skipped.
+
+The cotangent of a minimum's candidates is zero for all but the winners. If each candidate came
+from a loop of its own, as a distance does, then only the winners need that loop's adjoint.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.extents import Extent, estimate
+from pullback.passes.cpu.formulas.nodes import Has, Node, Source
+from pullback.passes.cpu.formulas.rewriting import loads
+
+# With fewer candidates to a winner, mispredicted branches cost more than the skips save.
+_MIN_CANDIDATES = 8
+_OEQ, _UNO, _EQ = 1, 14, 0  # predicates of `arith.cmpf` and `arith.cmpi`
+_KEEP_ZERO = ("arith.negf", "arith.extf", "arith.truncf", "arith.addf", "arith.subf")
+
+
+class Gates:
+    """Follows which buffers of a block hold mostly zeros. A wrong guess only costs time."""
+
+    def __init__(self) -> None:
+        self._sparse: set[Source] = set()
+
+    def note_store(self, target: Node, value: Node, space: Sequence[Extent]) -> None:
+        def is_mostly_zero(node: Node) -> bool:
+            if node.kind == "arith.select":
+                return _is_zero(node.args[2]) and _is_rare(node.args[0], space)
+            return node.kind == nodes.LOAD and node.data in self._sparse
+
+        if value.has and _zero_test(is_mostly_zero)(value):
+            self._sparse.add(target.data)
+
+    def of_sum(self, terms: Sequence[Node]) -> Node | None:
+        """A load that is mostly zero, and with which all of `terms` are zero for certain."""
+        if not self._sparse or any(term.has & Has.GUARD for term in terms):
+            return None
+        sparse = (load for load in loads(terms) if load.data in self._sparse)
+        return next((g for g in sparse if all(map(_zero_test({g}.__contains__), terms))), None)
+
+
+def _is_zero(node: Node) -> bool:
+    return node.is_constant and node.data == 0
+
+
+def _is_scale(node: Node) -> bool:
+    return node.is_constant and node.data != 0 and math.isfinite(node.data)
+
+
+def _factors(node: Node) -> Sequence[Node]:
+    if node.kind in ("arith.mulf", "arith.negf"):
+        return node.args
+    return node.args[:1] if node.kind == "arith.divf" else ()
+
+
+def _compares(node: Node, kind: str, predicate: int) -> bool:
+    return node.kind == kind and dict(node.data)["predicate"].value == predicate
+
+
+def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
+    """NaNs are rare, and so is being equal to the one value that a whole row is compared with."""
+    if condition.kind in ("arith.andi", "arith.ori"):
+        combine = any if condition.kind == "arith.andi" else all
+        return combine(_is_rare(side, space) for side in condition.args)
+    if _compares(condition, "arith.cmpf", _OEQ) or _compares(condition, "arith.cmpi", _EQ):
+        a, b = condition.args
+        row = (size for d, size in enumerate(space) if a.moves_with(d) != b.moves_with(d))
+        return estimate(row) >= _MIN_CANDIDATES and not (a.is_constant or b.is_constant)
+    return _compares(condition, "arith.cmpf", _UNO)
+
+
+def _zero_test(is_premise: Callable[[Node], bool]) -> Callable[[Node], bool]:
+    """Tells whether a node is zero for certain, given that the premises are."""
+
+    @cache
+    def is_zero(node: Node) -> bool:
+        if _is_zero(node) or is_premise(node):
+            return True
+        if node.kind == "arith.select":
+            condition, then, otherwise = node.args
+            return is_zero(then) and (is_zero(otherwise) or is_masked(otherwise, condition))
+        if node.kind in ("arith.mulf", "arith.divf") and any(map(_is_scale, node.args)):
+            return any(map(is_zero, _factors(node)))
+        return node.kind in _KEEP_ZERO and all(map(is_zero, node.args))
+
+    def is_masked(raw: Node, condition: Node) -> bool:
+        """A product with zero is zero or NaN, and a derivative's mask picks out the NaN."""
+        if condition.kind != "arith.andi" or not is_zero_or_nan(raw):
+            return False
+        return any(
+            _compares(is_nan, "arith.cmpf", _UNO) and raw in is_nan.args and holds(vanishes)
+            for vanishes, is_nan in (condition.args, condition.args[::-1])
+        )
+
+    @cache
+    def is_zero_or_nan(node: Node) -> bool:
+        return is_zero(node) or any(map(is_zero_or_nan, _factors(node)))
+
+    def holds(condition: Node) -> bool:
+        if condition.kind == "arith.ori":
+            return any(map(holds, condition.args))
+        return _compares(condition, "arith.cmpf", _OEQ) and all(map(is_zero, condition.args))
+
+    return is_zero
