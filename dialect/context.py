@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from mlir import ir
+from mlir._mlir_libs import _mlir
 from mlir.dialects import irdl
 
 from pullback.dialect.declaration import OPS, enclosing_module, function_types
@@ -20,12 +21,44 @@ def definition() -> str:
 @contextmanager
 def new_context(*, allow_unregistered: bool = False) -> Iterator[ir.Context]:
     """Enters a fresh context with `ad` loaded. Use one per compile, on one thread."""
-    context = ir.Context()
-    with context, ir.Location.unknown():
+    with entered(ir.Context()) as context:
         context.enable_multithreading(False)  # a context's thread pool hangs after fork
         context.allow_unregistered_dialects = allow_unregistered
         irdl.load_dialects(ir.Module.parse(definition()))  # type: ignore[attr-defined]
         yield context
+
+
+@contextmanager
+def entered(context: ir.Context) -> Iterator[ir.Context]:
+    """Makes `context` the current one."""
+    with context, ir.Location.unknown(), _without_typed_views:
+        yield context
+
+
+class _WithoutTypedViews:
+    """Keeps the bindings from importing a dialect's Python classes when they meet one of its ops.
+
+    We use none of them, and they take longer to import than a small function to compile. The
+    setting is the whole process's, so it lasts only while some thread is inside.
+    """
+
+    def __init__(self) -> None:
+        self._globals: Any = _mlir.globals
+        self._inside = 0
+        self._packages: list[str] = []
+
+    def __enter__(self) -> None:
+        self._inside += 1
+        self._packages += self._globals.dialect_search_modules
+        self._globals.dialect_search_modules = []
+
+    def __exit__(self, *_: object) -> None:
+        self._inside -= 1
+        if not self._inside:
+            self._globals.dialect_search_modules, self._packages = self._packages, []
+
+
+_without_typed_views = _WithoutTypedViews()
 
 
 @contextmanager

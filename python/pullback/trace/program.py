@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from pullback.dialect.context import new_context, verify
+from pullback.dialect.context import entered, new_context, verify
 from pullback.dialect.declaration import OPS
 from pullback.passes.declaration import Pass
 from pullback.runtime.callbacks import Callback
@@ -47,7 +47,7 @@ def _context_for(body: Body) -> Iterator[None]:
         with new_context() as _recycled.context:
             _recycled.uses, _recycled.ops = 0, len(OPS)
     _recycled.uses += 1
-    with _recycled.context, ir.Location.unknown():
+    with entered(_recycled.context):
         yield
 
 
