@@ -109,7 +109,7 @@ def measure(program, ops, options, child):
         with timed("LLVM"):
             artifact = assemble(module, signature)
     child.report({"MB, after the JIT": peak_megabytes() - before})
-    library = Library(artifact.code, resolve(artifact.externals))
+    library = Library(artifact.objects, resolve(artifact.externals))
     compiled = Executable("g", signature, library, library.address(f"{ENTRY_PREFIX}g"))
     np.testing.assert_allclose(compiled(x, np.ones_like(x))[1], slope(x, links), rtol=1e-9)
 

@@ -7,7 +7,12 @@ from mlir import ir
 
 from pullback.passes.cpu.expansions import lower_dynamic_expansions
 from pullback.passes.cpu.isolate import VARIABLE_PREFIX, is_entry
-from pullback.passes.cpu.narrow_floats import CONVERSIONS, convert_through_f32, define_bf16_rounding
+from pullback.passes.cpu.narrow_floats import (
+    CONVERSIONS,
+    convert_through_f32,
+    define_bf16_rounding,
+    fence_bf16_bits,
+)
 from pullback.passes.cpu.unwind import return_at_markers
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
@@ -33,7 +38,8 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
         found = by_name(module)
         lower_dynamic_expansions(found["memref.expand_shape"])
         sources = (op for name in (*CONVERSIONS, *_SOURCES) for op in found[name])
-        if any(isinstance(types.element(op.result.type), ir.BF16Type) for op in sources):
+        has_bf16 = any(isinstance(types.element(op.result.type), ir.BF16Type) for op in sources)
+        if has_bf16:
             define_bf16_rounding(Symbols(module))
         convert_through_f32([op for name in CONVERSIONS for op in found[name]])
         for name, expand in _EXPANSIONS.items():
@@ -70,6 +76,8 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
             "convert-ub-to-llvm",
             "reconcile-unrealized-casts",
         )
+        if has_bf16:
+            fence_bf16_bits(module)
         for op in ops(body(module)):
             # Weak, so that the functions of a module, compiled apart, can share one definition.
             if op.name == "llvm.mlir.global" and name_of(op).startswith(VARIABLE_PREFIX):

@@ -107,3 +107,26 @@ def define_bf16_rounding(symbols: Symbols) -> None:
 
     function = symbols.define("__truncsfbf2", [types.f32()], rounded, private=False)
     function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<weak>")
+
+
+def fence_bf16_bits(module: ir.Operation) -> None:
+    """Reads the bits of a bf16 through an f16, in a module of the LLVM dialect.
+
+    LLVM aborts on a cast from bf16 to an integer of which only the sign matters. It never sees
+    the cast of a load that has no other use, as instcombine loads an integer instead.
+    """
+    half = ir.F16Type.get()
+    for op in walk(module):
+        if op.name != "llvm.bitcast" or not isinstance(op.operands[0].type, ir.BF16Type):
+            continue
+        source = op.operands[0]
+        if not (producer(source, "llvm.load") and len(users(source)) == 1):
+            with before(op):
+                op.operands[0] = emit(
+                    "llvm.call_intrinsic",
+                    half,
+                    [emit("llvm.bitcast", half, [source])],
+                    intrin=ir.StringAttr.get("llvm.arithmetic.fence"),
+                    operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 0]),
+                    op_bundle_sizes=ir.DenseI32ArrayAttr.get([]),
+                )

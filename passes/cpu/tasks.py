@@ -8,6 +8,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.cpu.library.memory import Pointer, on_stack
 from pullback.passes.cpu.library.pool import run_tasks
+from pullback.passes.cpu.library.statements import advise
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.clone import Mapping
@@ -65,6 +66,7 @@ def _outline(op: ir.Operation, symbols: Symbols) -> None:
         return []
 
     function = symbols.define(symbols.fresh("task"), [pointer(), word()], task)
+    advise(function, "noinline")  # only its address is taken
     contents = emit("llvm.mlir.poison", layout)
     for position, (value, type) in enumerate(zip(passed, fields, strict=True)):
         field = _retyped(value, type)

@@ -180,3 +180,18 @@ def test_what_cannot_run_is_refused_when_called(prefix, body, message):
     with pytest.raises(pullback.Error, match=rf"<string>:\d+:\d+: .*{message}"):
         module["f"]()
     assert module["g"]() == ()
+
+
+def test_the_sign_of_a_bf16_in_a_register(pipeline):
+    text = """
+    func.func @f(%x: bf16, %y: bf16, %first: i1) -> (bf16, i1) {
+      %sign = arith.select %first, %x, %y : bf16
+      %square = math.fma %x, %x, %y : bf16
+      %signed = math.copysign %square, %sign : bf16
+      %bits = arith.bitcast %sign : bf16 to i16
+      %zero = arith.constant 0 : i16
+      %negative = arith.cmpi slt, %bits, %zero : i16
+      return %signed, %negative : bf16, i1
+    }"""
+    f = pullback.parse(text, pipeline=pipeline)["f"]
+    assert (f(3.0, -2.0, True), f(3.0, -2.0, False)) == ((7, False), (-7, True))

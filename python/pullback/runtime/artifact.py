@@ -1,5 +1,6 @@
 """What compiling yields: machine code, and what it takes to link and call it."""
 
+import io
 import json
 from typing import NamedTuple
 
@@ -9,20 +10,26 @@ from pullback.runtime.signature import ArrayType, Signature
 class Artifact(NamedTuple):
     """`externals` are the symbols of ours that the code needs; `variables`, its globals."""
 
-    code: bytes
+    objects: tuple[bytes, ...]
     externals: tuple[str, ...]
     variables: tuple[str, ...] = ()
     signature: Signature = Signature((), ())
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.objects))
+
     def to_bytes(self) -> bytes:
-        return json.dumps(self[1:]).encode() + b"\n" + self.code
+        header = json.dumps([[*map(len, self.objects)], *self[1:]])
+        return b"".join([header.encode(), b"\n", *self.objects])
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Artifact":
-        header, _, code = stored.partition(b"\n")
-        externals, variables, parts = json.loads(header)
+        stream = io.BytesIO(stored)
+        sizes, externals, variables, parts = json.loads(stream.readline())
+        objects = tuple(map(stream.read, sizes))
         inputs, results = (
             tuple(ArrayType(element, tuple(shape), is_scalar) for element, shape, is_scalar in part)
             for part in parts
         )
-        return cls(code, tuple(externals), tuple(variables), Signature(inputs, results))
+        return cls(objects, tuple(externals), tuple(variables), Signature(inputs, results))

@@ -1,8 +1,8 @@
 """From the LLVM dialect to an object file for the host."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import weakref
+from collections.abc import Container
 from ctypes import byref, c_char_p, c_void_p, py_object
 from functools import cache
 from typing import NamedTuple
@@ -13,10 +13,12 @@ from pullback.dialect.context import reported_errors
 from pullback.dialect.errors import Unsupported
 from pullback.passes.support.functions import is_declaration, name_of
 from pullback.passes.support.walk import body, ops
+from pullback.runtime import background
 from pullback.runtime.llvm import api, library, raise_if_error, take_message
+from pullback.runtime.partition import partition
 
-_UNOPTIMIZED, _AGGRESSIVE, _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE = 0, 3, 2, 3, 1
-_LIGHT_PASSES = "function(instsimplify,simplifycfg,adce)"
+_POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE, _INTERNAL = 2, 3, 1, 8
+_MOST_PARTS = 8
 
 _unwrap = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -35,26 +37,82 @@ def host() -> Host:
     return Host(*(take_message(query()) for query in queries))
 
 
-class LLVMModule(NamedTuple):
-    """LLVM IR, and the target that it is for."""
+class Effort(NamedTuple):
+    """LLVM's passes, and the level of its code generator."""
 
-    handle: int
-    machine: int
+    passes: str
+    level: int
 
-    def optimize(self, passes: str = "default<O3>") -> None:
+
+FULL = Effort("default<O3>", 3)
+QUICK = Effort("function(instcombine<no-verify-fixpoint>,simplifycfg,adce)", 0)
+# For code that was vectorized and unrolled by hand.
+TIDY = Effort(
+    "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,"
+    "loop-mssa(loop-rotate,licm),simplifycfg)",
+    3,
+)
+
+
+class LLVMModule:
+    """LLVM IR for the host, in a context of its own. One thread at a time may use it."""
+
+    def __init__(self, module: ir.Operation, effort: Effort) -> None:
+        self._passes = effort.passes
+        self._context, self._machine = api.ContextCreate(), _target_machine(effort.level)
+        weakref.finalize(self, api.ContextDispose, self._context).atexit = False
+        weakref.finalize(self, api.DisposeTargetMachine, self._machine).atexit = False
+        api.ContextSetDiscardValueNames(self._context, True)
+        self._handle = self._translate(module)
+
+    def _translate(self, module: ir.Operation) -> int:
+        translate = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(
+            ("mlirTranslateModuleToLLVMIR", library())
+        )
+        operation = _unwrap(module._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")
+        with reported_errors():
+            handle: int = translate(operation, self._context)
+        if not handle:
+            raise Unsupported.at(module, "the function does not translate to LLVM IR")
+        layout = api.CreateTargetDataLayout(self._machine)
+        api.SetModuleDataLayout(handle, layout)
+        api.DisposeTargetData(layout)
+        api.SetTarget(handle, host().triple)
+        return handle
+
+    def link(self, module: ir.Operation) -> None:
+        """Adds the definitions of another module."""
+        failed = api.LinkModules2(self._handle, self._translate(module))
+        assert not failed
+
+    def hide_all_but(self, names: Container[str]) -> None:
+        """Makes every other definition local to this module."""
+        for kind in ("Function", "Global"):
+            value = getattr(api, f"GetFirst{kind}")(self._handle)
+            while value:
+                name = api.GetValueName2(value, byref(ctypes.c_size_t())).decode()
+                # The code generator calls helpers such as `__truncsfbf2` after unused code is gone.
+                if not (api.IsDeclaration(value) or name in names or name.startswith("__")):
+                    api.SetLinkage(value, _INTERNAL)
+                value = getattr(api, f"GetNext{kind}")(value)
+
+    def optimize(self) -> None:
         options = api.CreatePassBuilderOptions()
         api.PassBuilderOptionsSetSLPVectorization(options, True)
-        error = api.RunPasses(self.handle, passes.encode(), self.machine, options)
+        error = api.RunPasses(self._handle, self._passes.encode(), self._machine, options)
         api.DisposePassBuilderOptions(options)
         raise_if_error(error, "optimize the function")
 
-    def text(self) -> str:
-        return take_message(api.PrintModuleToString(self.handle)).decode()
+    def text(self) -> bytes:
+        """The optimized IR."""
+        self.optimize()
+        return take_message(api.PrintModuleToString(self._handle))
 
     def object_file(self) -> bytes:
+        self.optimize()
         message, buffer = c_void_p(), c_void_p()
         if api.TargetMachineEmitToMemoryBuffer(
-            self.machine, self.handle, _OBJECT_FILE, byref(message), byref(buffer)
+            self._machine, self._handle, _OBJECT_FILE, byref(message), byref(buffer)
         ):
             raise Unsupported(f"LLVM could not emit code: {take_message(message.value).decode()}")
         code = ctypes.string_at(api.GetBufferStart(buffer), api.GetBufferSize(buffer))
@@ -62,34 +120,13 @@ class LLVMModule(NamedTuple):
         return code
 
 
-@contextmanager
-def translated(module: ir.Operation, *, tuned: bool = True) -> Iterator[LLVMModule]:
-    """The LLVM IR of a module in the LLVM dialect."""
-    with ExitStack() as cleanup:
-        context = api.ContextCreate()
-        cleanup.callback(api.ContextDispose, context)  # with the module in it
-        api.ContextSetDiscardValueNames(context, True)
-        machine = _target_machine(_AGGRESSIVE if tuned else _UNOPTIMIZED)
-        cleanup.callback(api.DisposeTargetMachine, machine)
-        translate = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(
-            ("mlirTranslateModuleToLLVMIR", library())
-        )
-        with reported_errors():
-            handle = translate(_unwrap(module._CAPIPtr, b"mlir.ir.Operation._CAPIPtr"), context)
-        if not handle:
-            raise Unsupported.at(module, "the function does not translate to LLVM IR")
-        layout = api.CreateTargetDataLayout(machine)
-        api.SetModuleDataLayout(handle, layout)
-        api.DisposeTargetData(layout)
-        api.SetTarget(handle, host().triple)
-        yield LLVMModule(handle, machine)
-
-
-def object_file(module: ir.Operation, *, tuned: bool = True) -> bytes:
-    """Machine code for a module in the LLVM dialect; unless `tuned`, as soon as possible."""
-    with translated(module, tuned=tuned) as llvm:
-        llvm.optimize("default<O3>" if tuned else _LIGHT_PASSES)
-        return llvm.object_file()
+def object_files(module: ir.Operation, effort: Effort) -> tuple[bytes, ...]:
+    """Machine code for a module in the LLVM dialect, which is used up. Each core takes a part."""
+    jobs = [
+        background.Job(LLVMModule(part, effort).object_file)
+        for part in partition(module, min(background.cores(), _MOST_PARTS))
+    ]
+    return tuple(job.result() for job in jobs)
 
 
 def externals_of(module: ir.Operation) -> tuple[str, ...]:

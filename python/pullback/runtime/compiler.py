@@ -19,9 +19,9 @@ from pullback.passes.support.functions import Symbols, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import disk_cache
 from pullback.runtime.artifact import Artifact
-from pullback.runtime.codegen import externals_of, object_file
+from pullback.runtime.codegen import FULL, QUICK, externals_of, object_files
 from pullback.runtime.executable import Executable
-from pullback.runtime.externals import resolve
+from pullback.runtime.externals import Prefetch, resolve
 from pullback.runtime.linker import Library
 from pullback.runtime.signature import Signature
 from pullback.runtime.source.bytecode import from_bytecode
@@ -70,9 +70,13 @@ class Program:
     def compile(self) -> Artifact:
         with self.opened() as module:
             signature = Signature.of(Symbols(module)[self.name])
+            prefetch = Prefetch()
             for stage in self.stages:
                 stage.run(module)
-            return assemble(module, signature, tuned=self.pipeline == "tuned")
+                prefetch.look_at(module)
+            artifact = assemble(module, signature, tuned=self.pipeline == "tuned")
+        prefetch.wait()
+        return artifact
 
     def executable(self, variables: Variables | None = None) -> Executable:
         """Ready to call, from the cache in memory or on disk if it is there."""
@@ -95,7 +99,8 @@ def assemble(module: ir.Operation, signature: Signature, *, tuned: bool = True) 
     verify(module)
     globals = (name_of(op) for op in ops(body(module)) if op.name == "llvm.mlir.global")
     variables = tuple(name for name in globals if name.startswith(VARIABLE_PREFIX))
-    return Artifact(object_file(module, tuned=tuned), externals_of(module), variables, signature)
+    externals = externals_of(module)
+    return Artifact(object_files(module, FULL if tuned else QUICK), externals, variables, signature)
 
 
 class _Loaded(NamedTuple):
@@ -104,7 +109,7 @@ class _Loaded(NamedTuple):
 
     @classmethod
     def of(cls, artifact: Artifact) -> "_Loaded":
-        return cls(artifact, Library(artifact.code, resolve(artifact.externals)))
+        return cls(artifact, Library(artifact.objects, resolve(artifact.externals)))
 
 
 _recent: OrderedDict[str, _Loaded] = OrderedDict()
@@ -115,7 +120,7 @@ def _remember(key: str, loaded: _Loaded) -> None:
     _recent[key] = loaded
     with suppress(KeyError):
         while len(_recent) > _PROGRAMS_KEPT or (
-            sum(len(entry.artifact.code) for entry in list(_recent.values())) > _BYTES_KEPT
+            sum(entry.artifact.size for entry in list(_recent.values())) > _BYTES_KEPT
         ):
             _recent.popitem(last=False)
 
@@ -125,4 +130,4 @@ def _link_sharing(artifact: Artifact, variables: Variables) -> Library:
     fresh = _Loaded.of(artifact).library
     owners = {name: variables.setdefault(name, fresh) for name in artifact.variables}
     shared = {name: owner.address(name) for name, owner in owners.items()}
-    return Library(artifact.code, resolve(artifact.externals) | shared, needs=owners)
+    return Library(artifact.objects, resolve(artifact.externals) | shared, needs=owners)

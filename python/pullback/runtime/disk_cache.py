@@ -36,7 +36,7 @@ def cached(key: str, build: Callable[[], Artifact]) -> Artifact:
     if (found := _read(path)) is not None:
         return found
     artifact = build()
-    if len(artifact.code) < capacity:
+    if artifact.size < capacity:
         with contextlib.suppress(OSError):
             _write(path, artifact.to_bytes())
             _evict(folder, capacity)

@@ -1,9 +1,12 @@
 """Finding the functions that compiled code declares: the native library's, and LAPACK's."""
 
 import ctypes
+import os
 import re
+import threading
 from collections.abc import Iterable
 from ctypes import c_char_p, c_void_p, py_object
+from functools import partial
 from typing import Any
 
 from mlir import ir
@@ -14,13 +17,16 @@ from pullback.passes.cpu.convert import ConvertToLLVM
 from pullback.passes.cpu.host_calls import LAPACK_PREFIX
 from pullback.passes.cpu.library import LIBRARY, Builder
 from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
-from pullback.passes.cpu.target import target
-from pullback.runtime import disk_cache
+from pullback.passes.cpu.target import Target, target
+from pullback.passes.support.functions import Symbols
+from pullback.runtime import background, disk_cache
 from pullback.runtime.artifact import Artifact
-from pullback.runtime.codegen import externals_of, object_file
+from pullback.runtime.codegen import TIDY, LLVMModule, externals_of
 from pullback.runtime.linker import Library
 
-_libraries: dict[tuple[Builder, str], Library] = {}
+_libraries: dict[tuple[Builder, Target], Library] = {}
+_compiling: dict[tuple[Builder, Target], threading.Lock] = {}
+os.register_at_fork(after_in_child=_compiling.clear)
 
 
 def resolve(names: Iterable[str]) -> dict[str, int]:
@@ -35,24 +41,54 @@ def address_of(name: str) -> int:
     return native_library(LIBRARY[name], name).address(name)
 
 
+class Prefetch:
+    """Compiles the parts of the native library that a module calls, while it goes on compiling."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[Builder, background.Job[Library]] = {}
+
+    def look_at(self, module: ir.Operation) -> None:
+        symbols = Symbols(module)
+        for name, build in LIBRARY.items():
+            if name in symbols and build not in self._jobs and _key(build) not in _libraries:
+                self._jobs[build] = background.Job(partial(native_library, build, name))
+
+    def wait(self) -> None:
+        for job in self._jobs.values():
+            job.result()
+
+
 def native_library(build: Builder, name: str) -> Library:
     """The code of a builder, which defines `name`. It is compiled once and never unloaded."""
-    key = (build, repr(target()))
-    if key not in _libraries:
-        first = next((symbol for symbol in LIBRARY if LIBRARY[symbol] is build), name)
-        artifact = disk_cache.cached(first, lambda: _compile(build))
-        # Threads may race to here. The first to finish wins, since a library may hold state.
-        _libraries.setdefault(key, Library(artifact.code, resolve(artifact.externals)))
+    key = _key(build)
+    with _compiling.setdefault(key, threading.Lock()):
+        if key not in _libraries:
+            first = next((symbol for symbol in LIBRARY if LIBRARY[symbol] is build), name)
+            artifact = disk_cache.cached(first, lambda: _compile(build))
+            _libraries[key] = Library(artifact.objects, resolve(artifact.externals))
     return _libraries[key]
+
+
+def _key(build: Builder) -> tuple[Builder, Target]:
+    return build, target()
+
+
+def library_module(build: Builder) -> ir.Module:
+    """The code of a builder in the LLVM dialect, in the current context."""
+    module = ir.Module.create()
+    build(module.operation)
+    ConvertToLLVM().run(module.operation)
+    verify(module.operation)
+    return module
 
 
 def _compile(build: Builder) -> Artifact:
     with new_context():
-        module = ir.Module.create()
-        build(module.operation)
-        ConvertToLLVM().run(module.operation)
-        verify(module.operation)
-        return Artifact(object_file(module.operation), externals_of(module.operation))
+        module = library_module(build)
+        llvm, externals = LLVMModule(module.operation, TIDY), externals_of(module.operation)
+    code = background.Job(llvm.object_file)
+    resolve(externals)
+    return Artifact((code.result(),), externals)
 
 
 def _lapack(routine: str, letters: str) -> int:

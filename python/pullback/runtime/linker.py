@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from ctypes import byref, c_uint8, c_uint64, c_void_p
 
 from pullback.runtime.llvm import api, library_path, raise_if_error
@@ -20,7 +20,9 @@ class Library:
     An undefined symbol is looked for in `externals`, then in the process. `needs` is kept alive.
     """
 
-    def __init__(self, code: bytes, externals: Mapping[str, int], needs: object = None) -> None:
+    def __init__(
+        self, objects: Iterable[bytes], externals: Mapping[str, int], needs: object = None
+    ) -> None:
         jit = c_void_p()
         raise_if_error(api.OrcCreateLLJIT(byref(jit), None), "start its linker")
         self._jit, self._needs = jit, needs
@@ -41,8 +43,9 @@ class Library:
                 definition.address, definition.flags = address, _EXPORTED
             unit = api.OrcAbsoluteSymbols(definitions, len(definitions))
             raise_if_error(api.OrcJITDylibDefine(main, unit), "define a symbol")
-        buffer = api.CreateMemoryBufferWithMemoryRangeCopy(code, len(code), b"pullback")
-        raise_if_error(api.OrcLLJITAddObjectFile(jit, main, buffer), "load the code")
+        for code in objects:
+            buffer = api.CreateMemoryBufferWithMemoryRangeCopy(code, len(code), b"pullback")
+            raise_if_error(api.OrcLLJITAddObjectFile(jit, main, buffer), "load the code")
 
     def address(self, name: str) -> int:
         found = c_uint64()
