@@ -1,5 +1,6 @@
 """The errors that Pullback raises. They hold plain data, so they outlive the IR they describe."""
 
+import re
 from typing import NamedTuple, Self
 
 from mlir import ir
@@ -39,6 +40,13 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """The error that prints as `text`."""
+        if found := re.fullmatch(r"(.+?):(\d+)(?::(\d+))?: (.*)", text, re.DOTALL):
+            return cls(found[4], Place(found[1], int(found[2]), int(found[3] or 0)))
+        return cls(text)
 
     @classmethod
     def at(cls, op: ir.Operation, message: str) -> Self:

@@ -12,9 +12,9 @@ from pullback.passes.engine.cotangents import Cotangent, Dense, Rows, Zero, zero
 from pullback.passes.engine.program import Program
 from pullback.passes.engine.registry import Mode, rules_for
 from pullback.passes.support import tensors, types
-from pullback.passes.support.arrays import convert
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.shapes import shape
+from pullback.passes.support.arrays import convert, reduce
+from pullback.passes.support.expr import Expr, as_index, check, constant
+from pullback.passes.support.shapes import dim, shape
 from pullback.passes.support.slices import cast
 
 
@@ -91,6 +91,7 @@ class Reverse:
         if isinstance(found, Rows) and list(axes) == [0]:
             numbers = convert(tensors.flatten(indices[0]), types.integer(64))
             rows = tensors.reshape(updates, shape(numbers) + shape(value)[1:])
+            _check_rows(numbers, value)
             self.set(value, found.append(numbers, rows))
         else:
             self.update_dense(
@@ -143,3 +144,11 @@ class Reverse:
     def connect(self) -> None:
         """Ends a sweep: makes the primal values that loops and branches used available."""
         tapes.connect(self.reversed, self.program.effects)
+
+
+def _check_rows(numbers: Expr, table: Value) -> None:
+    """Nothing else does if the primal lookup is dead, since a sparse gradient reads no row."""
+    count = as_index(dim(table, 0)).astype(numbers.element)
+    none = constant(0, numbers.element)
+    strays = reduce(numbers, [0], lambda n, i: n + ((i < 0) | (i >= count)).astype(n.type), none)
+    check(tensors.extract(strays).eq(0), "the index of a row is out of bounds", "index")

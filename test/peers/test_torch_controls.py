@@ -15,26 +15,25 @@ RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.standard_normal((7, 4))
 AT = np.array([[2, 0, 2, 6], [1, 2, 4, 4]])
 SEED = RANDOM.standard_normal((2, 4, 4))
+MODES = [
+    (contextlib.nullcontext, contextlib.nullcontext),
+    (pullback.no_grad, torch.no_grad),
+    (
+        lambda: pullback.set_forward_grad_enabled(False),
+        lambda: forward_ad._set_fwd_grad_enabled(False),
+    ),
+    (pullback.inference_mode, torch.inference_mode),
+]
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        (contextlib.nullcontext, contextlib.nullcontext),
-        (pullback.no_grad, torch.no_grad),
-        (
-            lambda: pullback.set_forward_grad_enabled(False),
-            lambda: forward_ad._set_fwd_grad_enabled(False),
-        ),
-        (pullback.inference_mode, torch.inference_mode),
-    ],
-)
+def cube(x, mode, copy):
+    with mode():
+        square = x * x
+    return copy(square) * x
+
+
+@pytest.mark.parametrize(("ours", "theirs"), MODES)
 def test_modes(ours, theirs):
-    def cube(x, mode, copy):
-        with mode():
-            square = x * x
-        return copy(square) * x
-
     x = torch.tensor(3.0, requires_grad=True)
     [gradient] = torch.autograd.grad(cube(x, theirs, torch.clone), x)
     with forward_ad.dual_level():
@@ -42,6 +41,27 @@ def test_modes(ours, theirs):
         tangent = forward_ad.unpack_dual(cube(dual, theirs, torch.clone)).tangent
     assert pullback.grad(cube)(3.0, ours, np.copy) == gradient
     assert pullback.jvp(lambda x: cube(x, ours, np.copy), (3.0,), (1.0,))[1] == tangent
+
+
+@pytest.mark.parametrize(("ours", "theirs"), MODES[:3])
+def test_modes_at_second_order(ours, theirs):
+    """One mode of differentiation over the other, in both orders."""
+
+    def forward(f):
+        return lambda x: pullback.jvp(f, (x,), (1.0,))[1]
+
+    def our_cube(x):
+        return cube(x, ours, np.copy)
+
+    x = torch.tensor(3.0, requires_grad=True)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.tensor(1.0))
+        y = cube(dual, theirs, torch.clone)
+        [of_tangent] = torch.autograd.grad(forward_ad.unpack_dual(y).tangent, x, retain_graph=True)
+        [gradient] = torch.autograd.grad(y, dual)
+        of_gradient = forward_ad.unpack_dual(gradient).tangent
+    assert pullback.grad(forward(our_cube))(3.0) == of_tangent
+    assert forward(pullback.grad(our_cube))(3.0) == of_gradient
 
 
 def skewed(base, exp):

@@ -70,3 +70,13 @@ def test_dynamic_sizes_cancel_and_are_checked():
         np.testing.assert_allclose(f(X[0, :n], X[1, :n]), (X[0] + X[1])[:n].reshape(n, 2, 2) / n)
     with pytest.raises(ValueError, match="could not be broadcast"):
         f(X[0], X[1, :2])
+
+
+def test_python_numbers_keep_pythons_arithmetic():
+    def f(a, n):
+        halves = pullback.fori_loop(0, 3, lambda i, total: total + 2**-i, 0)
+        return (a > 0) + (n > 0), (a > 0) - (a < 0), (a > 0) & True, n**-1, halves
+
+    assert pullback.jit(f)(0.5, 2) == f(0.5, 2) == (2, 1, True, 0.5, 1.75)
+    with pytest.raises(OverflowError, match="out of bounds for int8"):
+        pullback.jit(np.add)(np.int8(1), 300)

@@ -110,7 +110,7 @@ def test_a_carry_in_python_is_never_the_callers_array():
         (lambda x: fori_loop(0, 2.0, lambda i, c: c, x), "must be integers"),
         (lambda x: fori_loop(0, 2, lambda i, c: c + X[i], x), r"asarray\(array\)\[i\]"),
         (lambda x: scan(lambda c, y: c, 0.0, x), "must return a pair"),
-        (lambda x: scan(lambda c, y: (c, y), 0.0, (x, x[1:])), r"different lengths: \(4, 3\)"),
+        (lambda x: scan(lambda c, y: (c, y), 0.0, (x, x[1:])), r"must be equal, got \(4, 3\)"),
         (lambda x: scan(lambda c, y: (c, y), 0.0), "xs or a length"),
         (lambda x: while_loop(lambda c: c > 0, lambda c: c, x), "must be a scalar"),
         (lambda x: cond(x[0] > 0, lambda: x, lambda: x[1:]), "must return one type"),
@@ -129,3 +129,15 @@ def test_a_branch_that_is_known_not_to_run_is_not_traced():
 
     for f in (pullback.grad(guarded), jit(pullback.grad(guarded))):
         np.testing.assert_array_equal(f(X, np.array(9)), [2, 0, 0, 0])
+
+
+def test_scan_takes_a_traced_length_if_it_stacks_nothing():
+    def power(x, n, keep):
+        return pullback.scan(lambda c, _: (c * x, c if keep else None), 1.0, length=n)[0]
+
+    slope = pullback.jit(pullback.grad(power), static_argnums=2)
+    assert [slope(2.0, n, False) for n in (0, 3)] == [0, 12]
+    with pytest.raises(ValueError, match="must not be negative"):
+        slope(2.0, -1, False)
+    with pytest.raises(TypeError, match="depends on data"):
+        slope(2.0, 3, True)

@@ -58,13 +58,16 @@ def test_without_jit_python_branches_on_values():
 
 def test_without_jit_new_data_needs_no_new_compile(monkeypatch):
     def f(t, x):
-        return np.sum(captured * x) * t
+        return np.sum(captured * x) * t + np.sum(x[:1] * np.array([t]))
 
     compiled, original = [], compiler.object_file
-    monkeypatch.setattr(compiler, "object_file", lambda *a: compiled.append(a) or original(*a))
+    monkeypatch.setattr(
+        compiler, "object_file", lambda *a, **k: compiled.append(a) or original(*a, **k)
+    )
     for t in (0.11, 0.37, 0.52):
         captured = X * t
-        assert_allclose(grad(f, 1)(t, X), captured * t)
+        assert_allclose(grad(f, 1)(t, X), captured * t + [t, 0, 0])
+    grad(f, 1)(t, X)  # nor does a call from another line
     assert len(compiled) <= 1
 
 
@@ -152,11 +155,43 @@ def test_the_function_from_vjp_can_be_called_again_and_transformed():
             pull(cotangent)
 
 
+def test_the_function_from_vjp_passes_into_and_out_of_jit():
+    forward = jit(lambda x: vjp(lambda x: np.sin(x) * x, x))
+    backward = jit(lambda pull, seed: pull(seed)[0])
+    for x in (X, 2 * X):
+        slope = np.sin(x) + x * np.cos(x)
+        assert_allclose(forward(x)[1](X)[0], slope * X)
+        assert_allclose(backward(forward(x)[1], X), slope * X)
+    assert_allclose(backward(vjp(np.exp, X)[1], X), np.exp(X) * X)
+    assert_allclose(vjp(lambda x: (x * x, x > 0), X)[1]((X, None))[0], 2 * X * X)
+
+
+def test_a_python_integer_for_a_result_is_a_constant():
+    assert [grad(lambda x: max(x, 0))(x) for x in (-1.0, 1.0)] == [0, 1]
+
+
+def test_an_argument_that_is_overwritten_under_another_name_is_refused():
+    state = np.ones(3)
+
+    def f(x, weights):
+        value = x @ weights
+        state[:] += 1
+        return value
+
+    for call in (lambda: grad(f)(X, state), lambda: vjp(f, X, state)):
+        with pytest.raises(ValueError, match="overwrote one of its arguments"):
+            call()
+
+
+def test_without_jit_any_method_works_on_what_is_not_differentiated():
+    assert_allclose(grad(lambda x, data: x @ np.frombuffer(data.tobytes()))(X, 2 * X), 2 * X)
+
+
 def test_dropping_the_function_from_vjp_frees_its_residuals():
     gc.disable()
     try:
         pull = vjp(lambda x: np.sum(np.tanh(M @ x) ** 2), X)[1]
-        residuals = [weakref.ref(x) for x in pull._residuals if isinstance(x, np.ndarray)]
+        residuals = [weakref.ref(x) for x in pull._held if isinstance(x, np.ndarray)]
         del pull
         assert residuals
         assert all(residual() is None for residual in residuals)
@@ -205,7 +240,7 @@ def test_a_loaded_function_is_transformed_like_any_other():
     assert_allclose(grad(square, has_aux=True)(X, 2)[0], [0, 0, 4])
     both = jit(vmap(grad(lambda x: square(x, 0)[0] + square(x, 1)[0] * double(x, 2)[1])))
     assert_allclose(both(M), M * [2, 4, 0])
-    with pytest.raises(TypeError, match=r"argument 0 of @f must be tensor<\?xf64>, got float32"):
+    with pytest.raises(TypeError, match=r"argument 0 of @f must be float64\[\?\], got float32"):
         jit(square)(X.astype("f4"), 0)
 
 
@@ -239,7 +274,7 @@ def test_check_grads_finds_a_wrong_derivative_in_either_mode():
         (lambda: jvp(np.sin, X, X), "as tuples"),
         (lambda: jvp(np.sin, (X,), (M,)), r"must be float64\[3\]"),
         (lambda: jacrev(lambda x: x > 0)(X), "has no Jacobian"),
-        (lambda: vmap(np.add)(X, M), r"different sizes for the mapped axes: \(3, 2\)"),
+        (lambda: vmap(np.add)(X, M), r"vmap maps must be equal, got \(3, 2\)"),
         (lambda: vmap(np.add, (0,))(X, X), "in_axes must follow"),
         (lambda: vmap(np.sin)(1.0), "array of rank 0"),
         (lambda: vmap(np.sin, None)(X), "axis_size"),

@@ -1,6 +1,7 @@
 """Embeddings against a model in NumPy, and their sparse gradients."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -125,6 +126,7 @@ def sparse_sum(table, at):
         (lambda: embedding(np.array([0, -1]), TABLE), IndexError, "index|bounds"),
         (lambda: embedding(np.array([0, 5]), TABLE), IndexError, "index|bounds"),
         (lambda: grad(sparse_sum)(TABLE, np.array([0, 5])), IndexError, "index|bounds"),
+        (lambda: grad(sparse_sum)(TABLE, np.array([0, -1])), IndexError, "index|bounds"),
         (lambda: embedding(AT, TABLE, padding_idx=5), IndexError, "padding_idx 5"),
         (lambda: embedding(TABLE, AT), TypeError, "int32 or int64"),
         (lambda: embedding(AT, TABLE[0]), TypeError, "matrix of floats"),
@@ -132,6 +134,11 @@ def sparse_sum(table, at):
         (lambda: embedding(AT, TABLE, scale_grad_by_freq=True, sparse=True), ValueError, "dense"),
         (lambda: grad(sparse_sum, 1)(TABLE, AT), TypeError, "dtype int64"),
         (lambda: vmap(grad(sparse_sum), (None, 0))(TABLE, AT), NotImplementedError, "sparse"),
+        (
+            lambda: vmap(pullback.vjp(partial(sparse_sum, at=AT), TABLE)[1])(TABLE[0]),
+            NotImplementedError,
+            "sparse",
+        ),
         (lambda: TABLE - grad(sparse_sum)(TABLE, AT), TypeError, "to_dense"),
     ],
 )

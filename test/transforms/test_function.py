@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import pullback
 from pullback import Function, grad, jit, jvp, vmap
@@ -104,6 +105,27 @@ def test_a_second_derivative_through_another_saved_value_is_an_error():
     )
     assert_allclose(grad(sin)(0.3), np.cos(0.3))
     with pytest.raises(pullback.Error, match="saved"):
+        grad(grad(sin))(0.3)
+
+
+def test_without_jit_a_function_may_wrap_code_that_cannot_be_traced():
+    def forward(ctx, x):
+        ctx.slope = -special.j1(x)
+        ctx.save_for_backward(x)
+        return special.j0(x)
+
+    bessel = custom(lambda ctx, d: d * ctx.slope if ctx.saved_tensors[0] > 0 else None, forward)
+    assert_allclose([grad(bessel)(0.3), grad(bessel)(-0.3)], [-special.j1(0.3), 0])
+
+
+def test_a_saved_value_cannot_hide_from_a_second_derivative_as_a_number():
+    def forward(ctx, x):
+        ctx.slope = float(np.cos(x))
+        return np.sin(x)
+
+    sin = custom(lambda ctx, d: d * ctx.slope, forward)
+    assert_allclose(grad(sin)(0.3), np.cos(0.3))
+    with pytest.raises(pullback.Error, match="drop its derivative"):
         grad(grad(sin))(0.3)
 
 

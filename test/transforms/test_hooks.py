@@ -72,3 +72,22 @@ def test_an_exception_in_a_hook_reaches_the_caller():
 def test_a_replacement_must_have_the_type_of_the_cotangent(replace):
     with pytest.raises(pullback.Error, match=r"hook must return None or float64\[3\]"):
         grad(lambda x: np.sum(hook(x, replace)))(X)
+
+
+def test_a_replacement_has_no_derivative_unless_it_is_the_cotangent_itself():
+    def second(fn):
+        return grad(grad(lambda x: hook(x * x, fn) * x))(2.0)
+
+    assert second(lambda d: d) == 12
+    with pytest.raises(pullback.Error, match="a hook replaced") as caught:
+        second(lambda d: 2 * d)
+    assert caught.value.place.file == __file__
+
+
+def test_code_that_calls_a_lowered_function_keeps_its_hooks_alive():
+    seen = []
+    inner = [jit(grad(lambda x: hook(x, seen.append) * x)).lower(1.0)]
+    outer = jit(lambda x: inner.pop()(x))
+    outer(1.0)
+    gc.collect()
+    assert (outer(2.0), seen) == (4, [1, 2])

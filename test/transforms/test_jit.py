@@ -1,5 +1,6 @@
 """What `jit` compiles in, what it reads at each call, and when it compiles again."""
 
+import array
 import dataclasses
 import warnings
 from collections import namedtuple
@@ -97,15 +98,69 @@ def test_dynamic_axes_serve_every_size():
         f(w, {"x": X, "y": np.ones(3)})
 
 
-def test_repeated_compiles_warn_once_and_name_the_argument():
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        (lambda n: {"x": np.zeros(n)}, "'batch['x']' changed from float64[7] to float64[8]; name"),
+        (lambda n: np.zeros(n, "fd"[n % 2]), "from float64[7] to float32[8]; pass one dtype"),
+        (lambda n: [1.0] * n, "'batch' changed its nesting"),
+        (str, "'batch' changed from '7' to '8'"),
+    ],
+)
+def test_repeated_compiles_warn_once_and_name_the_argument(argument, cause):
     f = jit(lambda w, batch: w)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for n in range(1, 12):
-            f.lower(1.0, {"x": np.zeros(n)})
+            f.lower(1.0, argument(n))
     [warning] = caught
-    assert "argument 'batch['x']' changed from float64[7] to float64[8]" in str(warning.message)
+    assert cause in str(warning.message)
     assert warning.filename == __file__
+
+
+def test_calls_that_alternate_never_take_each_others_program():
+    f = jit(lambda a, b=1, c=1: (a - b) * c)
+    calls = [
+        ((X, 2), {}),
+        ((X, 2.5), {}),
+        ((X,), {"c": 2}),
+        ((X,), {"b": 2}),
+        ((X,), {"c": 2, "b": 3}),
+        ((X.astype("f4"), 2.5), {}),
+        ((X.astype("f4"), np.float64(2.5)), {}),
+    ]
+    for args, kwargs in calls * 2:
+        for _ in range(10):  # until it takes the native path
+            got = f(*args, **kwargs)
+            np.testing.assert_array_equal(got, f.__wrapped__(*args, **kwargs), strict=True)
+
+
+def test_static_fields_and_other_attributes_of_a_dataclass_never_go_stale():
+    @dataclasses.dataclass
+    class Model:
+        weight: np.ndarray
+        gain: int = dataclasses.field(default=1, metadata={"static": True})
+        sign = 1
+
+    f, model = jit(lambda m: m.weight * m.gain * m.sign), Model(np.arange(2))
+    assert (f(model).dtype, f(Model(model.weight, 1.0)).dtype) == (int, float)
+    model.sign = -1
+    assert f(model)[1] == -1
+    model.sign = model.weight * 0.5
+    with pytest.raises(TypeError, match="'sign' of a Model is not a field"):
+        f(model)
+    with pytest.raises(TypeError, match="'gain' is static, so it must be hashable"):
+        f(Model(X, [1]))
+
+
+def test_anything_with_a_buffer_is_an_array():
+    np.testing.assert_array_equal(jit(np.negative)(array.array("d", [1, 2])), [-1, -2])
+    np.testing.assert_array_equal(pullback.grad(np.sum)(memoryview(X)), np.ones((2, 3)))
+
+
+def test_a_jitted_function_returns_numpy_scalars_inside_another_too():
+    double = jit(lambda a: 2 * a)
+    assert jit(lambda x: x * double(1.0))(X.astype("f4")).dtype == double(1.0).dtype == float
 
 
 def test_a_jitted_method_and_threads():
@@ -138,12 +193,13 @@ def test_the_ir_of_each_stage_parses_again():
         (lambda: jit(lambda x, n: x, static_argnums=1)(X, [1]), "must be hashable"),
         (lambda: jit(lambda x: x, static_argnums=1), "has no argument 1"),
         (lambda: jit(lambda x: x, dynamic_axes={"y": 0}), "has no argument 'y'"),
-        (lambda: jit(lambda x: x, dynamic_axes={0: 2})(X), "axis 2 of argument 0"),
+        (lambda: jit(lambda x: x, dynamic_axes={0: 2})(X), "axis 2 of argument 'x'"),
         (lambda: jit(lambda x: len(x), dynamic_axes={0: 0})(X), r"use \.shape\[0\]"),
         (lambda: jit(lambda x: object())(X), "holds a object"),
         (lambda: jit(lambda x: x)(X + 1j), "complex numbers"),
         (lambda: jit(lambda x: x)(np.array(["a"])), "dtype <U1"),
         (lambda: jit(lambda n: np.zeros(n))(3), "static_argnums"),
+        (lambda: jit(lambda x: x)(X.view(np.matrix)), "a matrix cannot be traced"),
         (lambda: jit(3), "takes a function"),
     ],
 )

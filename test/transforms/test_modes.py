@@ -115,3 +115,33 @@ def test_a_bare_switch_warns_that_it_does_nothing():
     with pytest.warns(UserWarning, match="only in `with`"):
         pullback.set_grad_enabled(False)
     assert pullback.is_grad_enabled()
+
+
+def test_cotangents_stop_at_tangents_too_so_the_modes_commute():
+    def cube(x):
+        return no_grad(np.square)(x) * x
+
+    def forward(f):
+        return lambda x: jvp(f, (x,), (1.0,))[1]
+
+    assert jit(lambda x: (grad(forward(cube))(x), forward(grad(cube))(x)))(3.0) == (6, 6)
+
+
+def test_the_ir_of_a_jitted_function_keeps_its_stops():
+    def f(x):
+        with no_grad():
+            square = x * x
+        return square * x + 100 * pullback.stop_gradient(x)
+
+    lowered = jit(f).lower(3.0)
+    assert (grad(lowered)(3.0), jvp(lowered, (3.0,), (1.0,))[1]) == (9, 27)
+
+
+def test_a_stopped_or_hooked_array_is_a_copy_whether_traced_or_not():
+    def f(x):
+        y = x.copy()
+        kept = pullback.stop_gradient(y), pullback.hook(y, print)
+        y[0] = 7
+        return kept
+
+    np.testing.assert_array_equal([f(np.ones(2)), jit(f)(np.ones(2))], np.ones((2, 2, 2)))

@@ -1,5 +1,7 @@
 """Parameters are read at each call, and differentiated on request."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -60,6 +62,12 @@ def test_a_parameter_passed_as_an_argument_is_still_that_parameter():
     f = jit(lambda w, x: grad(lambda: w @ x, None, weights=[w])()[0] + w)
     for w in (Parameter(X), Parameter(2 * X)):
         assert_allclose(f(w, X), X + w.value)
+
+
+def test_a_copy_of_a_parameter_is_another_one():
+    w = Parameter(X)
+    target = copy.deepcopy(w)
+    assert_allclose(grad(lambda: target @ X, None, weights=[w, target])(), [0 * X, X])
 
 
 def test_work_for_what_was_not_asked_is_pruned():

@@ -52,7 +52,14 @@ def pass_cotangent(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
     ctx.add(op.operands[0], cotangent)
 
 
-@forward(StopGradient, Hook)
+@forward(StopGradient)
+def tangent_without_cotangent(ctx: Forward, operation: ir.Operation) -> Values:
+    """Cotangents stop at the tangent as at the value, so that the two modes commute."""
+    op = StopGradient.read(operation)
+    return [StopGradient(ctx.dense(op.input), op.reverse, forward=False).emit().result]
+
+
+@forward(Hook)
 def pass_tangent(ctx: Forward, op: ir.Operation) -> list[Expr | None]:
     return [ctx.tangent(op.operands[0])]
 

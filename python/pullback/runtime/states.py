@@ -37,7 +37,7 @@ class State(c_int64 * STATE_WORDS):  # type: ignore[misc]
         try:
             if status == Status.HOST and raised is not None:
                 raise raised
-            raise FAILURES[status](ctypes.string_at(message).decode(errors="replace"))
+            raise FAILURES[status].parse(ctypes.string_at(message).decode(errors="replace"))
         finally:
             del raised  # or its traceback, which holds this frame, would be a cycle
 

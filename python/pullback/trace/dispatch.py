@@ -11,8 +11,8 @@ from pullback.trace.dtypes import is_supported
 from pullback.trace.errors import NotTraceable, located
 from pullback.trace.graph import Node, Recipe, current_scope, substitute
 from pullback.trace.recording import stopped
-from pullback.trace.state import DERIVATIVES, state
-from pullback.trace.values import value_of
+from pullback.trace.state import DERIVATIVES, ever, state
+from pullback.trace.values import constant_value
 
 
 class Indirect:
@@ -79,7 +79,7 @@ def obeying_modes(result: Any) -> Any:
         return result
 
     def stop(item: Any) -> Any:
-        if isinstance(item, Cell) and item.node.depends & off:
+        if isinstance(item, Cell) and item.node.depends & ever(off):
             return item.through(lambda node: stopped(node, off))
         return item
 
@@ -135,13 +135,11 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     def plain(item: Any) -> Any:
         if not isinstance(item := direct(item), Cell):
             return item
-        if item.node.depends & DERIVATIVES or (value := value_of(item.node)) is None:
+        if (value := constant_value(item.node)) is None:
             raise NotTraceable(
                 f"{table.name_of(function)} cannot be traced; write it with the functions that "
                 "docs/numpy.md lists, or call it outside the transformed function"
             )
-        value = value.view()
-        value.flags.writeable = False
         return _plain(item, value)
 
     args, kwargs = substitute((args, kwargs), plain)

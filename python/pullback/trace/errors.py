@@ -2,6 +2,8 @@
 
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 import numpy as np
@@ -16,14 +18,30 @@ def _is_users(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
-def user_place() -> Place | None:
-    """The innermost running line that is not Pullback's, NumPy's or SciPy's."""
+def users_frame() -> FrameType | None:
+    """The innermost running frame that is not Pullback's, NumPy's or SciPy's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if _is_users(frame):
-            return Place(frame.f_code.co_filename, frame.f_lineno, 0)
+    while frame is not None and not _is_users(frame):
         frame = frame.f_back
-    return None
+    return frame
+
+
+def place_of(frame: FrameType | None) -> Place | None:
+    return None if frame is None else Place(frame.f_code.co_filename, frame.f_lineno, 0)
+
+
+def user_place() -> Place | None:
+    return place_of(users_frame())
+
+
+@contextmanager
+def blaming_the_caller() -> Iterator[None]:
+    """Gives the user's line to an error that has none."""
+    try:
+        yield
+    except Error as error:
+        error.place = error.place or user_place()
+        raise
 
 
 class TraceError(Error):

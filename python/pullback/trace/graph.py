@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from pullback.dialect.errors import Place
 from pullback.trace.dtypes import DType
-from pullback.trace.errors import EscapedTracer, unmasked
+from pullback.trace.errors import EscapedTracer, place_of, unmasked, users_frame
 from pullback.trace.polynomials import Polynomial
-from pullback.trace.state import state
+from pullback.trace.state import DERIVATIVES, SAVEABLE, later, state
 
 if TYPE_CHECKING:
     from pullback.trace.tracer import Tracer
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 Size: TypeAlias = "int | Tracer"
 Shape: TypeAlias = tuple[Size, ...]
+
+_CONTAINERS = (list, tuple, dict, slice)
 
 
 class Spec(NamedTuple):
@@ -59,7 +61,15 @@ class Node:
         self.shape: Shape = tuple(spec.shape)
         self.dtype = spec.dtype
         self.scope = scope
-        self.depends = depends  # which of DATA, REVERSE and FORWARD reach it
+        self.depends = depends  # bits from `state`
+
+    @property
+    def has_derivative(self) -> bool:
+        """Whether a derivative would be lost if Python computed with the value."""
+        return bool(self.depends & (DERIVATIVES | SAVEABLE))
+
+    def share_value(self, other: "Node") -> None:
+        self.recipe = Recipe(np.asarray, [other])
 
     def check_visible(self) -> None:
         scope = self.scope
@@ -137,12 +147,19 @@ class Trace:
 
     def __init__(self, *, eager: bool) -> None:
         self.eager = eager
+        self.exposed = 0 if eager else later(state.modes)  # `jit` hands out its IR
         self.scopes: list[Scope] = []
         self.root = Scope("transformed function", self, None)
         # Arguments that the user does not pass, each with the way to get it at a call.
         self.hidden: dict[Node, Callable[[], Array]] = {}
         self.captured: dict[object, Node] = {}
         self._snapshots: dict[int, Array] = {}
+        self._caller = users_frame() if eager else None
+
+    def place(self) -> Place | None:
+        """The user's line, unless it only calls an eager trace: all such share one program."""
+        frame = users_frame()
+        return None if frame is self._caller else place_of(frame)
 
     def snapshot(self, array: Array) -> Array:
         """A private copy, since the user's array may be overwritten later in the function."""
@@ -168,6 +185,7 @@ class Trace:
             for node in self.hidden:
                 node.value = None
             self.scopes, self.hidden, self.captured, self._snapshots = [], {}, {}, {}
+            self._caller = None
 
 
 def bits(array: Array) -> Array:
@@ -187,6 +205,7 @@ class Scope:
 
     def __init__(self, name: str, trace: Trace, parent: "Scope | None") -> None:
         self.levels: list[int] = [*parent.levels] if parent else []
+        self.is_batched: bool = parent is not None and parent.is_batched
         self.name = name
         self.trace = trace
         self.parent = parent
@@ -235,13 +254,11 @@ def current_scope() -> Scope:
 
 def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:
     """Maps the leaves of the containers that NumPy's arguments come in."""
-    if isinstance(tree, list | tuple):
-        items = [substitute(item, replace) for item in tree]
-        if hasattr(tree, "_make"):
-            return tree._make(items)
-        return items if isinstance(tree, list) else tuple(items)
+    if not isinstance(tree, _CONTAINERS):
+        return replace(tree)
     if isinstance(tree, dict):
         return {key: substitute(item, replace) for key, item in tree.items()}
     if isinstance(tree, slice):
         return slice(*map(replace, (tree.start, tree.stop, tree.step)))
-    return replace(tree)
+    items = [substitute(x, replace) if isinstance(x, _CONTAINERS) else replace(x) for x in tree]
+    return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)

@@ -13,13 +13,12 @@ from pullback.passes.support.walk import attribute, body, ops
 from pullback.runtime.module import LoadedFunction
 from pullback.runtime.signature import ArrayType
 from pullback.runtime.source.bytecode import from_bytecode
-from pullback.trace import sizes
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.emission import MODULE, conform
-from pullback.trace.errors import BadType, BadValue, NotTraceable
+from pullback.trace.errors import BadType, NotTraceable
 from pullback.trace.graph import Spec
-from pullback.trace.primitives import asarray, astype, fits, record_many
-from pullback.trace.tracer import Tracer
+from pullback.trace.nesting import checked
+from pullback.trace.primitives import asarray, record_many
 
 
 def call_loaded(function: LoadedFunction, arguments: Sequence[Any]) -> Any:
@@ -29,11 +28,11 @@ def call_loaded(function: LoadedFunction, arguments: Sequence[Any]) -> Any:
     if any(type.element[:2] in ("si", "ui") for part in signature for type in part):
         raise NotTraceable(f"@{name} cannot be traced: its integers must be signless, as in i32")
     operands = [
-        _checked(argument, type, f"argument {k} of @{name}")
+        checked(asarray(argument), _spec(type), f"argument {k} of @{name}")
         for k, (argument, type) in enumerate(zip(arguments, signature.inputs, strict=True))
     ]
 
-    def build(symbols: Symbols, values: list[Expr]) -> list[Expr]:
+    def build(symbols: Symbols, _: LoadedFunction, values: list[Expr]) -> list[Expr]:
         callee = as_callee(_imported(symbols, bytecode, name))
         passed = [
             conform(arrays.convert(value, types.element(type)), type)
@@ -44,22 +43,14 @@ def call_loaded(function: LoadedFunction, arguments: Sequence[Any]) -> Any:
             for y in call(callee, passed)
         ]
 
-    like = [Spec(type.shape, type.dtype) for type in signature.results]  # type: ignore[arg-type]
-    results = obeying_modes(record_many(build, MODULE, operands, like=like))
+    like = [_spec(type) for type in signature.results]
+    results = obeying_modes(record_many(build, MODULE, function, operands, like=like))
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _checked(argument: Any, type: ArrayType, what: str) -> Tracer:
-    array = asarray(argument)
-    message = f"{what} must be {type}, got {array.spec}"
-    if not fits(array, type.dtype):
-        raise BadType(message)
-    if array.ndim != len(type.shape):
-        raise BadValue(message)
-    for size, wanted in zip(array.shape, type.shape, strict=True):
-        if wanted is not None:
-            sizes.common_size(size, wanted, message)
-    return astype(array, type.dtype)
+def _spec(type: ArrayType) -> Spec:
+    sizes: Sequence[Any] = type.shape
+    return Spec(sizes, type.dtype)
 
 
 def _imported(symbols: Symbols, bytecode: bytes, name: str) -> ir.Operation:

@@ -8,21 +8,32 @@ import numpy as np
 from pullback.trace import trees
 from pullback.trace.dispatch import Indirect
 from pullback.trace.dtypes import is_float
-from pullback.trace.errors import BadType
-from pullback.trace.graph import Body, Node, Recipe, Scope, Size, Spec, current_scope
-from pullback.trace.primitives import asarray, record_many
-from pullback.trace.state import DATA, DERIVATIVES
+from pullback.trace.errors import BadType, BadValue
+from pullback.trace.graph import Body, Node, Scope, Size, Spec, current_scope
+from pullback.trace.primitives import asarray, astype, fits, record_many
+from pullback.trace.sizes import common_size
+from pullback.trace.state import DATA
 from pullback.trace.tracer import Tracer
 
 ARGUMENT = "an argument, since the caller's array would not change; write to a .copy() of it"
+_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
 
 
 def is_array(leaf: Any) -> bool:
     """Whether a leaf is an array or a number."""
     if isinstance(leaf, Tracer | Indirect | int | float | complex | np.ndarray):
         return True
-    protocols = ("__array__", "__dlpack__", "__array_interface__")
-    return not isinstance(leaf, type | str | bytes) and any(hasattr(leaf, p) for p in protocols)
+    if isinstance(leaf, type | str | bytes):
+        return False
+    return any(hasattr(leaf, protocol) for protocol in _PROTOCOLS) or _has_buffer(leaf)
+
+
+def _has_buffer(leaf: Any) -> bool:
+    try:
+        memoryview(leaf).release()
+    except TypeError:
+        return False
+    return True
 
 
 def traced_leaves(tree: Any, what: str) -> tuple[list[Tracer], trees.Structure]:
@@ -40,6 +51,25 @@ def traced_leaf(leaf: Any, what: str) -> Tracer:
     return asarray(leaf).copied()
 
 
+def checked(leaf: Any, spec: Spec, what: str) -> Tracer:
+    """An array that must have a type, as a tangent that of its primal. A size of None is any."""
+    array = traced_leaf(leaf, what)
+    return converted(array, spec, f"{what} must be {spec}, got {array.spec}")
+
+
+def converted(array: Tracer, spec: Spec, message: str) -> Tracer:
+    """`array`, or a Python number as that dtype. `message` is the error if it has another type."""
+    if not fits(array, spec.dtype):
+        raise BadType(message)
+    if array.ndim != len(spec.shape):
+        raise BadValue(message)
+    wanted: Sequence[Size | None] = spec.shape
+    for size, other in zip(array.shape, wanted, strict=True):
+        if other is not None:
+            common_size(size, other, message)
+    return astype(array, spec.dtype)
+
+
 class Inner(Scope):
     """A scope inside the current one."""
 
@@ -53,19 +83,18 @@ class Inner(Scope):
         *,
         weak: bool = False,
         frozen: str | None = ARGUMENT,
-        modes: int | None = None,
+        depends: int | None = None,
     ) -> Tracer:
-        """A new parameter, which has a derivative in these `modes`: by default, all there are."""
-        modes = self.derivatives if modes is None else modes & DERIVATIVES
-        node = Node(spec, self, DATA | (modes if is_float(spec.dtype) else 0))
+        """A new parameter. By default, it `depends` on every derivative that there may be."""
+        depends = self.derivatives | self.trace.exposed if depends is None else depends
+        node = Node(spec, self, DATA | (depends if is_float(spec.dtype) else 0))
         self.parameters.append(node)
         return Tracer(node, weak=weak, frozen=frozen)
 
-    def parameter_for(self, argument: Tracer, modes: int = 0) -> Tracer:
+    def parameter_for(self, argument: Tracer, depends: int) -> Tracer:
         """A parameter that is always `argument`, and so shares its value."""
-        node = argument.node
-        parameter = self.parameter(argument.spec, weak=argument.weak, modes=modes | node.depends)
-        parameter.node.recipe = Recipe(np.asarray, [node])
+        parameter = self.parameter(argument.spec, weak=argument.weak, depends=depends)
+        parameter.node.share_value(argument.node)
         return parameter
 
     def body(self, results: Iterable[Tracer]) -> Body:
@@ -96,5 +125,5 @@ class Inner(Scope):
         """Says that arrays outside equal `results`, whose values are cheap to find."""
         for array, result in zip(outer, results, strict=True):
             array.weak = result.weak
-            array.node.recipe = Recipe(np.asarray, [result._node])
+            array.node.share_value(result._node)
         return list(outer)

@@ -49,8 +49,11 @@ class Polynomial:
         terms.update(other.terms)
         return Polynomial(terms)
 
+    def __neg__(self) -> "Polynomial":
+        return Polynomial({product: -factor for product, factor in self.terms.items()})
+
     def __sub__(self, other: "Polynomial") -> "Polynomial":
-        return self + other * Polynomial.of(-1)
+        return self + -other
 
     def __mul__(self, other: "Polynomial") -> "Polynomial":
         terms: Counter[tuple[Unknown, ...]] = Counter()

@@ -18,10 +18,9 @@ from pullback.trace.emission import index, indices, literal
 from pullback.trace.errors import NotTraceable
 from pullback.trace.graph import Array, Node, Size, Spec, substitute
 from pullback.trace.recording import add_equation, constant
-from pullback.trace.sizes import broadcast_shapes, is_one, measure
-from pullback.trace.state import DERIVATIVES
+from pullback.trace.sizes import broadcast_shapes, is_one, measure, require
 from pullback.trace.tracer import Tracer, is_weak
-from pullback.trace.values import value_of
+from pullback.trace.values import constant_value
 
 Scalars = Callable[..., Any]
 
@@ -55,17 +54,22 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
     if isinstance(x, list | tuple) and cells_in(x := substitute(x, direct)):
         stacked: Any = np.stack([asarray(item, dtype) for item in x])
         return stacked  # type: ignore[no-any-return]
+    array = np.asarray(x if isinstance(x, int | float | list | tuple) else plain_array(x), dtype)
+    return Tracer(constant(array), weak=dtype is None and is_weak(x))
+
+
+def plain_array(x: Any) -> Array:
+    """`x` as an ndarray, unless its operators mean something else."""
     if isinstance(x, np.ma.MaskedArray | np.matrix):
         raise NotTraceable(f"a {type(x).__name__} cannot be traced; convert it to a plain ndarray")
-    array = np.asarray(x if isinstance(x, int | float | list | tuple) else as_array(x), dtype)
-    return Tracer(constant(array), weak=dtype is None and is_weak(x))
+    return as_array(x)
 
 
 def known(x: Any) -> Array | None:
     """The elements of `x`, if they are known while tracing and have no derivative."""
     if not isinstance(x, Tracer):
         return None if cells_in(x) else np.asarray(x)
-    return None if x.node.depends & DERIVATIVES else value_of(x.node)
+    return constant_value(x.node)
 
 
 def promotion_type(x: Any) -> Any:
@@ -102,6 +106,10 @@ def astype(x: Tracer, dtype: Any) -> Tracer:
         return Tracer(x.node) if x.weak else x
     if x.node.scope is None and (value := x.node.value) is not None:
         return asarray(value.item() if x.weak else value, target)
+    if x.weak and source == INT64 and target.kind in "iu" and target.itemsize < 4:
+        limits = np.iinfo(target)
+        message = f"a Python integer is out of bounds for {target}"
+        require((x >= limits.min) & (x <= limits.max), message, "overflow")
     return elementwise(lambda a: dtypes.convert(a, source, target), x, dtype=target)
 
 

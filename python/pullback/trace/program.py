@@ -1,5 +1,6 @@
 """A finished trace as a function of the runtime, with NumPy's dtypes at its boundary."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from pullback.passes.declaration import Pass
 from pullback.runtime.callbacks import Callback
 from pullback.runtime.compiler import compile_function
 from pullback.runtime.module import LoadedFunction
-from pullback.runtime.source.bytecode import to_bytecode
+from pullback.runtime.source.bytecode import from_bytecode, to_bytecode
 from pullback.trace.dtypes import DType
 from pullback.trace.emission import MODULE, emit_module
 from pullback.trace.graph import Body
@@ -22,6 +23,7 @@ from pullback.trace.graph import Body
 Runner = Callable[..., Sequence[Any]]
 
 _CONTEXT_USES = 100
+_BYTES_REMEMBERED = 2**20
 
 
 class _Recycled(threading.local):
@@ -52,31 +54,40 @@ def _context_for(body: Body) -> Iterator[None]:
 
 
 class Program:
-    """`body` as a function of its parameters and then its captures, and what `passes` add to it."""
+    """`body` as a function of its parameters and then its captures, and what a pass adds to it."""
 
-    def __init__(self, body: Body, name: str, *passes: Pass) -> None:
-        with new_context() if passes else _context_for(body):
+    def __init__(self, body: Body, name: str, step: Pass | None = None) -> None:
+        with _context_for(body):
             module = emit_module(body, name)
             verify(module.operation)
-            for step in passes:
-                step.run(module.operation)
             self._bytecode = to_bytecode(module.operation)
+        if step is not None:
+            run = _remembered if len(self._bytecode) <= _BYTES_REMEMBERED else _after
+            self._bytecode = run(step, self._bytecode)
         self._name = name
-        self._callbacks = [x for x in body.arguments() if isinstance(x, Callback)]
+        # The code calls hooks by number, for as long as these are alive.
+        self._hooks = [x for x in body.arguments() if isinstance(x, Callback | LoadedFunction)]
         self._inputs = [node.dtype for node in (*body.parameters, *body.captures)]
         self._results = [node.dtype for node in body.results]
 
-    @property
-    def function(self) -> LoadedFunction:
-        return LoadedFunction(self._bytecode, self._name, keep=self._callbacks)
+    def function(self, suffix: str = "") -> LoadedFunction:
+        """One of the functions, with the signless integers of the IR."""
+        return LoadedFunction(self._bytecode, self._name + suffix, keep=self._hooks)
 
-    def compile(self, suffix: str = "", *, like_body: bool = True) -> Runner:
-        """One of the functions, which this object must outlive.
-
-        `like_body` says that its arguments and results start as those of the body do.
-        """
+    def compile(self, suffix: str = "") -> Runner:
+        """A function whose arguments and results start as the body's. This must outlive it."""
         run = compile_function(self._bytecode, self._name + suffix)
-        return _with_signs(run, self._inputs, self._results) if like_body else run
+        return _with_signs(run, self._inputs, self._results)
+
+
+def _after(step: Pass, bytecode: bytes) -> bytes:
+    with new_context():
+        module = from_bytecode(bytecode)
+        step.run(module.operation)
+        return to_bytecode(module.operation)
+
+
+_remembered = functools.lru_cache(maxsize=32)(_after)
 
 
 def _with_signs(run: Runner, inputs: Sequence[DType], results: Sequence[DType]) -> Runner:

@@ -1,5 +1,6 @@
 """Adding nodes to the current scope."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,18 +10,16 @@ from pullback.dialect.controls import StopGradient
 from pullback.trace.cell import Cell
 from pullback.trace.dtypes import is_float, supported
 from pullback.trace.emission import is_uniform
-from pullback.trace.errors import user_place
 from pullback.trace.graph import (
     Array,
     Body,
     Equation,
     Node,
-    Recipe,
     Spec,
     current_scope,
     substitute,
 )
-from pullback.trace.state import DATA, DERIVATIVES, FORWARD, REVERSE
+from pullback.trace.state import DATA, FORWARD, REVERSE, ever
 
 # Larger arrays are passed in: a constant costs compile time in proportion to its size.
 _LITERAL_ELEMENTS = 64
@@ -50,7 +49,7 @@ def add_equation(
 
     arguments = substitute(arguments, collect)
     has_effects = has_effects or any(body.has_effects for body in bodies)
-    equation = Equation(build, arguments, inputs, user_place(), has_effects, bodies)
+    equation = Equation(build, arguments, inputs, scope.trace.place(), has_effects, bodies)
     depends = 0
     for node in inputs:
         depends |= node.depends
@@ -70,8 +69,7 @@ def constant(array: Array) -> Node:
     trace = current_scope().trace
     array = trace.snapshot(array.astype(dtype, copy=False))
     if (node := trace.captured.get(id(array))) is None:
-        # An eager trace is repeated at each call, and must give the same IR for other data.
-        if array.size <= (0 if trace.eager else _LITERAL_ELEMENTS) or is_uniform(array):
+        if _is_compiled_in(array, trace.eager):
             node = _literal(array)
         else:
             node = hidden_argument(Spec(array.shape, dtype), lambda: array)
@@ -80,15 +78,21 @@ def constant(array: Array) -> Node:
     return node
 
 
-def _scalar(value: Array) -> Node:
-    """Without `jit`, a float such as a time or a step size differs from one call to the next.
+def _is_compiled_in(array: Array, eager: bool) -> bool:
+    """An eager trace is repeated at each call, and must give the same IR for other data."""
+    if not eager:
+        return array.size <= _LITERAL_ELEMENTS or is_uniform(array)
+    return array.size == 0 or (_is_round(array.item(0)) and is_uniform(array))
 
-    So it is passed in, unless it is round enough to be an exponent or a coefficient.
-    """
+
+def _is_round(number: float) -> bool:
+    """Whether it looks like an exponent or a coefficient, and not like a time or a step size."""
+    return not math.isfinite(number) or (abs(number) <= 8 and (2.0 * number).is_integer())
+
+
+def _scalar(value: Array) -> Node:
     trace = current_scope().trace
-    if not trace.eager or not is_float(value.dtype) or not np.isfinite(value):
-        return _literal(value)
-    if abs(float(value)) <= 8 and (2 * float(value)).is_integer():
+    if not trace.eager or not is_float(value.dtype) or _is_round(value.item()):
         return _literal(value)
     key = value.dtype, value.tobytes()
     if key not in trace.captured:
@@ -114,13 +118,13 @@ def hidden_argument(spec: Spec, fetch: Callable[[], Array]) -> Node:
 
 def stopped(node: Node, modes: int) -> Node:
     """`node` as a constant to the `modes`, of REVERSE and FORWARD."""
-    if not node.depends & modes & DERIVATIVES:
+    if not node.depends & ever(modes):
         return node
 
     def build(x: Any) -> Any:
         return StopGradient(x, bool(modes & REVERSE), bool(modes & FORWARD)).emit().result
 
     [result] = add_equation(build, [node], [Spec(node.shape, node.dtype)])
-    result.depends &= ~(modes & DERIVATIVES)
-    result.recipe = Recipe(np.asarray, [node])
+    result.depends &= ~ever(modes)
+    result.share_value(node)
     return result

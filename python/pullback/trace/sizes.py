@@ -3,6 +3,7 @@
 Traced sizes take part in Python's arithmetic but not in its `if`, so ask the questions here.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -140,6 +141,12 @@ def common_size(a: Size, b: Size, message: str) -> Size:
     if not same_size(a, b):
         require(a == b, message)
     return b if isinstance(b, int) else a
+
+
+def common_to_all(found: Sequence[Size], what: str) -> Size:
+    """The size that several must all be."""
+    message = f"{what} must be equal, got {describe(found)}"
+    return functools.reduce(lambda a, b: common_size(a, b, message), found)
 
 
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:

@@ -1,14 +1,14 @@
 """The outermost trace: from a Python function and its arguments to a program and its results."""
 
-import enum
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pullback.trace import trees
-from pullback.trace.dtypes import is_supported, supported
+from pullback.trace.dtypes import is_float, is_supported, supported
+from pullback.trace.errors import BadWrite, blaming_the_caller
 from pullback.trace.graph import Array, Body, Node, Spec, Trace
 from pullback.trace.nesting import ARGUMENT, traced_leaf
 from pullback.trace.primitives import measure_unknown_sizes
@@ -16,9 +16,8 @@ from pullback.trace.program import Program, Runner
 from pullback.trace.state import DATA
 from pullback.trace.tracer import Tracer
 
-# Leaves that are part of a call's structure: they cannot change behind a cache's back.
-SYMBOLS = (str, bytes, enum.Enum, type, np.dtype)
 DECLINED = object()
+_BYTES_WATCHED = 2**20  # to watch a larger argument could cost more than the call
 
 
 def symbol_for(function: object) -> str:
@@ -29,18 +28,34 @@ def symbol_for(function: object) -> str:
 class Staging(Trace):
     """A trace whose root takes arguments."""
 
+    def __init__(self, *, eager: bool) -> None:
+        super().__init__(eager=eager)
+        self._watched: list[tuple[Array, bytes]] = []
+
     def argument(self, spec: Spec, *, weak: bool = False, value: Array | None = None) -> Tracer:
         """A new argument. A size of None is dynamic."""
-        node = Node(Spec(spec.shape, supported(spec.dtype)), self.root, DATA)
+        depends = DATA | (self.exposed if is_float(spec.dtype) else 0)
+        node = Node(Spec(spec.shape, supported(spec.dtype)), self.root, depends)
         node.value = value
+        if value is not None and value.nbytes <= _BYTES_WATCHED:
+            self._watched.append((value, value.tobytes()))
         measure_unknown_sizes(node)
         self.root.parameters.append(node)
         return Tracer(node, weak=weak, frozen=ARGUMENT)
 
+    def check_arguments(self) -> None:
+        """The program reads its arguments once the function has returned."""
+        watched, self._watched = self._watched, []
+        if any(array.tobytes() != before for array, before in watched):
+            raise BadWrite(
+                "the function overwrote one of its arguments under another name; pass a .copy()"
+            )
+
     def finish(self, result: Any, name: str) -> "Staged":
         """Closes the trace, while its root is still the current scope."""
+        self.check_arguments()
         leaves, structure = trees.flatten(result)
-        symbols = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, SYMBOLS)}
+        symbols = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, trees.SYMBOLS)}
         nodes = [
             traced_leaf(leaf, f"the result of {name}").node
             for k, leaf in enumerate(leaves)
@@ -90,26 +105,23 @@ class Staged:
         return self._unflatten(results)
 
 
-def with_values(trace: Staging, tree: Any) -> Any:
-    """`tree` with each NumPy array as an argument of `trace` that keeps its value."""
+def with_values(trace: Staging, arguments: Iterable[Any]) -> list[Any]:
+    """`arguments` with each NumPy array as an argument of `trace` that keeps its value."""
 
     def trace_leaf(leaf: Any) -> Any:
         if type(leaf) is not np.ndarray or not is_supported(leaf.dtype):
             return leaf
         return trace.argument(Spec(leaf.shape, leaf.dtype), value=leaf)
 
-    def holds_arrays(branch: Any) -> bool:
-        return any(type(leaf) is np.ndarray for leaf in trees.flatten(branch)[0])
-
-    # Anything else is passed as it is, and not rebuilt: it may be a log that the function fills.
-    keep = trees.is_more_than_fields
-    return [trees.map_leaves(trace_leaf, b, keep) if holds_arrays(b) else b for b in tree]
+    return [trees.replace_leaves(trace_leaf, argument) for argument in arguments]
 
 
 def eagerly(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Traces `function` for this one call, and runs it. Machine code is reused by its IR."""
-    with Staging(eager=True).running() as trace:
-        named = dict(zip(kwargs, with_values(trace, kwargs.values()), strict=True))
-        staged = trace.finish(function(*with_values(trace, args), **named), symbol_for(function))
-        arguments = [node.value for node in trace.root.parameters]
-    return staged(arguments)
+    with blaming_the_caller():
+        with Staging(eager=True).running() as trace:
+            named = dict(zip(kwargs, with_values(trace, kwargs.values()), strict=True))
+            result = function(*with_values(trace, args), **named)
+            staged = trace.finish(result, symbol_for(function))
+            arguments = [node.value for node in trace.root.parameters]
+        return staged(arguments)

@@ -10,9 +10,23 @@ from pullback.dialect.errors import Place
 if TYPE_CHECKING:
     from pullback.trace.graph import Scope
 
-# Bits of `state.modes`. The first two are also bits of `Node.depends`, beside DATA.
-REVERSE, FORWARD, INFERENCE, DATA = 1, 2, 4, 8
+# Bits of `state.modes`.
+REVERSE, FORWARD, INFERENCE = 1, 2, 4
 DERIVATIVES = REVERSE | FORWARD
+
+# Bits of `Node.depends`. REVERSE and FORWARD say that a derivative being traced reaches the node.
+DATA = 8  # it differs from one run to the next
+SAVEABLE = 16  # a custom function may save it, and a second derivative must then see that
+
+
+def later(modes: int) -> int:
+    """More bits of `Node.depends`: for derivatives that may be taken of the finished IR."""
+    return (modes & DERIVATIVES) << 5
+
+
+def ever(modes: int) -> int:
+    """The bits that stopping these modes clears."""
+    return modes & DERIVATIVES | later(modes)
 
 
 class State(threading.local):

@@ -16,7 +16,7 @@ from pullback.trace.errors import BadType, BadValue, BadWrite, NeedsValue, NoAtt
 from pullback.trace.graph import Array, Shape, Size, Spec
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.state import DERIVATIVES, in_modes
-from pullback.trace.values import value_of
+from pullback.trace.values import constant_value, value_of
 
 Binary = Callable[["Tracer", Any], Any]
 
@@ -40,11 +40,13 @@ _ARRAY = (
     "does not dispatch np.array([x, y]), np.asarray(x), ordinary[x] or assignment into np.zeros: "
     "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]"
 )
-_SYMBOLIC: dict[np.ufunc, Callable[[Polynomial, Polynomial], Polynomial]] = {
+_SYMBOLIC: dict[np.ufunc, Callable[..., Polynomial]] = {
+    np.negative: operator.neg,
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
 }
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
 def is_weak(x: Any) -> bool:
@@ -68,18 +70,34 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """An operator, which unlike its ufunc gives a Python number for Python numbers."""
     if any(getattr(operand, "__array_ufunc__", True) is None for operand in operands):
         return NotImplemented
+    if weak := all(map(is_weak, operands)):
+        operands = _promoted_as_in_python(ufunc, operands)
     result = call(ufunc, operands, {})
     if not isinstance(result, Tracer):
         return result
-    if all(map(is_weak, operands)):
+    if weak:
         result = Tracer(result.node, weak=True)
     if ufunc in _SYMBOLIC and not result.shape and result.dtype == INT64:
-        a, b = map(polynomial, operands)
-        if a and b and (combined := _SYMBOLIC[ufunc](a, b)).is_small:
+        terms = [*map(polynomial, operands)]
+        if all(terms) and (combined := _SYMBOLIC[ufunc](*terms)).is_small:
             if combined.constant is not None:
                 return combined.constant if result.weak else np.int64(combined.constant)
             result.node.polynomial = combined
     return result
+
+
+def _promoted_as_in_python(ufunc: np.ufunc, numbers: tuple[Any, ...]) -> tuple[Any, ...]:
+    """There, `True + True` is 2 and `2 ** -1` is 0.5."""
+
+    def counted(x: Any) -> Any:
+        if not isinstance(x, Tracer):
+            return +x
+        return Tracer(call(np.add, (x, 0), {}).node, weak=True) if x.dtype.kind == "b" else x
+
+    exponent = polynomial(numbers[1]) if ufunc is np.power else None
+    if exponent and exponent.constant != 0 and (-exponent).is_nonnegative:
+        return numbers[0] * 1.0, numbers[1]
+    return numbers if ufunc in _LOGICAL else tuple(map(counted, numbers))
 
 
 def _unary(ufunc: np.ufunc) -> Callable[["Tracer"], Any]:
@@ -200,6 +218,8 @@ class Tracer(Cell):
         if (found := table.MEMBERS.get(name)) is None:
             if name.startswith("_") or not hasattr(np.ndarray, name):
                 raise AttributeError(f"a traced array has no attribute '{name}'")
+            if (value := constant_value(self.node)) is not None:
+                return getattr(value, name)
             raise NoAttribute(f"ndarray.{name} cannot be traced; see docs/numpy.md for what can")
         if found.is_property:
             return dispatch(found.implementation, (self,), {}, operator.attrgetter(name))
@@ -254,9 +274,9 @@ class Tracer(Cell):
         return value
 
     def _constant(self, refusal: str) -> Array:
-        if self.node.depends & DERIVATIVES:
+        if (value := constant_value(self.node)) is None:
             raise NeedsValue(refusal)
-        return self._value(refusal)
+        return value
 
     def __bool__(self) -> bool:
         if any(isinstance(size, int) and size != 1 for size in self.shape):

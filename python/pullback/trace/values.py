@@ -32,6 +32,15 @@ def value_of(node: Node) -> Array | None:
     return node.value
 
 
+def constant_value(node: Node) -> Array | None:
+    """The value, read-only, if Python can compute with it and lose no derivative."""
+    if node.has_derivative or (value := value_of(node)) is None:
+        return None
+    view = value.view()
+    view.flags.writeable = False
+    return view
+
+
 def _inputs(node: Node) -> Sequence[Node] | None:
     origin = node.recipe or node.equation
     return None if origin is None else origin.inputs

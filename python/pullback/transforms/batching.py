@@ -1,6 +1,8 @@
 """`vmap`, as an `ad.vmap` request."""
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pullback.dialect.requests import Vmap
@@ -15,14 +17,12 @@ from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
 from pullback.trace.primitives import full, record_many
 from pullback.trace.staging import symbol_for
 from pullback.trace.tracer import Tracer
-from pullback.transforms.wrapping import Function, Transformed
-
-SCOPE_NAME = "function given to vmap"
+from pullback.transforms.wrapping import Transformed
 
 
 def vmap(
-    fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
-) -> Function:
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
     """Maps `fun` over an axis of its arguments, as one batched computation.
 
     `in_axes` is an axis, None for an argument that all lanes share, or a tuple with an entry per
@@ -37,27 +37,30 @@ class Mapped(Transformed):
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         in_axes = self._options["in_axes"]
         in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-        leaves, structure = trees.flatten((args, kwargs))
-        axes = trees.spread(in_axes, args, "in_axes") + trees.spread(0, kwargs, "in_axes")
-        mapped = {
-            k: traced_leaf(leaf, "a mapped argument of vmap")
-            for k, leaf in enumerate(leaves)
-            if axes[k] is not None
-        }
-        arrays = list(mapped.values())
-        positions = [_axis(axes[k], array.ndim, "in_axes") for k, array in mapped.items()]
-        size = self._batch_size([x.shape[a] for x, a in zip(arrays, positions, strict=True)])
-        with (scope := Inner(SCOPE_NAME)).entered():
-            for (k, x), axis in zip(mapped.items(), positions, strict=True):
-                spec = Spec(x.shape[:axis] + x.shape[axis + 1 :], x.dtype)
-                leaves[k] = scope.parameter(spec, modes=x.node.depends)
-            args, kwargs = structure.unflatten(leaves)
-            returned = self.__wrapped__(*args, **kwargs)
+        positional, by_position = trees.branches_under(in_axes, args, "in_axes")
+        branches = [*by_position, (0, kwargs)]
+        scope, arrays, axes = Inner("function given to vmap"), [], []
+        scope.is_batched = True
+
+        def lane(axis: Any, leaf: Any) -> Tracer:
+            arrays.append(x := traced_leaf(leaf, "a mapped argument of vmap"))
+            axes.append(axis := _axis(axis, x.ndim, "in_axes"))
+            spec = Spec(x.shape[:axis] + x.shape[axis + 1 :], x.dtype)
+            return scope.parameter(spec, depends=x.node.depends)
+
+        *given, named = [
+            branch if axis is None else trees.map_leaves(partial(lane, axis), branch)
+            for axis, branch in branches
+        ]
+        size = self._batch_size([x.shape[axis] for x, axis in zip(arrays, axes, strict=True)])
+        with scope.entered():
+            returned = self.__wrapped__(*positional.unflatten(given), **named)
             results, structure = traced_leaves(returned, "the result of vmap")
-        out_axes = trees.spread(self._options["out_axes"], returned, "out_axes")
+        _, branches = trees.branches_under(self._options["out_axes"], returned, "out_axes")
+        out_axes = [axis for axis, branch in branches for _ in trees.flatten(branch)[0]]
         pairs = list(zip(results, out_axes, strict=True))
         lanes = [result for result, axis in pairs if axis is not None]
-        batched = iter(self._request(scope, arrays, positions, size, lanes))
+        batched = iter(self._request(scope, arrays, axes, size, lanes))
         return structure.unflatten(
             obeying_modes(_shared(scope, result) if axis is None else _placed(next(batched), axis))
             for result, axis in pairs
@@ -68,11 +71,7 @@ class Mapped(Transformed):
             found = [*found, sizes.as_size(given)]
         if not found:
             raise BadValue("vmap needs an argument whose in_axes is not None, or an axis_size")
-        message = f"vmap got different sizes for the mapped axes: {sizes.describe(found)}"
-        size = found[0]
-        for other in found[1:]:
-            size = sizes.common_size(size, other, message)
-        return size
+        return sizes.common_to_all(found, "the sizes of the axes that vmap maps")
 
     def _request(
         self, scope: Inner, arrays: list[Tracer], axes: list[int], size: Size, lanes: list[Tracer]

@@ -12,7 +12,7 @@ from pullback.trace import sizes, trees
 from pullback.trace.dispatch import direct
 from pullback.trace.errors import BadType
 from pullback.trace.graph import Spec
-from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
+from pullback.trace.nesting import Inner, converted, traced_leaf, traced_leaves
 from pullback.trace.primitives import asarray, astype, fits, record, result_type
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer
@@ -56,11 +56,9 @@ class Carry:
             f"{self._what}{trees.paths(self._structure)[k]} starts as {spec}, but the body returns "
             f"{array.spec}; give the first value the shape and dtype that the body keeps"
         )
-        if not fits(array, spec.dtype) or array.ndim != len(spec.shape):
+        if array.ndim != len(spec.shape):
             raise BadType(message)
-        for size, wanted in zip(array.shape, spec.shape, strict=True):
-            sizes.common_size(size, wanted, message)
-        return record(lambda value: value, array, like=spec)
+        return record(lambda value: value, converted(array, spec, message), like=spec)
 
     def initial(self) -> list[Tracer]:
         return [astype(x, spec.dtype) for x, spec in zip(self._inits, self._specs, strict=True)]

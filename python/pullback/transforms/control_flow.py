@@ -75,14 +75,14 @@ def scan(
 ) -> tuple[C, Any]:
     """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
 
-    Returns the last carry and the stacked `y`s. Without `xs`, `length` counts the steps. With
-    `reverse`, the steps run from last to first and each `y` stays beside its `x`. `checkpoint`
-    and `unroll` are as for `fori_loop`.
+    Returns the last carry and the stacked `y`s. Without `xs`, `length` counts the steps; it may
+    be traced if `y` is None. With `reverse`, the steps run from last to first and each `y` stays
+    beside its `x`. `checkpoint` and `unroll` are as for `fori_loop`.
     """
     if state.scope is None:
         return _scan_in_python(f, init, xs, length, reverse)  # type: ignore[no-any-return]
     arrays, structure = traced_leaves(xs, "the xs of scan")
-    count = _length(arrays, None if length is None else sizes.as_size(length))
+    count = _length(arrays, None if length is None else sizes.as_position(length))
 
     def step(i: Tracer, carry: Any) -> Any:
         position = count - 1 - i if reverse else i
@@ -110,19 +110,16 @@ def _length(arrays: Sequence[Any], length: "Size | None") -> Size:
     lengths = [array.shape[0] for array in arrays] + ([] if length is None else [length])
     if not lengths:
         raise BadValue("scan needs xs or a length")
-    message = f"scan got different lengths: {sizes.describe(lengths)}"
-    count: Size = lengths[0]
-    for other in lengths[1:]:
-        count = sizes.common_size(count, other, message)
-    if isinstance(count, int) and count < 0:
-        raise BadValue(f"the length of scan must not be negative, got {count}")
+    count = sizes.common_to_all(lengths, "the lengths that scan gets")
+    if not sizes.is_nonnegative(count):
+        sizes.require(count >= 0, "the length of scan must not be negative")
     return count
 
 
 def _scan_in_python(f: Any, init: Any, xs: Any, length: Any, reverse: bool) -> Any:
     leaves, structure = trees.flatten(xs)
     arrays = [np.asarray(direct(leaf)) for leaf in leaves]
-    count = operator.index(_length(arrays, length))
+    count = operator.index(_length(arrays, None if length is None else operator.index(length)))
     if count == 0:  # only a trace can tell the shapes of the ys
         return eagerly(lambda init, xs: scan(f, init, xs, 0), (init, xs), {})
     carry, ys = private_copy(init), [None] * count
@@ -155,7 +152,9 @@ def _counted(
             outputs, structure = traced_leaves(y, f"the y of {name}")
             outputs = obeying_modes(outputs)
             updated = carry.accept(new)
-    stacks = [_empty([upper, *(_hoisted(s, scope) for s in y.shape)], y) for y in outputs]
+    stacks = [
+        _empty([sizes.as_size(upper), *(_hoisted(s, scope) for s in y.shape)], y) for y in outputs
+    ]
     with scope.entered():
         for stack, output in zip(stacks, outputs, strict=True):
             row = _row(stack, upper - 1 - counter if reverse else counter)

@@ -14,62 +14,70 @@ from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
 from pullback.trace.errors import BadType, BadValue, user_place
-from pullback.trace.graph import Array, Recipe, Spec
-from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
-from pullback.trace.primitives import record
+from pullback.trace.graph import Array, Spec
+from pullback.trace.nesting import Inner, is_array, traced_leaves
+from pullback.trace.primitives import asarray, record
 from pullback.trace.recording import stopped
 from pullback.trace.staging import symbol_for
 from pullback.trace.state import DERIVATIVES, state
 from pullback.trace.tracer import Tracer, is_weak
-from pullback.transforms.wrapping import Function, Transformed
+from pullback.transforms.wrapping import P, Transformed
 
 T = TypeVar("T")
 
 
 def stop_gradient(x: T) -> T:
-    """`x`, an array or a nesting of them, as a constant to every derivative."""
+    """A copy of `x`, an array or a nesting of them, as a constant to every derivative."""
 
     def stop(leaf: Any) -> Any:
-        leaf = direct(leaf)
-        if not isinstance(leaf, Tracer):
-            return leaf
+        if not isinstance(leaf := direct(leaf), Tracer):
+            return _copied(leaf)
         return Tracer(stopped(leaf.node, DERIVATIVES), weak=leaf.weak)
 
     return trees.map_leaves(stop, x)  # type: ignore[no-any-return]
 
 
 def hook(y: T, fn: Callable[[Any], Any]) -> T:
-    """Returns the array `y`. The backward pass calls `fn` with the cotangent of that result.
+    """Returns a copy of the array `y`. The backward pass calls `fn` with its cotangent.
 
     `fn` gets the sum over all uses as an ndarray, at run time: once per backward pass, and once
-    per iteration in a loop. It may return a replacement. An exception in it reaches the caller.
+    per iteration of a loop or lane of `vmap`. It may return a replacement, which has no derivative
+    of its own. An exception in it reaches the caller.
     """
     if not callable(fn):
         raise BadType(f"hook takes an array and then a function, got a {type(fn).__name__}")
+    if not is_array(y):
+        raise BadType(f"hook takes one array, got a {type(y).__name__}; hook each of its arrays")
     if state.scope is None:
-        return y
-    array, place = traced_leaf(y, "the first argument of hook"), user_place()
+        return _copied(direct(y))  # type: ignore[no-any-return]
+    array, place = asarray(y), user_place()
     if not is_float(array.dtype):
         raise BadType(f"cannot hook {array.spec}: only floats have cotangents")
 
     def answer(cotangent: Array) -> tuple[Array, bool]:
-        if (returned := fn(cotangent.copy())) is None:
+        if (returned := fn(given := cotangent.copy())) is None:
             return cotangent, False
         new = np.asarray(returned, cotangent.dtype if is_weak(returned) else None)
         if (new.shape, new.dtype) != (cotangent.shape, cotangent.dtype):
             wanted, found = (Spec(x.shape, x.dtype) for x in (cotangent, new))
             raise BadValue(f"a hook must return None or {wanted}, got {found}", place)
-        return new, True
+        return new, returned is not given or new.tobytes() != cotangent.tobytes()
 
     def build(value: Expr, callback: Callback) -> Any:
         return Hook(value, callback.id).emit().result
 
     hooked = record(build, array, Callback(answer), like=array.spec)
-    hooked.weak, hooked.node.recipe = array.weak, Recipe(np.asarray, [array.node])
+    hooked.weak = array.weak
+    hooked.node.share_value(array.node)
     return hooked  # type: ignore[return-value]
 
 
-def checkpoint(fun: Function, *, static_argnums: int | Sequence[int] = ()) -> Function:
+def _copied(leaf: Any) -> Any:
+    """A traced result shares no memory with its operand, so an ordinary one must not either."""
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def checkpoint(fun: Callable[P, T], *, static_argnums: int | Sequence[int] = ()) -> Callable[P, T]:
     """`fun`, but its gradient keeps only the arguments, and runs `fun` again for the rest.
 
     `static_argnums` is accepted for JAX's sake: whatever is not traced stays as it is.

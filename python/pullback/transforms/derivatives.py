@@ -1,6 +1,6 @@
 """`grad`, `value_and_grad` and `jvp`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pullback.trace import trees
@@ -8,14 +8,14 @@ from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import current_scope
-from pullback.trace.nesting import traced_leaf
+from pullback.trace.nesting import checked, traced_leaf
 from pullback.trace.primitives import asarray
 from pullback.trace.staging import eagerly, symbol_for
 from pullback.trace.state import FORWARD, REVERSE, state
 from pullback.trace.tracer import Tracer
-from pullback.transforms.linearization import Linearization, checked
+from pullback.transforms.linearization import Linearization
 from pullback.transforms.parameter import Parameter
-from pullback.transforms.wrapping import Function, Transformed, as_positions, resolve_positions
+from pullback.transforms.wrapping import P, Transformed, as_positions, resolve_positions
 
 Argnums = int | Sequence[int]
 
@@ -23,7 +23,9 @@ Argnums = int | Sequence[int]
 class Derivative(Transformed):
     """A transform with `argnums` and `has_aux`."""
 
-    def __init__(self, transform: Function, function: Function, **options: Any) -> None:
+    def __init__(
+        self, transform: Callable[..., Any], function: Callable[..., Any], **options: Any
+    ) -> None:
         super().__init__(transform, function, **options)
         argnums = options["argnums"]
         self._positions = () if argnums is None else as_positions(argnums, "argnums")
@@ -53,8 +55,12 @@ class Derivative(Transformed):
 
 
 def grad(
-    fun: Function, argnums: Argnums | None = 0, has_aux: bool = False, *, weights: Any = None
-) -> Function:
+    fun: Callable[P, Any],
+    argnums: Argnums | None = 0,
+    has_aux: bool = False,
+    *,
+    weights: Any = None,
+) -> Callable[P, Any]:
     """The gradient of `fun`, which returns one float, for the arguments at `argnums`.
 
     A gradient has the structure, shapes and dtypes of its argument, and a sequence of `argnums`
@@ -70,14 +76,22 @@ def grad(
 
 
 def value_and_grad(
-    fun: Function, argnums: Argnums | None = 0, has_aux: bool = False, *, weights: Any = None
-) -> Function:
+    fun: Callable[P, Any],
+    argnums: Argnums | None = 0,
+    has_aux: bool = False,
+    *,
+    weights: Any = None,
+) -> Callable[P, tuple[Any, Any]]:
     """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`."""
     return Gradient(value_and_grad, fun, argnums=argnums, has_aux=has_aux, weights=weights)
 
 
 class Gradient(Derivative):
-    def __init__(self, transform: Function, function: Function, **options: Any) -> None:
+    _is_copy = False
+
+    def __init__(
+        self, transform: Callable[..., Any], function: Callable[..., Any], **options: Any
+    ) -> None:
         super().__init__(transform, function, **options)
         if options["argnums"] is None and options["weights"] is None:
             raise BadValue("with argnums=None there is nothing to differentiate for but weights")
@@ -93,7 +107,8 @@ class Gradient(Derivative):
         distinct = {id(weight): weight for weight in self._weights}  # tied weights come twice
         linear = self.linearize(REVERSE, args, kwargs, list(distinct.values()))
         self._check_scalar(linear)
-        self._check_copies(linear, distinct.values())
+        if self._is_copy:
+            self._check_copies(linear, distinct.values())
         seed = asarray(1, linear.outputs[0].dtype)
         results, found = linear.pull([seed], sparse=linear.sparse_inputs())
         results, found = trees.map_leaves(obeying_modes, (results, found))
@@ -107,6 +122,9 @@ class Gradient(Derivative):
         if self._transform is grad:
             return (gradient, aux) if self._options["has_aux"] else gradient
         return (value, aux) if self._options["has_aux"] else value, gradient
+
+    def __reduce__(self) -> Any:
+        return *super().__reduce__(), {"_is_copy": True}
 
     def _check_copies(self, linear: Linearization, weights: Iterable[Parameter]) -> None:
         """Pickle copies the weights, but sends a module's function, and its globals, by name."""
@@ -139,7 +157,7 @@ class Gradient(Derivative):
 
 
 def jvp(
-    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> Any:
     """Returns `fun(*primals)` and its derivative along `tangents`, by forward mode.
 

@@ -16,12 +16,12 @@ from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Node, Spec, current_scope, substitute
-from pullback.trace.nesting import Inner, traced_leaf
+from pullback.trace.nesting import Inner, checked, traced_leaf
 from pullback.trace.primitives import asarray, measure_unknown_sizes, record
 from pullback.trace.staging import symbol_for
-from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, in_modes, state
+from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, SAVEABLE, in_modes, state
 from pullback.trace.tracer import Tracer
-from pullback.transforms.linearization import checked, zeros
+from pullback.transforms.linearization import zeros
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -103,8 +103,14 @@ class _Application:
         self.needed = self.modes & functools.reduce(int.__or__, depends, 0)
         self.ctx = Context([bool(found & self.modes & REVERSE) for found in depends])
         self.scope = scope = Inner(f"{self.name}.forward")
+        is_second_order = len(scope.levels) > 1
         with scope.entered(), in_modes(state.modes & ~DERIVATIVES):
-            self.inputs = {k: scope.parameter_for(array) for k, array in self.arrays.items()}
+            self.inputs = {
+                k: scope.parameter_for(
+                    x, SAVEABLE if is_second_order and x.node.has_derivative else 0
+                )
+                for k, x in self.arrays.items()
+            }
             returned = function.forward(self.ctx, *map(self.inputs.get, range(len(args)), args))
             self.is_tuple = isinstance(returned, tuple | list)
             what = f"the result of {self.name}.forward"
@@ -176,6 +182,7 @@ class _Application:
     def _twin(self, scope: Inner, primal: Tracer) -> Tracer:
         twin = scope.parameter(self.scope.outer_spec(primal), weak=primal.weak)
         measure_unknown_sizes(twin.node)
+        twin.node.share_value(primal._node)
         return twin
 
     def _checked(

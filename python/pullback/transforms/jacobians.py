@@ -14,10 +14,10 @@ from pullback.trace.tracer import Tracer
 from pullback.transforms.batching import vmap
 from pullback.transforms.derivatives import Argnums, Derivative
 from pullback.transforms.linearization import Linearization
-from pullback.transforms.wrapping import Function
+from pullback.transforms.wrapping import P
 
 
-def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacrev(fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The Jacobian of `fun` by reverse mode, which suits few outputs.
 
     Each array of the result becomes the structure of the arguments, with blocks of shape
@@ -26,12 +26,12 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     return Jacobian(jacrev, fun, argnums=argnums, has_aux=has_aux)
 
 
-def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacfwd(fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The same Jacobian as `jacrev`, by forward mode, which suits few inputs."""
     return Jacobian(jacfwd, fun, argnums=argnums, has_aux=has_aux)
 
 
-def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The second derivatives of `fun`: `jacfwd(jacrev(fun))`."""
     return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
 

@@ -7,19 +7,17 @@ from typing import Any
 from pullback.dialect.requests import Jvp, Vjp
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.functions import call_through
-from pullback.trace import sizes, trees
+from pullback.trace import trees
 from pullback.trace.dtypes import INT64, is_float
 from pullback.trace.emission import Emitter, conform, type_of
-from pullback.trace.errors import BadType, BadValue, NotTraceable
-from pullback.trace.graph import Body, Spec, current_scope
+from pullback.trace.errors import BadType
+from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
-from pullback.trace.primitives import astype, fits, full, record_many
-from pullback.trace.staging import SYMBOLS
+from pullback.trace.primitives import full, record_many
 from pullback.trace.state import INFERENCE, in_modes, state
 from pullback.trace.tracer import Tracer
-from pullback.transforms import batching
 from pullback.transforms.parameter import Parameter
-from pullback.transforms.sparse import SparseRows, has_sparse_gradient
+from pullback.transforms.sparse import gradients_from, has_sparse_gradient
 
 
 def differentiable_leaves(tree: Any, what: str) -> list[Tracer]:
@@ -35,19 +33,6 @@ def differentiable_leaves(tree: Any, what: str) -> list[Tracer]:
 
 def zeros(spec: Spec) -> Tracer:
     return full(spec.shape, spec.dtype.type(0))
-
-
-def checked(leaf: Any, spec: Spec, what: str) -> Tracer:
-    """A tangent or a cotangent, which must have the type of its primal."""
-    array = traced_leaf(leaf, what)
-    message = f"{what} must be {spec}, got {array.spec}"
-    if not fits(array, spec.dtype):
-        raise BadType(message)
-    if array.ndim != len(spec.shape):
-        raise BadValue(message)
-    for size, wanted in zip(array.shape, spec.shape, strict=True):
-        sizes.common_size(size, wanted, message)
-    return astype(array, spec.dtype)
 
 
 class Linearization:
@@ -74,18 +59,19 @@ class Linearization:
         self._scope = scope = Inner("differentiated function")
         scope.levels.append(mode)
         with scope.entered(), in_modes(state.modes & ~INFERENCE | mode):
-            parameters = [scope.parameter_for(array, mode) for array in self.inputs]
+            parameters = [scope.parameter_for(x, x.node.depends | mode) for x in self.inputs]
             count = self.primals.num_leaves
             for weight, parameter in zip(weights, parameters[count:], strict=True):
                 scope.bindings[weight] = parameter.node
             result = function(*self.primals.unflatten(parameters[:count]))
             result, aux = _split_aux(result) if has_aux else (result, None)
+            result = float(result) if type(result) is int else result  # as from `max(x, 0)`
             self.outputs, self.result = traced_leaves(result, f"the result of {name}")
             self._aux_leaves, self._aux = trees.flatten(aux)
             self.extras = [
                 traced_leaf(leaf, "the auxiliary result")
                 for leaf in self._aux_leaves
-                if not isinstance(leaf, SYMBOLS)
+                if not isinstance(leaf, trees.SYMBOLS)
             ]
         self.body = scope.body([*self.outputs, *self.extras])
         self.specs = [scope.outer_spec(result) for result in (*self.outputs, *self.extras)]
@@ -93,7 +79,7 @@ class Linearization:
     def unflatten(self, results: Sequence[Any]) -> tuple[Any, Any]:
         """The result and the auxiliary data, from what the body returns."""
         extras = iter(results[len(self.outputs) :])
-        aux = (leaf if isinstance(leaf, SYMBOLS) else next(extras) for leaf in self._aux_leaves)
+        aux = (x if isinstance(x, trees.SYMBOLS) else next(extras) for x in self._aux_leaves)
         return self.result.unflatten(results[: len(self.outputs)]), self._aux.unflatten(aux)
 
     def of_output(self, k: int) -> "Linearization":
@@ -152,10 +138,6 @@ def request_vjp(
     wrt: int | None = None,
 ) -> tuple[list[Tracer], list[Any]]:
     """The results of `body`, and the gradients of its first `wrt` arguments: by default, all."""
-    if sparse and any(scope.name == batching.SCOPE_NAME for scope in current_scope().outwards()):
-        raise NotTraceable(
-            "vmap cannot batch a sparse gradient, whose lanes differ in length; pass sparse=False"
-        )
     inputs = arguments[:wrt]
     positions = tuple(range(len(inputs)))
     seeded = [node for node in body.results[: len(results) - aux] if is_float(node.dtype)]
@@ -170,16 +152,8 @@ def request_vjp(
         rows: list[Any] = [None, *x.shape[1:]]
         like += [Spec(rows[:1], INT64), Spec(rows, x.dtype)] if k in sparse else [x.spec]
     found = record_many(build, body, arguments, cotangents, like=like)
-    return found[: len(results)], gradients_from(found[len(results) :], inputs, sparse)
-
-
-def gradients_from(flat: Sequence[Any], inputs: Sequence[Any], sparse: Sequence[int]) -> list[Any]:
-    """A gradient per input, from a list in which a sparse one is two arrays."""
-    rest = iter(flat)
-    return [
-        SparseRows(next(rest), next(rest), x.shape) if k in sparse else next(rest)
-        for k, x in enumerate(inputs)
-    ]
+    shapes = [x.shape for x in inputs]
+    return found[: len(results)], gradients_from(found[len(results) :], shapes, sparse)
 
 
 def _split_aux(result: Any) -> Any:

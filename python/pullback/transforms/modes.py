@@ -5,7 +5,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from pullback.trace.errors import BadType
 from pullback.trace.state import DERIVATIVES, FORWARD, INFERENCE, REVERSE, in_modes, state
@@ -84,18 +84,26 @@ class Switch(Mode):
             warnings.warn("a gradient mode acts only in `with` or as a decorator", stacklevel=2)
 
 
-def no_grad(function: F | None = None, /) -> Any:
+@overload
+def no_grad() -> Mode: ...
+@overload
+def no_grad(function: F, /) -> F: ...
+def no_grad(function: Any = None, /) -> Any:
     """Stops cotangents at whatever is computed inside, and lets tangents through.
 
     Like every mode, it is a context manager and a decorator. `grad(f)` called inside it still
     differentiates `f`.
     """
-    return Mode(off=REVERSE)(function) if function else Mode(off=REVERSE)
+    return Mode(off=REVERSE) if function is None else Mode(off=REVERSE)(function)
 
 
-def enable_grad(function: F | None = None, /) -> Any:
+@overload
+def enable_grad() -> Mode: ...
+@overload
+def enable_grad(function: F, /) -> F: ...
+def enable_grad(function: Any = None, /) -> Any:
     """Lets cotangents through again, inside `no_grad`."""
-    return Mode(on=REVERSE)(function) if function else Mode(on=REVERSE)
+    return Mode(on=REVERSE) if function is None else Mode(on=REVERSE)(function)
 
 
 def set_grad_enabled(mode: bool) -> Mode:
@@ -108,6 +116,10 @@ def set_forward_grad_enabled(mode: bool) -> Mode:
     return Switch(FORWARD, mode)
 
 
+@overload
+def inference_mode(mode: bool = True) -> Mode: ...
+@overload
+def inference_mode(mode: F) -> F: ...
 def inference_mode(mode: Any = True) -> Any:
     """Stops both cotangents and tangents. `inference_mode(False)` turns both on."""
     chosen = Mode(on=INFERENCE, off=DERIVATIVES) if mode else Mode(on=DERIVATIVES, off=INFERENCE)

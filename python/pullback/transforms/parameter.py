@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from pullback.runtime.arrays import as_array
 from pullback.trace.dispatch import Indirect, direct
-from pullback.trace.dtypes import DType, supported
+from pullback.trace.dtypes import DType, is_float, supported
 from pullback.trace.errors import BadType, BadValue, BadWrite
 from pullback.trace.graph import Array, Node, Scope, Spec, substitute
+from pullback.trace.primitives import plain_array
 from pullback.trace.recording import hidden_argument
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer
@@ -28,7 +28,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     __hash__ = object.__hash__
 
     def __init__(self, array: Any) -> None:
-        self._array = as_array(array)
+        self._array = plain_array(array)
         supported(self._array.dtype)
         self._lineage = os.urandom(16)  # which a pickled copy shares
 
@@ -43,7 +43,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     def value(self, new: Any) -> None:
         if state.scope is not None:
             raise BadWrite(f"cannot write to {_FROZEN}")
-        array = np.asarray(new, self.dtype) if type(new) in (int, float) else as_array(new)
+        array = np.asarray(new, self.dtype) if type(new) in (int, float) else plain_array(new)
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise (BadValue if array.shape != self.shape else BadType)(
                 f"a Parameter of {Spec(self.shape, self.dtype)} cannot take a value of "
@@ -58,6 +58,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
         trace = innermost.trace
         node = hidden_argument(Spec(self.shape, supported(self.dtype)), lambda: self._array)
         node.value = self._array if trace.eager else None
+        node.depends |= trace.exposed if is_float(self.dtype) else 0
         trace.root.bindings[self] = node
         return node
 

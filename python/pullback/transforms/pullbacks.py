@@ -1,116 +1,168 @@
 """`vjp`, and the function that it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import optree
 
 from pullback.passes.transform import VjpPass
 from pullback.runtime.arrays import as_array
 from pullback.trace import trees
-from pullback.trace.dispatch import obeying_modes
+from pullback.trace.dispatch import direct, obeying_modes
 from pullback.trace.dtypes import is_float
-from pullback.trace.errors import BadType, BadValue
+from pullback.trace.errors import BadType, BadValue, blaming_the_caller
 from pullback.trace.graph import Body, Spec
-from pullback.trace.primitives import asarray, full
-from pullback.trace.program import Program, Runner
-from pullback.trace.staging import Staging, symbol_for
+from pullback.trace.loaded import call_loaded
+from pullback.trace.nesting import checked
+from pullback.trace.primitives import full
+from pullback.trace.program import Program
+from pullback.trace.staging import Staging, symbol_for, with_values
 from pullback.trace.state import REVERSE, state
 from pullback.trace.tracer import Tracer
 from pullback.trace.values import value_of
-from pullback.transforms.linearization import Linearization, checked, gradients_from, request_vjp
-from pullback.transforms.wrapping import Function
+from pullback.transforms.jit import jit
+from pullback.transforms.linearization import Linearization, request_vjp
+from pullback.transforms.sparse import gradients_from
 
 _ONES = object()
 
 
-def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Returns `fun(*primals)`, and the function that takes its cotangent to theirs.
 
     That function returns a tuple with a gradient per primal. Its argument has the structure,
     shapes and dtypes of the result, and defaults to ones. It can be called again and again, and
-    holds what the forward pass left for it until it is dropped. With `has_aux`, `fun` returns
-    `(value, aux)` and the result is `(value, function, aux)`.
+    holds what the forward pass left for it until it is dropped. It can be passed to and returned
+    from `jit`. With `has_aux`, `fun` returns `(value, aux)` and the result is
+    `(value, function, aux)`.
     """
-    named = {f"argument {k}": primal for k, primal in enumerate(primals)}
 
-    def linearize() -> Linearization:
+    def linearize(primals: Sequence[Any]) -> Linearization:
+        named = {f"argument {k}": primal for k, primal in enumerate(primals)}
         return Linearization(fun, named, REVERSE, name=symbol_for(fun), has_aux=has_aux)
 
     if state.scope is None:
-        with Staging(eager=True).running():
-            linear = linearize()
-            nodes = [*(x.node for x in linear.inputs), *linear.body.captures]
-            function = Pullback(linear, [np.array(value_of(node)) for node in nodes])
-        results = function.forward()
+        with Staging(eager=True).running() as trace:
+            linear = linearize(with_values(trace, primals))
+            trace.check_arguments()
+            arguments = [value_of(x.node) for x in _arguments(linear)]
+        with blaming_the_caller():
+            results, function = _FromResiduals.after_running(linear, arguments)
     else:
-        linear = linearize()
+        linear = linearize(primals)
         results = obeying_modes(linear.evaluate())
-        function = Pullback(linear, [*linear.inputs, *map(Tracer, linear.body.captures)])
-        function.outputs = [result.spec for result in results[: len(linear.outputs)]]
+        function = Pullback(_FromArguments(linear, results), _arguments(linear))
     value, aux = linear.unflatten(results)
     return (value, function, aux) if has_aux else (value, function)
+
+
+def _arguments(linear: Linearization) -> list[Tracer]:
+    return [*linear.inputs, *map(Tracer, linear.body.captures)]
+
+
+def _closed(body: Body) -> Body:
+    return Body([*body.parameters, *body.captures], body.equations, body.results, [])
+
+
+class _Backward:
+    """The code of a backward pass. It takes the arrays that were held for it, and seeds."""
+
+    def __init__(self, linear: Linearization, results: Sequence[Any]) -> None:
+        self.primals, self.result = linear.primals, linear.result
+        self.outputs = [Spec(y.shape, y.dtype) for y in results[: len(linear.outputs)]]
+        self.sparse = linear.sparse_inputs()
+
+    def __call__(self, held: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError
+
+
+class _FromResiduals(_Backward):
+    """The second half of a split adjoint, whose first half has run."""
+
+    @classmethod
+    def after_running(cls, linear: Linearization, arguments: Sequence[Any]) -> "tuple[Any, Any]":
+        wrt, count = tuple(range(len(linear.inputs))), len(linear.specs)
+        sparse, aux = linear.sparse_inputs(), len(linear.extras)
+        split = VjpPass(func=linear.name, wrt=wrt, split=True, sparse=sparse, aux=aux)
+        program = Program(_closed(linear.body), linear.name, split)
+        found = program.compile("_vjp_fwd")(*arguments)
+        return found[:count], Pullback(cls(linear, found, program), found[count:])
+
+    def __init__(self, linear: Linearization, results: Sequence[Any], program: Program) -> None:
+        super().__init__(linear, results)
+        self._function = program.function("_vjp_bwd")
+        self._shapes = [x.shape for x in linear.inputs]
+
+    def __call__(self, held: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        given = [*held, *seeds]
+        found = call_loaded(self._function, given) if state.scope else self._function(*given)
+        flat = found if isinstance(found, tuple) else [found]
+        return gradients_from(flat, self._shapes, self.sparse)
+
+
+class _FromArguments(_Backward):
+    """A whole adjoint. Inside a trace, the compiler shares its forward pass with the first."""
+
+    def __init__(self, linear: Linearization, results: Sequence[Any]) -> None:
+        super().__init__(linear, results)
+        self._body, self._name, self._specs = _closed(linear.body), linear.name, linear.specs
+
+    def __call__(self, held: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        return self._trace(held, seeds) if state.scope else self._compiled(held, seeds)
+
+    @cached_property
+    def _compiled(self) -> Callable[..., list[Any]]:
+        return jit(self._trace)
+
+    def _trace(self, held: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+        arguments = [
+            checked(x, Spec(node.shape, node.dtype), "an array that vjp's function holds")
+            for x, node in zip(held, self._body.parameters, strict=True)
+        ]
+        aux, wrt = len(self._specs) - len(self.outputs), self.primals.num_leaves
+        _, gradients = request_vjp(
+            self._body, self._name, arguments, seeds, self._specs, aux, self.sparse, wrt
+        )
+        return list(trees.map_leaves(obeying_modes, gradients))
 
 
 class Pullback:
     """Takes a cotangent of a function's result to the gradients of its arguments."""
 
-    def __init__(self, linear: Linearization, arguments: Sequence[Any]) -> None:
-        body = linear.body
-        self.outputs = linear.specs[: len(linear.outputs)]
-        self._body = Body([*body.parameters, *body.captures], body.equations, body.results, [])
-        self._arguments, self._wrt = arguments, len(linear.inputs)
-        self._name, self._specs, self._sparse = linear.name, linear.specs, linear.sparse_inputs()
-        self._primals, self._result = linear.primals, linear.result
-        self._residuals: Sequence[Any] = ()
-        self._backward: Runner | None = None
-
-    def forward(self) -> Sequence[Any]:
-        """Runs the function on ordinary arrays, and keeps the residuals."""
-        count, wrt = len(self._specs), tuple(range(self._wrt))
-        aux = count - len(self.outputs)
-        split = VjpPass(func=self._name, wrt=wrt, split=True, sparse=self._sparse, aux=aux)
-        self._program = Program(self._body, self._name, split)
-        found = self._program.compile("_vjp_fwd")(*self._arguments)
-        self._residuals = found[count:]
-        return found[:count]
+    def __init__(self, backward: _Backward, held: Sequence[Any]) -> None:
+        self._backward, self._held = backward, held
 
     def __call__(self, cotangent: Any = _ONES, /) -> tuple[Any, ...]:
-        leaves = [_ONES] * len(self.outputs)
+        backward = self._backward
+        leaves = [_ONES] * len(backward.outputs)
         if cotangent is not _ONES:
-            leaves = trees.leaves_like(self._result, cotangent, "the cotangent")
-        seeded = zip(leaves, self.outputs, trees.paths(self._result), strict=True)
-        given = [(x, y, f"the cotangent{path}") for x, y, path in seeded if is_float(y.dtype)]
-        gradients = self._run(given) if state.scope is None else self._trace(given)
-        return self._primals.unflatten(gradients)  # type: ignore[no-any-return]
+            leaves = trees.leaves_like(backward.result, cotangent, "the cotangent", optional=True)
+        seed = _seed if state.scope is None else _traced_seed
+        seeded = zip(leaves, backward.outputs, trees.paths(backward.result), strict=True)
+        seeds = [seed(x, y, f"the cotangent{path}") for x, y, path in seeded if is_float(y.dtype)]
+        with blaming_the_caller():
+            return tuple(backward.primals.unflatten(backward(self._held, seeds)))
 
-    def _trace(self, given: Sequence[tuple[Any, Spec, str]]) -> list[Any]:
-        seeds = [
-            full(spec.shape, spec.dtype.type(1)) if leaf is _ONES else checked(leaf, spec, what)
-            for leaf, spec, what in given
-        ]
-        arguments, aux = list(map(asarray, self._arguments)), len(self._specs) - len(self.outputs)
-        _, gradients = request_vjp(
-            self._body, self._name, arguments, seeds, self._specs, aux, self._sparse, self._wrt
-        )
-        return trees.map_leaves(obeying_modes, gradients)  # type: ignore[no-any-return]
 
-    def _run(self, given: Sequence[tuple[Any, Spec, str]]) -> list[Any]:
-        for argument in self._arguments:
-            if isinstance(argument, Tracer):
-                argument.node.check_visible()
-        seeds = [_seed(*entry) for entry in given]
-        if self._backward is None:
-            self._backward = self._program.compile("_vjp_bwd", like_body=False)
-        found = self._backward(*self._residuals, *seeds)
-        return gradients_from(found, self._arguments[: self._wrt], self._sparse)
+optree.register_pytree_node(
+    Pullback,  # type: ignore[arg-type]
+    lambda function: (function._held, function._backward),  # type: ignore[attr-defined]
+    Pullback,  # type: ignore[arg-type]
+    namespace=trees.NAMESPACE,
+)
+
+
+def _traced_seed(leaf: Any, spec: Spec, what: str) -> Tracer:
+    return full(spec.shape, spec.dtype.type(1)) if leaf is _ONES else checked(leaf, spec, what)
 
 
 def _seed(leaf: Any, spec: Spec, what: str) -> Any:
     shape: Any = spec.shape
     if leaf is _ONES:
         return np.ones(shape, spec.dtype)
-    seed = np.asarray(leaf, spec.dtype) if type(leaf) in (int, float) else as_array(leaf)
+    seed = np.asarray(leaf, spec.dtype) if type(leaf) in (int, float) else as_array(direct(leaf))
     if seed.shape != tuple(shape) or seed.dtype.type != spec.dtype.type:
         error = BadValue if seed.shape != tuple(shape) else BadType
         raise error(f"{what} must be {spec}, got {Spec(seed.shape, seed.dtype)}")

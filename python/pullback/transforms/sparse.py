@@ -8,10 +8,10 @@ import numpy as np
 import optree
 
 from pullback.trace import layout, trees
-from pullback.trace.errors import BadType, NeedsValue
-from pullback.trace.graph import Body, Node
+from pullback.trace.errors import BadType, NeedsValue, NotTraceable
+from pullback.trace.graph import Body, Node, Shape
 from pullback.trace.primitives import asarray, full
-from pullback.trace.state import REVERSE
+from pullback.trace.state import REVERSE, state
 from pullback.trace.tracer import Tracer
 
 
@@ -68,6 +68,21 @@ def _join(static: Any, children: Any) -> SparseRows:
 
 
 optree.register_pytree_node(SparseRows, _split, _join, namespace=trees.NAMESPACE)  # type: ignore[arg-type]
+
+
+def gradients_from(
+    flat: Sequence[Any], shapes: Sequence[Shape], sparse: Sequence[int]
+) -> list[Any]:
+    """A gradient per shape, from a list in which a sparse one is two arrays."""
+    if sparse and state.scope and state.scope.is_batched:
+        raise NotTraceable(
+            "vmap cannot batch a sparse gradient, whose lanes differ in length; pass sparse=False"
+        )
+    rest = iter(flat)
+    return [
+        SparseRows(next(rest), next(rest), shape) if k in sparse else next(rest)
+        for k, shape in enumerate(shapes)
+    ]
 
 
 def has_sparse_gradient(table: Node, body: Body, results: Sequence[Node]) -> bool:

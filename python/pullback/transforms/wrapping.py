@@ -4,22 +4,24 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 
-Function = Callable[..., Any]
+P = ParamSpec("P")
 
 
 class Transformed:
     """`transform(function, **options)`. A subclass says in `trace` what it does to tracers."""
 
-    __wrapped__: Function
+    __wrapped__: Callable[..., Any]
     __name__: str
 
-    def __init__(self, transform: Function, function: Function, **options: Any) -> None:
+    def __init__(
+        self, transform: Callable[..., Any], function: Callable[..., Any], **options: Any
+    ) -> None:
         if not callable(function):
             raise BadType(f"{transform.__name__} takes a function, got {type(function).__name__}")
         self.__name__ = type(function).__name__
