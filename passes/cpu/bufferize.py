@@ -7,7 +7,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.cpu.aliases import LOOPS
 from pullback.passes.cpu.booleans import store_booleans_as_bytes
-from pullback.passes.cpu.buffers import buffer_type, copy_buffer
+from pullback.passes.cpu.buffers import allocate, buffer_type, copy_buffer
 from pullback.passes.cpu.host_calls import lower_host_calls
 from pullback.passes.cpu.isolate import entries, inline_remaining
 from pullback.passes.cpu.variables import lower_variables
@@ -15,8 +15,9 @@ from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.arrays import copy
 from pullback.passes.support.clone import set_operands
-from pullback.passes.support.expr import create, emit, integer_attribute
+from pullback.passes.support.expr import as_index, create, emit, integer_attribute
 from pullback.passes.support.functions import Symbols, refresh_type, type_of
+from pullback.passes.support.pointers import buffer_sizes
 from pullback.passes.support.structured import Structured
 from pullback.passes.support.tensors import full
 from pullback.passes.support.upstream import run_upstream
@@ -58,7 +59,9 @@ class Bufferize(Pass, flag="ad-bufferize"):
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
             _protect_arguments(function)
-        run_upstream(module, "eliminate-empty-tensors", _ONE_SHOT, *_CLEAN_UP)
+        run_upstream(module, "eliminate-empty-tensors", _ONE_SHOT)
+        _compact_views(module)
+        run_upstream(module, *_CLEAN_UP)
         for function, results in zip(entries(module), static, strict=True):
             _pass_results_in(function, results)
         expand_copies(module)
@@ -124,6 +127,19 @@ def _overwrites(op: ir.Operation, operand: int) -> bool:
     return op.name in LOOPS or (
         op.name in ("tensor.insert", "tensor.insert_slice") and operand == 1
     )
+
+
+def _compact_views(module: ir.Operation) -> None:
+    """Copies a view that upstream has cast to row-major just because both strides are dynamic."""
+    for op in [op for op in walk(module) if op.name == "memref.cast"]:
+        view, type = op.operands[0], op.result.type
+        was_strided = view.type != buffer_type(view.type)
+        if was_strided and type == buffer_type(type) and None in types.static_shape(type)[1:]:
+            with before(op):
+                sizes = zip(buffer_sizes(view), types.static_shape(type), strict=True)
+                compact = allocate(type, [as_index(s) for s, known in sizes if known is None])
+                copy_buffer(view, compact)
+            replace(op, [compact])
 
 
 def _protect_arguments(function: ir.Operation) -> None:

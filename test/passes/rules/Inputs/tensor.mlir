@@ -90,3 +90,14 @@ func.func @upstream_gather_and_scatter(%x: tensor<3x2x3xf64>, %at: tensor<4x2xin
       : (tensor<4x1x2x1xf64>, tensor<3x2x3xf64>, tensor<4x2xindex>) -> tensor<3x2x3xf64>
   return %read, %written : tensor<4x1x2x1xf64>, tensor<3x2x3xf64>
 }
+
+// The rows of the result are further apart than they are long.
+func.func @left_columns(%x: tensor<?x?xf64>) -> tensor<?x?xf64> {
+  %c0 = arith.constant 0 : index
+  %c2 = arith.constant 2 : index
+  %rows = tensor.dim %x, %c0 : tensor<?x?xf64>
+  %columns = arith.remui %c2, %rows : index
+  %changed = math.sin %x : tensor<?x?xf64>
+  %y = tensor.extract_slice %changed[0, 0] [%rows, %columns] [1, 1] : tensor<?x?xf64> to tensor<?x?xf64>
+  return %y : tensor<?x?xf64>
+}
