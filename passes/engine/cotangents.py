@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from pullback.dialect.value import Value
 from pullback.passes.support import types
-from pullback.passes.support.arrays import accumulate, tabulate
+from pullback.passes.support.arrays import accumulate, tabulate, total
 from pullback.passes.support.control import branch
 from pullback.passes.support.expr import Expr, as_index, maximum
 from pullback.passes.support.shapes import dim, shape
 from pullback.passes.support.slices import Slice, cast
-from pullback.passes.support.tensors import empty, zeros_like
+from pullback.passes.support.tensors import empty, extract, full, zeros_like
 from pullback.passes.support.walk import constant_value
 
 
@@ -61,9 +61,10 @@ class Rows:
 
     @classmethod
     def none(cls, table: Value) -> "Rows":
-        count, element = as_index(0), types.element(types.widened(table.type))
-        rows = empty([count, *shape(table)[1:]], element)
-        return cls(empty([count], types.integer(64)), rows, count)
+        # A zero that does not fold: `--canonicalize` would fix a loop's buffers at that size.
+        capacity = extract(total(full([1], 0, types.index()), [0]))
+        rows = empty([capacity, *shape(table)[1:]], types.element(types.widened(table.type)))
+        return cls(empty([capacity], types.integer(64)), rows, as_index(0))
 
     def add(self, term: Expr) -> "Rows":
         numbers = tabulate([dim(term, 0)], types.integer(64), lambda i: i.astype(types.integer(64)))

@@ -5,10 +5,16 @@ from mlir.passmanager import PassManager
 
 from pullback.dialect.context import reported_errors
 
+# This pattern gives a carry the static shape of its initial value, even if the loop grows it.
+# GCC and Clang spell its name differently.
+_UNSOUND = '"{anonymous}::ForOpTensorCastFolder","(anonymous namespace)::ForOpTensorCastFolder"'
+_SAFE_FORMS = {"canonicalize": f"canonicalize{{disable-patterns={{{_UNSOUND}}}}}"}
+
 
 def run_upstream(op: ir.Operation, *passes: str) -> None:
     """Runs textual passes on `op`. Every handle to something inside it may dangle afterwards."""
     with reported_errors():
-        manager = PassManager.parse(f"{op.name}({','.join(passes)})")
+        pipeline = ",".join(_SAFE_FORMS.get(name, name) for name in passes)
+        manager = PassManager.parse(f"{op.name}({pipeline})")
         manager.enable_verifier(False)  # callers verify once, not after each pass
         manager.run(op)

@@ -89,7 +89,8 @@ func.func @branch_in_a_loop(%x: !vector, %w: !vector) -> !vector {
   return %y : !vector
 }
 
-func.func @growing_carry(%x: !vector) -> !vector {
+func.func @growing_carry(%seed: tensor<3xf64>) -> !vector {
+  %x = tensor.cast %seed : tensor<3xf64> to !vector
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c3 = arith.constant 3 : index
