@@ -38,6 +38,8 @@ class Rules:
 
 RULES: dict[str, Rules] = {}
 _NO_RULES = Rules()
+# What was registered since the built-in rules. Compiled code is stale once this has grown.
+ADDITIONS: list[str] = []
 
 
 def rules_for(op: ir.Operation) -> Rules:
@@ -55,6 +57,7 @@ def _register(entry: str, keys: Sequence[Key]) -> Callable[[Rule], Rule]:
         for key in keys:
             name = key if isinstance(key, str) else key.name
             setattr(RULES.setdefault(name, Rules()), entry, rule)
+            ADDITIONS.append(name)
             if name.partition(".")[0] not in ("ad", "cf", "func", "linalg"):
                 PURE.add(name)
         return rule

@@ -1,5 +1,6 @@
 """The rules, by dialect. Importing this package registers them."""
 
+from pullback.passes.engine import registry
 from pullback.passes.rules import (  # noqa: F401
     ad,
     arith,
@@ -11,3 +12,5 @@ from pullback.passes.rules import (  # noqa: F401
     tensor_batch,
     tensor_expansions,
 )
+
+registry.ADDITIONS.clear()

@@ -18,7 +18,7 @@ LAYERS = [
     ["passes.support", "passes.declaration"],
     ["passes.engine"],
     ["passes.rules"],
-    ["passes"],
+    ["passes", "plugin"],
     ["passes.cpu"],
     ["passes.catalog", "passes.pipeline"],
     ["runtime"],

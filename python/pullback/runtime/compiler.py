@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -15,6 +16,7 @@ from pullback.passes.cpu.isolate import ENTRY_PREFIX, VARIABLE_PREFIX, keep_only
 from pullback.passes.cpu.pipeline import PIPELINES, choose_pipeline
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
+from pullback.passes.engine.registry import ADDITIONS
 from pullback.passes.support.functions import Symbols, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import disk_cache
@@ -80,8 +82,11 @@ class Program:
 
     def executable(self, variables: Variables | None = None) -> Executable:
         """Ready to call, from the cache in memory or on disk if it is there."""
-        key = repr((hashlib.sha256(self.bytecode).hexdigest(), self.name, self.pipeline, target()))
-        loaded = _recent.pop(key, None) or _Loaded.of(disk_cache.cached(key, self.compile))
+        digest = hashlib.sha256(self.bytecode).hexdigest()
+        key = repr((digest, self.name, self.pipeline, target(), len(ADDITIONS)))
+        # A plugin's rules may be others in the next process, and no key would show it.
+        build = self.compile if ADDITIONS else partial(disk_cache.cached, key, self.compile)
+        loaded = _recent.pop(key, None) or _Loaded.of(build())
         _remember(key, loaded)
         artifact, library = loaded
         if artifact.variables:

@@ -42,11 +42,11 @@ def _context_for(body: Body) -> Iterator[None]:
     It never frees what was made in it: so it is replaced now and then, and holds no weights.
     """
     if any(argument is MODULE for argument in body.arguments()):
-        with new_context():
+        with new_context(allow_unregistered=True):
             yield
         return
     if _recycled.context is None or _recycled.uses >= _CONTEXT_USES or _recycled.ops < len(OPS):
-        with new_context() as _recycled.context:
+        with new_context(allow_unregistered=True) as _recycled.context:
             _recycled.uses, _recycled.ops = 0, len(OPS)
     _recycled.uses += 1
     with entered(_recycled.context):
@@ -81,7 +81,7 @@ class Program:
 
 
 def _after(step: Pass, bytecode: bytes) -> bytes:
-    with new_context():
+    with new_context(allow_unregistered=True):
         module = from_bytecode(bytecode)
         step.run(module.operation)
         return to_bytecode(module.operation)
