@@ -10,7 +10,7 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 demo: $(VENV)/installed
-	$(BIN)/python examples/train_mlp.py
+	$(BIN)/python examples/train_classifier.py
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
