@@ -13,7 +13,7 @@ from pullback.passes.engine.activity import active_values
 from pullback.passes.engine.program import Program
 from pullback.passes.engine.registry import Mode, Rules, rules_for
 from pullback.passes.support import flow, types
-from pullback.passes.support.effects import callee_name
+from pullback.passes.support.effects import callee_name, touches_memory
 from pullback.passes.support.functions import is_declaration
 from pullback.passes.support.structured import Structured
 from pullback.passes.support.surgery import hoist
@@ -77,8 +77,11 @@ def prepare(
         program.simplify(function)
     for op in walk(function):
         reached = next((ctx.active[r] for r in op.results if r in ctx.active), None)
-        if reached is not None and rules_for(op).derivative(mode) is None:
-            raise _no_rule(program, op, mode, position(reached))
+        if reached is not None and (obstacle := _obstacle(program, op, mode)):
+            cause, remedy = obstacle
+            raise Unsupported.at(
+                op, f"{cause}, reached from argument {position(reached)}; {remedy}"
+            )
     return ctx.active
 
 
@@ -122,17 +125,20 @@ def _hoist_invariants(function: ir.Operation) -> None:
                 hoist(list(op.results), loop, lambda moved: moved.name != "linalg.index")
 
 
-def _no_rule(program: Program, op: ir.Operation, mode: Mode, argument: int) -> Unsupported:
+def _obstacle(program: Program, op: ir.Operation, mode: Mode) -> tuple[str, str] | None:
+    """What keeps an active op from being differentiated, and what to do about it."""
+    if rules_for(op).derivative(mode) is not None:
+        if any(isinstance(v.type, ir.UnrankedTensorType) for v in (*op.operands, *op.results)):
+            return "cannot differentiate a tensor of unknown rank", "give it a ranked type"
+        return None
     if op.name == "func.call" and (name := callee_name(op)):
-        cause = "has no body" if is_declaration(program.symbols[name]) else "is recursive"
-        remedy = "define it" if cause == "has no body" else "write it as a loop"
-        return Unsupported.at(
-            op,
-            f"cannot differentiate the call to @{name}, reached from argument {argument}: "
-            f"it {cause}; {remedy}, or give it rules with ad.custom",
+        call, instead = (
+            f"cannot differentiate the call to @{name}",
+            "or give it rules with ad.custom",
         )
-    return Unsupported.at(
-        op,
-        f"no {mode} rule for '{op.name}', reached from argument {argument}; "
-        "register one or use stop_gradient",
-    )
+        if is_declaration(program.symbols[name]):
+            return f"{call}, which has no body", f"define it, {instead}"
+        return f"{call}, which is recursive", f"write it as a loop, {instead}"
+    if touches_memory(op):
+        return f"cannot differentiate through memory at '{op.name}'", "compute on tensors"
+    return f"no {mode} rule for '{op.name}'", "register one or use stop_gradient"

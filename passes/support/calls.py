@@ -1,11 +1,12 @@
 """Inlining and outlining. Upstream's inliner gives up on a function that holds an `ad` op."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from mlir import ir
 
-from pullback.dialect.errors import Unsupported
+from pullback.dialect.errors import InvalidIR, Unsupported
 from pullback.dialect.value import Value
 from pullback.passes.support.clone import Mapping
 from pullback.passes.support.effects import callee_name
@@ -91,10 +92,11 @@ class Inliner:
 
 def _lift_branches(function: ir.Operation) -> None:
     def has_branches() -> bool:
-        return any(op.name in ("cf.br", "cf.cond_br", "cf.switch") for op in walk(function))
+        return any(len(op.successors) for op in walk(function))
 
     if has_branches():
-        run_upstream(function, "lift-cf-to-scf")
+        with suppress(InvalidIR):
+            run_upstream(function, "lift-cf-to-scf")
     if has_branches():
         raise Unsupported.at(
             ops(body(function))[-1],

@@ -24,7 +24,7 @@ ELEMENTWISE = [
     *(f"math.{name} %x, %y" for name in ("atan2", "copysign", "powf")),
     *("arith.negf %x", "math.acosh %above_one", "math.fma %x, %y, %above_one"),
 ]
-# These refuse a derivative, or call Python; test_controls.py has their cases.
+# These refuse a derivative, or call Python; ../controls.mlir has their cases.
 CHECKED_BY_HAND = {"ad.once_differentiable", "ad.hook", "ad.callback"}
 
 
