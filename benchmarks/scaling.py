@@ -20,13 +20,9 @@ import numpy as np
 
 import pullback
 from pullback.passes import catalog
-from pullback.passes.cpu.isolate import ENTRY_PREFIX
 from pullback.passes.pipeline import parse_flag
-from pullback.runtime.compiler import Program, assemble
-from pullback.runtime.executable import Executable
-from pullback.runtime.externals import resolve
+from pullback.runtime.compiler import Program, assemble, link
 from pullback.runtime.isolation import fork, worker
-from pullback.runtime.linker import Library
 from pullback.runtime.source.bytecode import to_bytecode
 from pullback.runtime.source.file import Source
 from pullback.runtime.source.parser import opened
@@ -40,23 +36,27 @@ def chain(type, steps, step):
     return f"func.func @f(%x0: {type}) -> {type} {{\n{body}return %x{steps} : {type}\n}}\n"
 
 
-def link(type, i):
+def two_ops(type, i):
     """Two ops: x = sin(x) + x0."""
     return f"%s{i} = math.sin %x{i} : {type}\n%x{i + 1} = arith.addf %s{i}, %x0 : {type}\n"
 
 
 def calls(ops):
     callee = "func.func private @g{}(%x0: f64, %x1: f64) -> f64 {{\n{}return %x2 : f64\n}}\n"
-    callees = "".join(callee.format(i, link("f64", 1)) for i in range(ops // 5))
+    callees = "".join(callee.format(i, two_ops("f64", 1)) for i in range(ops // 5))
     call = "%x{1} = func.call @g{0}(%x0, %x{0}) : (f64, f64) -> f64\n"
     return callees + chain("f64", ops // 5, lambda i: call.format(i, i + 1))
 
 
 # A program's text, its number of links and its argument, for a number of ops.
 PROGRAMS = {
-    "scalars": lambda n: (chain("f64", n // 2, lambda i: link("f64", i)), n // 2, np.float64(0.3)),
+    "scalars": lambda n: (
+        chain("f64", n // 2, lambda i: two_ops("f64", i)),
+        n // 2,
+        np.float64(0.3),
+    ),
     "tensors": lambda n: (
-        chain(TENSOR, n // 2, lambda i: link(TENSOR, i)),
+        chain(TENSOR, n // 2, lambda i: two_ops(TENSOR, i)),
         n // 2,
         np.linspace(0.1, 0.9, 16),
     ),
@@ -109,8 +109,7 @@ def measure(program, ops, options, child):
         with timed("LLVM"):
             artifact = assemble(module, signature)
     child.report({"MB, after the JIT": peak_megabytes() - before})
-    library = Library(artifact.objects, resolve(artifact.externals))
-    compiled = Executable("g", signature, library, library.address(f"{ENTRY_PREFIX}g"))
+    compiled = link(artifact, "g")
     np.testing.assert_allclose(compiled(x, np.ones_like(x))[1], slope(x, links), rtol=1e-9)
 
 

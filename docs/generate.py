@@ -9,8 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 
 import pullback
+from pullback.cli import export, run
 from pullback.cli.flags import Flags, spelling
-from pullback.cli.run import argument_parser
 from pullback.dialect.declaration import OPS
 from pullback.passes import catalog
 from pullback.passes.options import options_of
@@ -49,8 +49,8 @@ def opt_flags():
     return table(("Flag", "Effect"), [(f"`{spelling(o)}`", o.doc) for o in options_of(Flags)])
 
 
-def run_flags():
-    flags = [action for action in argument_parser()._actions if action.option_strings]
+def tool_flags(tool):
+    flags = [action for action in tool.argument_parser()._actions if action.option_strings]
     rows = [(f"`{a.option_strings[-1]} {a.metavar or ''}".strip() + "`", a.help) for a in flags]
     return table(("Flag", "Effect"), rows)
 
@@ -103,6 +103,7 @@ API_SECTIONS = {
     **dict.fromkeys(["controls", "function", "parameter"], "Controls"),
     **dict.fromkeys(["embeddings", "sparse"], "Embeddings"),
     "module": "MLIR modules",
+    "inspection": "Exports and reports",
 }
 
 PARTS = {
@@ -111,7 +112,8 @@ PARTS = {
     "passes": lambda: passes("differentiation"),
     "cpu passes": lambda: passes("cpu"),
     "opt flags": opt_flags,
-    "run flags": run_flags,
+    "run flags": lambda: tool_flags(run),
+    "export flags": lambda: tool_flags(export),
     "limits": limits,
 }
 

@@ -25,6 +25,7 @@ from pullback.passes.support.pointers import (
     words_on_stack,
 )
 from pullback.passes.support.runtime_calls import Routine
+from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import attribute, before, is_used, replace, walk
 
 # The symbol goes on with the routine and a letter for each argument, for the linker to check.
@@ -44,14 +45,16 @@ def routine_calls(symbols: Symbols) -> list[tuple[ir.Operation, Routine]]:
     return [(op, routines[name]) for op, name in named if name in routines]
 
 
-def erase_unused_calls(symbols: Symbols) -> bool:
-    """Erases the pure calls whose results nobody reads, and says whether there were any."""
-    erased = False
-    for op, routine in reversed(routine_calls(symbols)):
-        if routine.is_pure and not any(map(is_used, op.results)):
+def erase_unused_calls(module: ir.Operation) -> None:
+    """Erases the pure calls whose results nobody reads, and whatever only they needed."""
+    while unused := [
+        op
+        for op, routine in routine_calls(Symbols(module))
+        if routine.is_pure and not any(map(is_used, op.results))
+    ]:
+        for op in unused:
             op.erase()
-            erased = True
-    return erased
+        run_upstream(module, "canonicalize", "symbol-dce")
 
 
 def lower_host_calls(symbols: Symbols) -> None:

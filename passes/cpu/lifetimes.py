@@ -53,7 +53,7 @@ class Lifetime:
         values = aliases(allocation.result)
         holders = [value for value in values[1:] if base_of(value) == value]
         block = _outermost_block(allocation, holders)
-        readers = [op for value in values for op in users(value) if op.name not in _ONLY_DESCRIBE]
+        readers = _readers(values)
         if any(op.name == "memref.extract_aligned_pointer_as_index" for op in readers):
             readers.append(order.ops[order.end(block.owner.operation)])  # cannot be followed
         lifted = [found for op in readers if (found := within(block, op)) is not None]
@@ -87,11 +87,19 @@ def lifetimes(order: Order) -> list[Lifetime]:
     return [Lifetime.of(op, order) for op in order.ops if op.name in ALLOCATIONS]
 
 
+def needing(buffer: Value) -> list[ir.Operation]:
+    """The ops that may read or write the storage of a buffer."""
+    return _readers(aliases(buffer))
+
+
+def _readers(values: list[Value]) -> list[ir.Operation]:
+    return [op for value in values for op in users(value) if op.name not in _ONLY_DESCRIBE]
+
+
 def first_use(argument: Value, order: Order) -> int:
     """The number of the first op of a function's body that needs one of its arguments."""
     block = defining_block(argument)
-    readers = (op for value in aliases(argument) for op in users(value))
-    lifted = (within(block, op) for op in readers if op.name not in _ONLY_DESCRIBE)
+    lifted = (within(block, op) for op in needing(argument))
     return min((order.start[op] for op in lifted if op is not None), default=0)
 
 

@@ -9,7 +9,6 @@ from pullback.passes.declaration import Pass
 from pullback.passes.engine.prepare import lower
 from pullback.passes.engine.registry import RULES
 from pullback.passes.rules.scf_expansions import in_order
-from pullback.passes.support.functions import Symbols
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import before, replace, walk
 
@@ -40,5 +39,4 @@ class Normalize(Pass, flag="ad-normalize"):
                 replace(op, values)
         run_upstream(module, "convert-elementwise-to-linalg", "affine-expand-index-ops")
         accumulate_in_f32(module)
-        while erase_unused_calls(Symbols(module)):
-            run_upstream(module, "canonicalize", "symbol-dce")
+        erase_unused_calls(module)

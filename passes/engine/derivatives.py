@@ -18,6 +18,7 @@ from pullback.passes.engine.reverse import Reverse
 from pullback.passes.engine.tapes import restore
 from pullback.passes.support import types
 from pullback.passes.support.arrays import convert
+from pullback.passes.support.backward import mark_backward
 from pullback.passes.support.clone import Mapping, set_operands
 from pullback.passes.support.dce import remove_dead_code
 from pullback.passes.support.expr import Expr, create, exprs
@@ -75,6 +76,8 @@ def _joint(
                 gradients.append(narrow(ctx.take_dense(argument), argument.type))
     set_operands(last, [*last.operands, *gradients])
     ctx.connect()
+    contents = ops(block)
+    mark_backward(contents[contents.index(marker) :])
     return function, marker
 
 

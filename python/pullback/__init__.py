@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pullback.transforms.derivatives import grad, jvp, value_and_grad
     from pullback.transforms.embeddings import embedding, embedding_renorm
     from pullback.transforms.function import Function, once_differentiable
+    from pullback.transforms.inspection import export, report
     from pullback.transforms.jacobians import hessian, jacfwd, jacrev
     from pullback.transforms.jit import jit
     from pullback.transforms.modes import (
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "release_memory": "runtime.states",
     "from_torch": "pytorch.convert",
+    "export": "transforms.inspection",
+    "report": "transforms.inspection",
     "load": "runtime.module",
     "parse": "runtime.module",
     "jit": "transforms.jit",
@@ -82,6 +85,7 @@ __all__ = [
     "embedding",
     "embedding_renorm",
     "enable_grad",
+    "export",
     "fori_loop",
     "from_torch",
     "grad",
@@ -100,6 +104,7 @@ __all__ = [
     "once_differentiable",
     "parse",
     "release_memory",
+    "report",
     "scan",
     "set_forward_grad_enabled",
     "set_grad_enabled",

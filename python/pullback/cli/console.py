@@ -1,7 +1,6 @@
 """What both tools share: input, output, and errors shown as `mlir-opt` shows them."""
 
 import os
-import shutil
 import signal
 import sys
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from pullback.dialect.errors import Error, InvalidIR, Place
 from pullback.runtime.isolation import worker
+from pullback.runtime.output import write_file
 from pullback.runtime.source.diagnostics import Diagnostic
 from pullback.runtime.source.file import FileError, Source
 
@@ -46,36 +46,16 @@ def read_input(path: str) -> Source:
 
 
 def write_output(path: str, content: bytes) -> None:
-    """Replaces a regular file in one step, so that no failure leaves half of it."""
+    if path != "-":
+        write_file(path, content)
+        return
     try:
-        if path == "-":
-            sys.stdout.buffer.write(content)
-            sys.stdout.buffer.flush()
-        elif (given := Path(path)).exists() and not _is_replaceable(given):
-            given.write_bytes(content)
-        else:
-            _replace(Path(os.path.realpath(given)), content)
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise
     except OSError as failure:
-        raise FileError.of(failure, f"cannot open output file '{path}'") from None
-
-
-def _is_replaceable(file: Path) -> bool:
-    target = file.resolve()
-    writable = os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)
-    return writable and target.is_file() and file.parts[:2] != ("/", "dev")
-
-
-def _replace(target: Path, content: bytes) -> None:
-    draft = target.parent / f".pullback-{os.urandom(8).hex()}"
-    try:
-        draft.write_bytes(content)
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        raise FileError.of(failure, "cannot write the output") from None
 
 
 def load_plugin(path: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.runtime.errors import Overflow, WrongShape, WrongType
+from pullback.runtime.errors import OutOfMemory, Overflow, WrongShape, WrongType
 from pullback.runtime.signature import ArrayType
 
 Array: TypeAlias = NDArray[Any]
@@ -42,7 +42,7 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
     """`value` as an aligned, row-major array of the expected type. `what` names it in errors."""
     dtype = expected.dtype
     try:
-        array = as_array(value)
+        array = value if type(value) is np.ndarray else as_array(value)
     except WrongType as error:
         raise WrongType(f"{what}: {error}") from None
     if type(value) in _PYTHON_DATA:
@@ -57,9 +57,12 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
         )
     ):
         raise WrongShape(f"{what} must have the shape of {expected}, got {array.shape}")
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+    if array.dtype == dtype and (flags := array.flags).c_contiguous and flags.aligned:
         return array
-    return np.array(array, dtype, order="C")
+    try:
+        return np.array(array, dtype, order="C")
+    except MemoryError:  # a broadcast array may be far larger than its memory
+        raise OutOfMemory(f"cannot allocate a row-major copy of {what}") from None
 
 
 def _adopt_dtype(array: Array, dtype: np.dtype[Any], what: str) -> Array:

@@ -88,15 +88,18 @@ class Program:
         build = self.compile if ADDITIONS else partial(disk_cache.cached, key, self.compile)
         loaded = _recent.pop(key, None) or _Loaded.of(build())
         _remember(key, loaded)
-        artifact, library = loaded
-        if artifact.variables:
-            library = _link_sharing(artifact, {} if variables is None else variables)
-        entry = library.address(ENTRY_PREFIX + self.name)
-        return Executable(self.name, artifact.signature, library, entry)
+        if loaded.artifact.variables:
+            loaded = _link_sharing(loaded.artifact, {} if variables is None else variables)
+        return loaded.executable(self.name)
 
 
 def compile_function(bytecode: bytes, name: str, pipeline: str | None = None) -> Executable:
     return Program(bytecode, name, choose_pipeline(pipeline)).executable()
+
+
+def link(artifact: Artifact, name: str) -> Executable:
+    """Loads the function `name`, past the caches and with globals of its own."""
+    return _Loaded.of(artifact).executable(name)
 
 
 def assemble(module: ir.Operation, signature: Signature, *, tuned: bool = True) -> Artifact:
@@ -116,6 +119,10 @@ class _Loaded(NamedTuple):
     def of(cls, artifact: Artifact) -> "_Loaded":
         return cls(artifact, Library(artifact.objects, resolve(artifact.externals)))
 
+    def executable(self, name: str) -> Executable:
+        entry = self.library.address(ENTRY_PREFIX + name)
+        return Executable(name, self.artifact.signature, self.library, entry)
+
 
 _recent: OrderedDict[str, _Loaded] = OrderedDict()
 
@@ -130,9 +137,10 @@ def _remember(key: str, loaded: _Loaded) -> None:
             _recent.popitem(last=False)
 
 
-def _link_sharing(artifact: Artifact, variables: Variables) -> Library:
+def _link_sharing(artifact: Artifact, variables: Variables) -> _Loaded:
     """A copy of the code that uses the globals in `variables`, after adding those it lacks."""
     fresh = _Loaded.of(artifact).library
     owners = {name: variables.setdefault(name, fresh) for name in artifact.variables}
     shared = {name: owner.address(name) for name, owner in owners.items()}
-    return Library(artifact.objects, resolve(artifact.externals) | shared, needs=owners)
+    externals = resolve(artifact.externals) | shared
+    return _Loaded(artifact, Library(artifact.objects, externals, needs=owners))

@@ -1,21 +1,17 @@
 """Calling machine code on arrays."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
-from typing import Any
-
-import numpy as np
 
 from pullback.passes.cpu.state import Field, Status
 from pullback.runtime import states
-from pullback.runtime.arrays import Array, conform, view
-from pullback.runtime.errors import OutOfMemory, WrongType
+from pullback.runtime.arrays import Array, conform
+from pullback.runtime.errors import WrongType
 from pullback.runtime.fast_call import fast_call
 from pullback.runtime.linker import Library
-from pullback.runtime.signature import ArrayType, Signature
-
-Results = tuple[Any, ...]
+from pullback.runtime.results import Outputs, Results
+from pullback.runtime.signature import Signature
 
 # A function that is called this often is worth the native call path, which must be compiled.
 _CALLS_UNTIL_HOT = 8
@@ -36,7 +32,11 @@ class Executable:
     def __init__(self, name: str, signature: Signature, library: Library, entry: int) -> None:
         self.name, self.signature = name, signature
         self.fast: Callable[..., Results | None] = _decline
+        self._fast_on_arrays: Callable[..., Results | None] = _decline
+        self._example_types: list[type] | None = None
         self._library, self._entry = library, entry
+        self._outputs = Outputs(name, signature.results)
+        self._labels = [f"argument {k} of @{name}" for k in range(len(signature.inputs))]
         self._slow_calls = 0
 
     def __call__(self, *arguments: object) -> Results:
@@ -44,53 +44,47 @@ class Executable:
         return self.convert_and_call(arguments) if results is None else results
 
     def convert_and_call(self, arguments: Sequence[object]) -> Results:
-        inputs, outputs = self.signature
+        inputs = self.signature.inputs
         if len(arguments) != len(inputs):
             raise WrongType(
                 f"@{self.name} takes {len(inputs)} argument{'s' * (len(inputs) != 1)}, "
                 f"got {len(arguments)}; its type is {self.signature}"
             )
-        arrays = [
-            conform(argument, type, f"argument {position} of @{self.name}")
-            for position, (argument, type) in enumerate(zip(arguments, inputs, strict=True))
-        ]
+        arrays = [*map(conform, arguments, inputs, self._labels)]
         self._slow_calls += 1
         if self._slow_calls % _CALLS_UNTIL_HOT == 0:
-            self.fast = (
-                fast_call(self._entry, self.signature, arguments, self._library) or self.fast
-            )
-        results = self._run(arrays)
-        return tuple(r[()] if t.is_scalar else r for r, t in zip(results, outputs, strict=True))
+            self._expect(arguments, arrays)
+        results = self._fast_on_arrays(*arrays)
+        return self._run(arrays) if results is None else results
 
-    def _run(self, arrays: list[Array]) -> list[Array]:
-        inputs, outputs = self.signature
-        known = [self._allocate(type, type.shape) for type in outputs if None not in type.shape]
+    def _expect(self, arguments: Sequence[object], arrays: list[Array]) -> None:
+        """Prepares the native path for calls like this one."""
+
+        def native(examples: Sequence[object]) -> Callable[..., Results | None] | None:
+            inputs = self.signature.inputs
+            return fast_call(self._entry, inputs, self._outputs, examples, self._library)
+
+        if self._example_types is None:
+            self._fast_on_arrays = native(arrays) or _decline
+        if (example_types := [*map(type, arguments)]) != self._example_types:
+            self._example_types = example_types
+            self.fast = native(arguments) or self.fast
+
+    def _run(self, arrays: list[Array]) -> Results:
+        outputs = self._outputs
+        known = [outputs.allocate(type, type.shape) for type in outputs.static]
         words = []
-        for array, type in zip(arrays, inputs, strict=True):
+        for array, type in zip(arrays, self.signature.inputs, strict=True):
             words += [array.ctypes.data, *(array.shape[axis] for axis in type.dynamic_axes)]
         words += [result.ctypes.data for result in known]
-        slots = (c_int64 * (len(words) + sum(1 + len(type.shape) for type in outputs)))(*words)
+        slots = (c_int64 * (len(words) + outputs.dynamic_slots))(*words)
         state = states.borrow()
         try:
             _Entry(self._entry)(state, slots)
             state.raise_if_failed()
-            given, written = iter(known), iter(slots[len(words) :])
-            return [self._fetch(t, written) if None in t.shape else next(given) for t in outputs]
+            pairs = zip(known, outputs.static, strict=True)
+            results = tuple(result[()] if type.is_scalar else result for result, type in pairs)
+            return outputs.complete(results, ctypes.addressof(slots) + 8 * len(words))
         finally:
             state[Field.STATUS] = Status.OK
             states.idle.append(state)
-
-    def _fetch(self, type: ArrayType, slots: Iterator[int]) -> Array:
-        """A copy of a result that the function has left in the state's memory."""
-        address = next(slots)
-        shape = tuple(next(slots) if size is None else size for size in type.shape)
-        result = self._allocate(type, shape)
-        result[...] = view(address, shape, result.dtype)
-        return result
-
-    def _allocate(self, type: ArrayType, shape: Any) -> Array:
-        dtype = type.dtype
-        try:
-            return np.empty(shape, dtype)
-        except (MemoryError, ValueError):
-            raise OutOfMemory(f"cannot allocate the result {type} of @{self.name}") from None

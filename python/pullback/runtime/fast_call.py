@@ -14,7 +14,8 @@ import numpy as np
 
 from pullback.runtime import states
 from pullback.runtime.externals import native_library
-from pullback.runtime.signature import ArrayType, Signature
+from pullback.runtime.results import Outputs
+from pullback.runtime.signature import ArrayType
 from pullback.runtime.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
 
 _METH_FASTCALL = 0x80
@@ -45,16 +46,19 @@ def _method() -> _Method:
 
 
 def fast_call(
-    entry: int, signature: Signature, examples: Sequence[object], owner: object
+    entry: int,
+    inputs: Sequence[ArrayType],
+    outputs: Outputs,
+    examples: Sequence[object],
+    owner: object,
 ) -> Callable[..., Any] | None:
     """A builtin that calls `entry` on arguments like these, if that can be done natively.
 
     It keeps `owner` alive, and returns None for arguments of any other type, dtype or layout.
     """
-    inputs, results = signature
     kinds = [*map(_kind, examples, inputs)]
-    slots = sum(1 + len(type.dynamic_axes) for type in (*inputs, *results))
-    if None in kinds or slots > MAX_SLOTS or any(type.dynamic_axes for type in results):
+    slots = sum(1 + len(type.dynamic_axes) for type in (*inputs, *outputs.static))
+    if None in kinds or slots + outputs.dynamic_slots > MAX_SLOTS:
         return None
     kept = [owner]
 
@@ -65,9 +69,10 @@ def fast_call(
     header = {
         Plan.ENTRY: entry,
         Plan.ARGUMENTS: len(inputs),
-        Plan.RESULTS: len(results),
+        Plan.RESULTS: len(outputs.static),
         Plan.IDLE_STATES: keep(states.idle),
         Plan.RAISE_FAILURE: keep(states.State.raise_if_failed),
+        Plan.COMPLETE: keep(outputs.complete) if outputs.dynamic_slots else 0,
         Plan.EMPTY: keep(np.empty),
         Plan.DTYPE_NAME: keep("dtype"),
         Plan.NO_INDEX: keep(()),
@@ -77,7 +82,7 @@ def fast_call(
     for example, kind, expected in zip(examples, kinds, inputs, strict=True):
         dtype, sizes = expected.dtype, [-1 if size is None else size for size in expected.shape]
         words += [keep(type(example)), kind, keep(dtype), dtype.alignment, len(sizes), *sizes]
-    for result in results:
+    for result in outputs.static:
         words += [keep((result.shape, result.dtype)), result.is_scalar]
     plan = (c_int64 * len(words))(*words)
     bound: Callable[..., Any] = _bind(

@@ -30,7 +30,7 @@ class LoadedFunction:
         variables: Variables | None = None,
     ) -> None:
         self.__name__ = name
-        self._program = Program(bytecode, name, choose_pipeline(pipeline))
+        self.program = Program(bytecode, name, choose_pipeline(pipeline))
         self._keep = keep  # the callbacks that the code names
         self._variables = variables
         self._executable: Executable | None = None
@@ -42,7 +42,7 @@ class LoadedFunction:
                 if call := getattr(type(argument), "__pullback_call__", None):
                     return call(argument, self, arguments)
             if executable is None:
-                executable = self._executable = self._program.executable(self._variables)
+                executable = self._executable = self.program.executable(self._variables)
             results = executable.convert_and_call(arguments)
         return results[0] if len(results) == 1 else results
 
@@ -50,21 +50,21 @@ class LoadedFunction:
         return f"<pullback function @{self.__name__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedFunction, (self.bytecode, self.__name__, self._program.pipeline)
+        return LoadedFunction, (self.bytecode, self.__name__, self.program.pipeline)
 
     @property
     def bytecode(self) -> bytes:
         """The module that holds the function."""
-        return self._program.bytecode
+        return self.program.bytecode
 
     @cached_property
     def signature(self) -> Signature:
         """The types of the `inputs` and the `results`, each with a `shape` and a `dtype`."""
-        return self._program.signature()
+        return self.program.signature()
 
     def ir(self, stage: str = "input") -> str:
         """The function as text, after a stage of its pipeline such as "lower" or "bufferize"."""
-        return self._program.ir_after(stage)
+        return self.program.ir_after(stage)
 
 
 class Module(Mapping[str, LoadedFunction]):

@@ -9,14 +9,14 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.support import types
 from pullback.passes.support.functions import name_of, type_of
 
-_DTYPES = {
+_DTYPE_NAMES = {
     "i1": "bool",
     "index": "int64",
-    "bf16": "bfloat16",
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{sign}i{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "s")},
     **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+_DTYPES = {element: np.dtype(name) for element, name in _DTYPE_NAMES.items()}
 
 
 class ArrayType(NamedTuple):
@@ -30,7 +30,7 @@ class ArrayType(NamedTuple):
     def of(cls, type: ir.Type) -> "ArrayType":
         element, is_scalar = str(types.element(type)), not isinstance(type, ir.ShapedType)
         is_dense = isinstance(type, ir.RankedTensorType) and type.encoding is None
-        if element not in _DTYPES or not (is_scalar or is_dense):
+        if element not in (*_DTYPES, "bf16") or not (is_scalar or is_dense):
             raise Unsupported(
                 f"NumPy has no counterpart of {type}; use ranked tensors or scalars of "
                 "i1, i8 to i64, index, f16, bf16, f32 or f64"
@@ -40,7 +40,7 @@ class ArrayType(NamedTuple):
     @property
     def dtype(self) -> np.dtype[Any]:
         if self.element != "bf16":
-            return np.dtype(_DTYPES[self.element])
+            return _DTYPES[self.element]
         try:
             import ml_dtypes
         except ImportError:

@@ -1,7 +1,7 @@
 """The native function behind `fast_call`: `PyObject *(PyObject *self, PyObject **args, n)`.
 
 `self[0]` is the address of the plan: a `Plan`, a `Parameter` for each argument, then a `Result`
-for each result.
+for each result of static shape.
 """
 
 from collections.abc import Callable
@@ -40,6 +40,7 @@ class Plan(Word):
     # The rest are Python objects.
     IDLE_STATES = auto()
     RAISE_FAILURE = auto()
+    COMPLETE = auto()  # null unless a result has a dynamic shape
     EMPTY = auto()
     DTYPE_NAME = auto()
     NO_INDEX = auto()
@@ -117,6 +118,15 @@ class _Call:
 
     def do(self, name: str, *arguments: Value) -> None:
         call_external(self.symbols, name, arguments)
+
+    def call_python(self, function: Plan, *stolen: Expr) -> Expr:
+        """Calls with arguments whose references it takes over."""
+        arguments = self.api("PyTuple_New", len(stolen))
+        for position, argument in enumerate(stolen):
+            self.api("PyTuple_SetItem", arguments, position, argument)
+        result = self.api("PyObject_Call", function.get(self.plan), arguments, 0)
+        self.do("Py_DecRef", arguments)
+        return result
 
     def build(self) -> Values:
         def pending(carried: list[Expr]) -> tuple[Value, Values]:
@@ -232,10 +242,10 @@ class _Call:
         (allocated,) = repeat(count, [results.ne(0)], allocate)
         waiting = self.api("PyList_Size", idle)  # only now: allocating may run other threads
         return branch(
-            allocated & (waiting > 0), lambda: self.run(results, records, waiting), give_up
+            allocated & (waiting > 0), lambda: self.run(results, records, slots, waiting), give_up
         )
 
-    def run(self, results: Expr, records: Expr, waiting: Expr) -> Values:
+    def run(self, results: Expr, records: Expr, slots: Expr, waiting: Expr) -> Values:
         idle = Plan.IDLE_STATES.get(self.plan)
         owner = self.api("PyList_GetItem", idle, waiting - 1)  # states are immortal
         self.api("PyList_SetSlice", idle, waiting - 1, waiting, 0)
@@ -246,11 +256,8 @@ class _Call:
 
         def fail() -> Values:
             self.do("Py_DecRef", results)
-            arguments = self.api("PyTuple_New", 1)
             self.do("Py_IncRef", owner)
-            self.api("PyTuple_SetItem", arguments, 0, owner)
-            raised = self.api("PyObject_Call", Plan.RAISE_FAILURE.get(self.plan), arguments, 0)
-            self.do("Py_DecRef", arguments)
+            raised = self.call_python(Plan.RAISE_FAILURE, owner)
             Field.STATUS.set(state, 0)  # even if a signal handler got in first
             return [raised]
 
@@ -263,9 +270,13 @@ class _Call:
             _when(Result.IS_SCALAR.get(advance(records, k * Result.END)).ne(0), unwrap)
             return []
 
+        def complete() -> Values:
+            written = as_word(advance(slots, Plan.RESULTS.get(self.plan)))
+            return [self.call_python(Plan.COMPLETE, results, self.api("PyLong_FromLong", written))]
+
         def succeed() -> Values:
             repeat(Plan.RESULTS.get(self.plan), [], unwrap_scalar)
-            return [results]
+            return branch(Plan.COMPLETE.get(self.plan).ne(0), complete, lambda: [results])
 
         returned = branch(Field.STATUS.get(state).ne(0), fail, succeed)
         self.api("PyList_Append", idle, owner)

@@ -127,6 +127,13 @@ class Jitted(Transformed, Generic[P, R]):
         """
         return self._compiled(args, kwargs)[0].staged.program.function()
 
+    def stage_afresh(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Staged, list[Any]]:
+        """Traces for such a call, past the cache, and gives the arguments that are not static."""
+        compiled, arguments = Jitted(self.__wrapped__, **self._options)._compiled(args, kwargs)
+        return compiled.staged, arguments
+
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         """Inside another trace there is nothing to compile: the function joins that trace."""
 

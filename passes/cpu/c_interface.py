@@ -1,0 +1,81 @@
+"""The signature that C calls: `const char *f(workspace *, arguments..., results...)`.
+
+A scalar is passed by value, and a tensor as the address of its row-major data followed by its
+dynamic sizes. For a result the caller passes an address to write to; if its shape is dynamic,
+that is one address for the data's address and one for each dynamic size. The function returns
+null, or the message of the check that failed.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from pullback.passes.cpu.library import heap
+from pullback.passes.cpu.state import Field, Status
+from pullback.passes.support import types
+from pullback.passes.support.control import Values, branch
+from pullback.passes.support.expr import Expr
+from pullback.passes.support.functions import Symbols
+from pullback.passes.support.pointers import (
+    advance,
+    as_pointer,
+    call_external,
+    load,
+    pointer,
+    stack_words,
+    store,
+    word,
+    words_on_stack,
+)
+
+RELEASE_SUFFIX = "_release"
+
+
+def define_c_interface(symbols: Symbols, name: str, entry: str, type: ir.FunctionType) -> None:
+    """Adds `name`, which calls the `entry` made from a function of this type, and its release."""
+    parameters = [part for input in type.inputs for part in _passed_as(input)]
+    parameters += [pointer()] * sum(1 + _dynamic_sizes(result) for result in type.results)
+
+    def call(given: list[Expr]) -> Values:
+        state, rest = given[0], iter(given[1:])
+        slots: list[Expr] = []
+        for input in type.inputs:
+            parts = [next(rest) for _ in _passed_as(input)]
+            slots += parts if types.is_tensor(input) else [_spilled(*parts)]
+        returned: list[Expr] = []
+        for result in type.results:
+            parts = [next(rest) for _ in range(1 + _dynamic_sizes(result))]
+            (returned if _dynamic_sizes(result) else slots).extend(parts)
+        words = words_on_stack([*slots, *[0] * len(returned)])
+        Field.STATUS.set(state, Status.OK)
+        call_external(symbols, entry, [state, words])
+
+        def succeed() -> Values:
+            for position, address in enumerate(returned, len(slots)):
+                store(load(advance(words, position)), address)
+            return [as_pointer(0)]
+
+        is_ok = Field.STATUS.get(state).eq(Status.OK)
+        return branch(is_ok, succeed, lambda: [Field.MESSAGE.get(state, pointer())])
+
+    def release(given: list[Expr]) -> Values:
+        call_external(symbols, heap.FREE_ALL, given)
+        return []
+
+    symbols.define(name, [pointer(), *parameters], call, private=False)
+    symbols.define(name + RELEASE_SUFFIX, [pointer()], release, private=False)
+
+
+def _dynamic_sizes(type: ir.Type) -> int:
+    return types.static_shape(type).count(None)
+
+
+def _passed_as(type: ir.Type) -> Sequence[ir.Type]:
+    if types.is_tensor(type):
+        return [pointer(), *[word()] * _dynamic_sizes(type)]
+    return [type if types.is_float(type) else types.integer(max(types.width(type), 8))]
+
+
+def _spilled(scalar: Expr) -> Expr:
+    store(scalar, cell := stack_words(1))
+    return cell

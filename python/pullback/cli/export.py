@@ -1,0 +1,62 @@
+"""`pullback-export`: writes a function, or its adjoint, as files that stand alone."""
+
+import argparse
+
+from pullback.cli import console, function_tool
+from pullback.cli.values import BadInput
+from pullback.passes.cpu.pipeline import choose_pipeline
+from pullback.passes.support.functions import Symbols
+from pullback.runtime.compiler import Program
+from pullback.runtime.isolation import fork
+from pullback.runtime.output import write_file
+from pullback.runtime.source.bytecode import to_bytecode
+from pullback.runtime.source.file import Source
+from pullback.runtime.source.parser import opened
+from pullback.runtime.standalone import standalone_files
+
+
+def argument_parser() -> function_tool.Parser:
+    parser = function_tool.Parser("pullback-export", "Writes a function as stand-alone code.")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        required=True,
+        help="`.mlir` for upstream MLIR; `.ll` for LLVM IR or `.o` for an object, with a `.h`.",
+    )
+    parser.add_argument("--name", metavar="NAME", help="What to call the exported function.")
+    parser.add_argument(
+        "--vjp", action="store_true", help="Export the adjoint, as `--ad-vjp` defines it."
+    )
+    parser.add_argument(
+        "--wrt",
+        metavar="0,2",
+        type=function_tool.positions,
+        help="The arguments that get a gradient. The default is every float argument.",
+    )
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return console.run_tool(_export, arguments)
+
+
+def _export(arguments: list[str]) -> bool:
+    options = argument_parser().read(arguments)
+    if options.wrt and not options.vjp:
+        raise BadInput("--wrt needs --vjp")
+    return function_tool.run_on_input(options, _write)
+
+
+def _write(options: argparse.Namespace, source: Source, child: fork.Child) -> bool:
+    with opened(source) as module:
+        symbols = Symbols(module)
+        name = function_tool.chosen(symbols, options.function)
+        if options.vjp:
+            name, _ = function_tool.add_adjoint(symbols, name, options.wrt)
+        program = Program(to_bytecode(module), name, choose_pipeline(options.pipeline))
+    with child.doing(f"compiling @{name}"):
+        files = standalone_files(program, options.output, options.name)
+    for path, content in files.items():
+        write_file(path, content)
+    return True

@@ -1,0 +1,66 @@
+"""`export` and `report`, for loaded and for traced functions."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from pullback.runtime.arrays import Array
+from pullback.runtime.measurement import Report, Stopwatch, measure
+from pullback.runtime.module import LoadedFunction
+from pullback.runtime.output import write_file
+from pullback.runtime.standalone import standalone_files
+from pullback.trace.errors import BadType
+from pullback.transforms.jit import Jitted, jit
+from pullback.transforms.wrapping import Function
+
+
+def export(
+    fun: Function, /, *args: Any, to: str | os.PathLike[str], name: str | None = None
+) -> None:
+    """Writes `fun`, for arguments like `args`, as a file that needs neither Pullback nor Python.
+
+    The suffix of `to` chooses the format: `.mlir` for upstream MLIR, `.ll` for LLVM IR or `.o` for
+    an object file. The last two get a C header beside them. The exported function, called `name`,
+    takes the arrays among the arguments and returns those of the result, in order. Arrays that
+    `fun` captures become constants. A loaded function needs no `args`.
+    """
+    if not isinstance(to, str | os.PathLike):
+        raise BadType(f"export writes to the path of a file, got a {type(to).__name__}")
+    if isinstance(fun, LoadedFunction) and not args:
+        function, captured = fun, list[Array]()
+    else:
+        function, _, captured = _traced(fun, args, {})
+    files = standalone_files(function.program, os.fsdecode(to), name, captured)
+    for path, content in files.items():
+        write_file(path, content)
+
+
+def report(fun: Function, /, *args: Any, **kwargs: Any) -> Report:
+    """Compiles `fun` afresh, calls it on these arguments a few times, and says what that took.
+
+    Print the result, or read its `stages` (seconds by name), `saved` (the buffers kept for the
+    backward pass, with `type`, `bytes` and `place`) and `kernels` (with `kind`, `is_backward`,
+    `seconds`, `runs` and `place`).
+    """
+    watch = Stopwatch()
+    if isinstance(fun, LoadedFunction) and not kwargs:
+        return measure(fun.program, args, watch)
+    with watch.timing("trace"):
+        function, arguments, captured = _traced(fun, args, kwargs)
+    return measure(function.program, [*map(_signless, (*arguments, *captured))], watch)
+
+
+def _traced(
+    fun: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[LoadedFunction, list[Any], list[Array]]:
+    """The function of a fresh trace, the arguments that it takes, and the arrays it captured."""
+    jitted = fun if isinstance(fun, Jitted) else jit(fun)
+    staged, arguments = jitted.stage_afresh(args, kwargs)
+    return staged.program.function, arguments, [fetch() for fetch in staged.hidden]
+
+
+def _signless(value: Any) -> Any:
+    """The IR has no unsigned integers."""
+    is_unsigned = isinstance(value, np.ndarray) and value.dtype.kind == "u"
+    return value.view(value.dtype.str.replace("u", "i")) if is_unsigned else value
