@@ -26,7 +26,7 @@ from pullback.passes.support.pointers import as_word, pointer, word
 MAX_ROWS = 48  # in a table: whole tiles, and whole vectors of any width
 MAX_KEPT_ROWS = 1056  # packed once for several blocks of columns
 MAX_COLUMNS = 512
-MAX_DEPTH = 384
+MAX_DEPTH = 256
 L2_SHARE = 0.5
 STACK_BYTES = 32 * KIB
 

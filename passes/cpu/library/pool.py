@@ -6,14 +6,19 @@ pool serves one job at a time: a second caller, or a task that starts a job, run
 """
 
 import os
-import platform
 import re
 import sys
-from collections.abc import Callable
 
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.passes.cpu.library.cores import (
+    current_core,
+    leave_core,
+    libc,
+    spin_while,
+    usable_cores,
+)
 from pullback.passes.cpu.library.memory import (
     Atomic,
     Int,
@@ -32,15 +37,7 @@ from pullback.passes.cpu.library.statements import (
     when,
 )
 from pullback.passes.support import types
-from pullback.passes.support.expr import (
-    Expr,
-    apply,
-    constant,
-    create,
-    maximum,
-    minimum,
-    select,
-)
+from pullback.passes.support.expr import Expr, constant, maximum, minimum, select
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.pointers import call_pointer, pointer, word
 
@@ -49,11 +46,9 @@ THREADS = "pullback_threads"
 THREADS_VARIABLE = "PULLBACK_NUM_THREADS"
 MAX_THREADS = 1024
 
-_PAUSES_PER_YIELD = 512  # about 10 microseconds
 _YIELDS_BEFORE_SLEEP = 100
 _LINE = 16  # words: a pair of cache lines, and room for any system's mutex or condition
 _HALF = 32  # bits
-_DARWIN_PROCESSORS_ONLINE = 58
 
 
 def check_thread_setting() -> None:
@@ -94,6 +89,7 @@ class _State:
         # The unclaimed tasks, as the two ends of a range.
         self.unclaimed = Atomic(job)
         self.task, self.context = job.at(1).of(pointer()), job.at(2).of(pointer())
+        self.callers_core = Atomic(job.at(3))
         self.unfinished, self.sleepers = Atomic(progress), Atomic(progress.at(1))
 
     def threads(self) -> Expr:
@@ -104,7 +100,7 @@ class _State:
     def run(self, worker: ir.Operation, task: Expr, context: Expr, count: Expr) -> None:
         left = Variable(count)
         with when((count > 1) & (count < 1 << _HALF - 1) & (thread_count() > 1)):
-            process, holder = _libc("getpid").astype(word()), self.holder.get()
+            process, holder = libc("getpid").astype(word()), self.holder.get()
             with when(holder.ne(process)), when(self.holder.exchange(holder, process)):
                 with when(self.parent.get().ne(process)):
                     self.parent.put(0, process)
@@ -117,44 +113,46 @@ class _State:
 
     def work(self) -> Expr:
         with as_long_as(lambda: constant(1, types.boolean())):
-            _spin_while(lambda: ~_has_tasks(self.unclaimed.get()), _YIELDS_BEFORE_SLEEP)
+            spin_while(lambda: ~_has_tasks(self.unclaimed.get()), _YIELDS_BEFORE_SLEEP)
             with when(_has_tasks(self.unclaimed.get())) as otherwise:
+                leave_core(self.callers_core.get(), self.size.get())
                 self._claim_tasks(from_front=False)
             with otherwise():
-                _libc("pthread_mutex_lock", self.mutex)
+                libc("pthread_mutex_lock", self.mutex)
                 self.sleepers.add(1)
                 with when(~_has_tasks(self.unclaimed.get())):
-                    _libc("pthread_cond_wait", self.wakeup, self.mutex)
+                    libc("pthread_cond_wait", self.wakeup, self.mutex)
                 self.sleepers.add(-1)
-                _libc("pthread_mutex_unlock", self.mutex)
+                libc("pthread_mutex_unlock", self.mutex)
         return null()
 
     def _start(self, worker: ir.Operation) -> None:
         self.unclaimed.put(0)
         self.sleepers.put(0)
-        _libc("pthread_mutex_init", self.mutex, null())
-        _libc("pthread_cond_init", self.wakeup, null())
+        libc("pthread_mutex_init", self.mutex, null())
+        libc("pthread_cond_init", self.wakeup, null())
         thread = on_stack(1, word())
         for _ in loop(1, self.size.get()):
             with when(
-                _libc("pthread_create", thread, null(), function_address(worker), null()).eq(0)
+                libc("pthread_create", thread, null(), function_address(worker), null()).eq(0)
             ):
-                _libc("pthread_detach", thread.get())
+                libc("pthread_detach", thread.get())
 
     def _share(self, task: Expr, context: Expr, count: Expr) -> None:
         self.task.put(0, task)
         self.context.put(0, context)
+        self.callers_core.put(current_core())
         self.unfinished.put(count)
         self.unclaimed.put(count << _HALF)
         sleepers = self.sleepers.get()
         with when(sleepers > 0):
             # Once the lock has been free, whoever counted itself is waiting or has seen the job.
-            _libc("pthread_mutex_lock", self.mutex)
-            _libc("pthread_mutex_unlock", self.mutex)
+            libc("pthread_mutex_lock", self.mutex)
+            libc("pthread_mutex_unlock", self.mutex)
             for _ in loop(0, minimum(sleepers, count - 1)):
-                _libc("pthread_cond_signal", self.wakeup)
+                libc("pthread_cond_signal", self.wakeup)
         self._claim_tasks(from_front=True)
-        _spin_while(lambda: self.unfinished.get() > 0, 1 << 62)
+        spin_while(lambda: self.unfinished.get() > 0, 1 << 62)
 
     def _claim_tasks(self, *, from_front: bool) -> None:
         """The caller keeps to the first tasks, job after job, so its data stays in its cache."""
@@ -178,47 +176,10 @@ def _has_tasks(unclaimed: Expr) -> Expr:
     return _front(unclaimed) < unclaimed >> _HALF
 
 
-def _libc(name: str, *arguments: Int | Pointer) -> Expr:
-    return Expr(call_c(name, types.integer(32), *arguments))
-
-
-def _spin_while(condition: Callable[[], Expr], yields: int) -> None:
-    """Waits without sleeping, but lets any other thread that wants this core have it."""
-    spins = Variable(0)
-    with as_long_as(lambda: condition() & (spins.value / _PAUSES_PER_YIELD < yields)):
-        spins.value += 1
-        with when((spins.value % _PAUSES_PER_YIELD).eq(0)) as otherwise:
-            _libc("sched_yield")
-        with otherwise():
-            _pause()
-
-
-def _pause() -> None:
-    instruction = "pause" if platform.machine().lower() in ("x86_64", "amd64") else "isb"
-    create(
-        "llvm.inline_asm",
-        asm_string=ir.StringAttr.get(instruction),
-        constraints=ir.StringAttr.get(""),
-        has_side_effects=ir.UnitAttr.get(),
-    )
-
-
 def _requested_threads() -> Expr:
     text = THREADS_VARIABLE.encode() + b"\0"
     name = record([int.from_bytes(text[i : i + 8], sys.byteorder) for i in range(0, len(text), 8)])
     setting, count = Pointer(call_c("getenv", pointer(), name), word()), Variable(0)
     with when(setting.to_word().ne(0)):
         count.value = call_c("atol", word(), setting)
-    return select(count.value > 0, count.value, _usable_cores())
-
-
-def _usable_cores() -> Expr:
-    if sys.platform == "darwin":
-        name = constant(_DARWIN_PROCESSORS_ONLINE, types.integer(32))
-        return Expr(call_c("sysconf", word(), name))
-    words = 128
-    mask, count = on_stack(words, word()), Variable(0)
-    with when(_libc("sched_getaffinity", constant(0, types.integer(32)), 8 * words, mask).eq(0)):
-        for i in loop(0, words):
-            count.value += apply("math.ctpop", mask.get(i))
-    return count.value
+    return select(count.value > 0, count.value, usable_cores())
