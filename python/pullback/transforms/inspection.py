@@ -1,6 +1,7 @@
 """`export` and `report`, for loaded and for traced functions."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,10 @@ from pullback.runtime.output import write_file
 from pullback.runtime.standalone import standalone_files
 from pullback.trace.errors import BadType
 from pullback.transforms.jit import Jitted, jit
-from pullback.transforms.wrapping import Function
 
 
 def export(
-    fun: Function, /, *args: Any, to: str | os.PathLike[str], name: str | None = None
+    fun: Callable[..., Any], /, *args: Any, to: str | os.PathLike[str], name: str | None = None
 ) -> None:
     """Writes `fun`, for arguments like `args`, as a file that needs neither Pullback nor Python.
 
@@ -36,7 +36,7 @@ def export(
         write_file(path, content)
 
 
-def report(fun: Function, /, *args: Any, **kwargs: Any) -> Report:
+def report(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Compiles `fun` afresh, calls it on these arguments a few times, and says what that took.
 
     Print the result, or read its `stages` (seconds by name), `saved` (the buffers kept for the
@@ -52,12 +52,12 @@ def report(fun: Function, /, *args: Any, **kwargs: Any) -> Report:
 
 
 def _traced(
-    fun: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[LoadedFunction, list[Any], list[Array]]:
     """The function of a fresh trace, the arguments that it takes, and the arrays it captured."""
     jitted = fun if isinstance(fun, Jitted) else jit(fun)
     staged, arguments = jitted.stage_afresh(args, kwargs)
-    return staged.program.function, arguments, [fetch() for fetch in staged.hidden]
+    return staged.program.function(), arguments, [fetch() for fetch in staged.hidden]
 
 
 def _signless(value: Any) -> Any:
