@@ -1,6 +1,7 @@
 """Writes have NumPy's effect on every alias, or are refused."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -138,3 +139,12 @@ def test_a_tracer_that_outlives_its_function_is_refused():
     ):
         with pytest.raises(RuntimeError, match="return it from that function"):
             use()
+
+
+def test_a_long_chain_of_views_is_no_deep_recursion():
+    def f(x):
+        for _ in range(sys.getrecursionlimit()):
+            x = x[...]
+        return x
+
+    np.testing.assert_array_equal(jit(f)(X), X)

@@ -116,6 +116,12 @@ def test_lookups_under_vmap_and_at_second_order():
     assert_allclose(through_sparse, second)
 
 
+def test_the_tangent_of_a_sparse_gradient_has_its_rows():
+    slope = grad(lambda table: np.sum(embedding(AT, table, sparse=True) ** 2))
+    _, product = pullback.jvp(slope, (TABLE,), (TABLE + 1,))
+    assert_allclose(product.to_dense(), gradient(AT, 2 * (TABLE + 1)[AT]))
+
+
 def sparse_sum(table, at):
     return np.sum(embedding(at, table, sparse=True))
 
@@ -128,6 +134,8 @@ def sparse_sum(table, at):
         (lambda: grad(sparse_sum)(TABLE, np.array([0, 5])), IndexError, "index|bounds"),
         (lambda: grad(sparse_sum)(TABLE, np.array([0, -1])), IndexError, "index|bounds"),
         (lambda: embedding(AT, TABLE, padding_idx=5), IndexError, "padding_idx 5"),
+        (lambda: embedding(AT, TABLE, padding_idx=1.0), TypeError, "must be an integer"),
+        (lambda: jit(embedding)(AT, TABLE, sparse=True), TypeError, "static_argnames"),
         (lambda: embedding(TABLE, AT), TypeError, "int32 or int64"),
         (lambda: embedding(AT, TABLE[0]), TypeError, "matrix of floats"),
         (lambda: embedding(AT, TABLE, max_norm=-1), ValueError, "max_norm"),

@@ -50,6 +50,9 @@ def custom(backward, forward=lambda ctx, x: x * x):
     return type("Custom", (Function,), members).apply
 
 
+swapped = custom(lambda ctx, d: (d, None), lambda ctx, name, x: x)
+
+
 def test_rules_replace_derivatives_under_every_transform():
     options = {"gain": 10}
 
@@ -143,6 +146,7 @@ def test_once_differentiable_refuses_a_second_derivative():
         (lambda: jvp(Exp.apply, (X,), (X,)), "jvp"),
         (lambda: grad(custom(Function.backward))(1.0), "backward"),
         (lambda: grad(custom(lambda ctx, d: (d, d)))(1.0), r"must return 1 value\(s\)"),
+        (lambda: grad(lambda x: swapped("text", x))(1.0), "must be None, since that is a str"),
         (lambda: grad(custom(lambda ctx, d: d * X))(1.0), r"must be float64\[\], got float64\[3\]"),
         (lambda: grad(custom(lambda ctx, d: d.astype("f4")))(1.0), "got float32"),
         (lambda: grad(lambda x: custom(None, lambda ctx, y: x * y)(x))(1.0), "would be lost"),

@@ -186,6 +186,14 @@ def test_the_ir_of_each_stage_parses_again():
         np.testing.assert_allclose(again(X), np.cos(X))
 
 
+def test_a_lowered_function_holds_what_was_captured():
+    table, weight = np.arange(100.0), pullback.Parameter(2.0)
+    lowered = jit(lambda x: (x * weight + table)[table > 97]).lower(1.0)
+    weight.value = 5.0
+    again = pullback.parse(lowered.ir())[lowered.__name__]
+    np.testing.assert_array_equal([lowered(3.0), again(3.0)], [[104, 105]] * 2)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

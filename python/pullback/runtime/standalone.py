@@ -1,10 +1,7 @@
 """One function as files that need neither Pullback nor Python."""
 
-from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
 
-import numpy as np
 from mlir import ir
 
 from pullback.dialect.context import verify
@@ -14,17 +11,12 @@ from pullback.passes.cpu.host_calls import erase_unused_calls, routine_calls
 from pullback.passes.cpu.isolate import ENTRY_PREFIX, entries, is_entry
 from pullback.passes.cpu.library import LIBRARY
 from pullback.passes.lower import Lower
-from pullback.passes.support import types
-from pullback.passes.support.expr import emit
 from pullback.passes.support.functions import (
     Symbols,
     is_declaration,
     name_of,
-    refresh_type,
     type_of,
 )
-from pullback.passes.support.walk import at_start, body
-from pullback.runtime.arrays import Array
 from pullback.runtime.c_header import c_header, check_callable_from_c
 from pullback.runtime.codegen import FULL, LLVMModule, externals_of
 from pullback.runtime.compiler import Program
@@ -34,19 +26,16 @@ from pullback.runtime.signature import Signature
 FORMATS = {".mlir": "upstream MLIR", ".ll": "LLVM IR", ".o": "an object file"}
 
 
-def standalone_files(
-    program: Program, path: str, name: str | None = None, constants: Sequence[Array] = ()
-) -> dict[str, bytes]:
+def standalone_files(program: Program, path: str, name: str | None = None) -> dict[str, bytes]:
     """What to write to `path`, in the format of its suffix, and to the C header beside it.
 
-    `name` renames the function, and `constants` take the place of its last arguments.
+    `name` renames the function.
     """
     suffix, name = PurePath(path).suffix, name or program.name
     if suffix not in FORMATS:
         known = ", ".join(f"{suffix} for {meaning}" for suffix, meaning in FORMATS.items())
         raise Unsupported(f"cannot tell the format of '{path}' from its suffix; use {known}")
     with program.opened() as module:
-        _embed(Symbols(module)[program.name], constants)
         _lower_self_contained(module)
         if suffix == ".mlir":
             return {path: _as_mlir(module, name)}
@@ -55,26 +44,6 @@ def standalone_files(
         llvm = _as_llvm(module, program, name)
     code = llvm.text() if suffix == ".ll" else llvm.object_file()
     return {path: code, path.removesuffix(suffix) + ".h": c_header(name, signature).encode()}
-
-
-def _embed(function: ir.Operation, constants: Sequence[Array]) -> None:
-    block = body(function)
-    for array in reversed(constants):
-        position = len(block.arguments) - 1
-        argument = block.arguments[position]
-        type = types.tensor(array.shape, types.element(argument.type))
-        data: Any = np.array(array, array.dtype.newbyteorder("="), order="C")
-        if data.dtype == bool:
-            stored = ir.DenseElementsAttr.get(data)
-        else:  # as bits, since a bf16 array has no buffer
-            stored = ir.DenseElementsAttr.get(data.view(f"u{data.itemsize}"), type=type)
-        with at_start(block):
-            value = emit("arith.constant", type, value=stored)
-            if not types.is_tensor(argument.type):
-                value = emit("tensor.extract", argument.type, [value])
-        argument.replace_all_uses_with(value)
-        block.erase_argument(position)
-        refresh_type(function)
 
 
 def _lower_self_contained(module: ir.Operation) -> None:

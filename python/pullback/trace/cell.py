@@ -41,17 +41,25 @@ class Cell:
     @property
     def node(self) -> Node:
         """What the array holds now."""
+        chain = [self]
+        while (view := chain[-1]._view) is not None:
+            chain.append(view.base)
+        for cell in reversed(chain):
+            cell._refresh()
+        return self._node
+
+    def _refresh(self) -> None:
+        """Catches up with the base, which is up to date."""
         if self._spoiled:
             raise BadWrite(_UNCLEAR.format("" if self._spoiled is True else f" at {self._spoiled}"))
         if (view := self._view) is not None:
-            current, scope = view.base.node, self._node.scope
+            current, scope = view.base._node, self._node.scope
             if current is not view.seen or (scope is not None and not scope.is_running):
                 if view.read is None:
                     raise BadWrite(_UNCLEAR.format(""))
                 with in_modes(DERIVATIVES):  # the modes that count are those it was made in
                     self._node, view.seen = view.read(view.base).node, current
         self._node.check_visible()
-        return self._node
 
     def copied(self) -> Self:
         """A new array with the same elements, at no cost in the IR."""

@@ -246,7 +246,7 @@ class Scope:
 def current_scope() -> Scope:
     if state.scope is None:
         raise EscapedTracer(
-            "a traced array is used after its function has returned; "
+            "a traced array is used after its function has returned, or in another thread; "
             "return it from that function instead of storing it"
         )
     return state.scope

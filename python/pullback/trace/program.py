@@ -12,13 +12,15 @@ from mlir import ir
 from pullback.dialect.context import entered, new_context, verify
 from pullback.dialect.declaration import OPS
 from pullback.passes.declaration import Pass
+from pullback.passes.support import walk
+from pullback.passes.support.functions import Symbols, refresh_type
 from pullback.runtime.callbacks import Callback
 from pullback.runtime.compiler import compile_function
 from pullback.runtime.module import LoadedFunction
 from pullback.runtime.source.bytecode import from_bytecode, to_bytecode
-from pullback.trace.dtypes import DType
-from pullback.trace.emission import MODULE, emit_module
-from pullback.trace.graph import Body
+from pullback.trace.dtypes import DType, supported
+from pullback.trace.emission import MODULE, emit_module, literal
+from pullback.trace.graph import Array, Body
 
 Runner = Callable[..., Sequence[Any]]
 
@@ -70,9 +72,11 @@ class Program:
         self._inputs = [node.dtype for node in (*body.parameters, *body.captures)]
         self._results = [node.dtype for node in body.results]
 
-    def function(self, suffix: str = "") -> LoadedFunction:
-        """One of the functions, with the signless integers of the IR."""
-        return LoadedFunction(self._bytecode, self._name + suffix, keep=self._hooks)
+    def function(self, suffix: str = "", fixed: Sequence[Array] = ()) -> LoadedFunction:
+        """One of the functions, with signless integers, and its last arguments `fixed`."""
+        name = self._name + suffix
+        bytecode = _with_constants(self._bytecode, name, fixed) if fixed else self._bytecode
+        return LoadedFunction(bytecode, name, keep=self._hooks)
 
     def compile(self, suffix: str = "") -> Runner:
         """A function whose arguments and results start as the body's. This must outlive it."""
@@ -88,6 +92,21 @@ def _after(step: Pass, bytecode: bytes) -> bytes:
 
 
 _remembered = functools.lru_cache(maxsize=32)(_after)
+
+
+def _with_constants(bytecode: bytes, name: str, last: Sequence[Array]) -> bytes:
+    with new_context():
+        module = from_bytecode(bytecode)
+        function = Symbols(module.operation)[name]
+        block = walk.body(function)
+        with walk.at_start(block):
+            for array in reversed(last):
+                native = np.array(array, supported(array.dtype), order="C")
+                position = len(block.arguments) - 1
+                block.arguments[position].replace_all_uses_with(literal(native))
+                block.erase_argument(position)
+        refresh_type(function)
+        return to_bytecode(module.operation)
 
 
 def _with_signs(run: Runner, inputs: Sequence[DType], results: Sequence[DType]) -> Runner:

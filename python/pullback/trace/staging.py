@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.runtime.module import LoadedFunction
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float, is_supported, supported
 from pullback.trace.errors import BadWrite, blaming_the_caller
@@ -77,22 +78,30 @@ class Staged:
         symbols: Mapping[int, Any],
     ) -> None:
         self.program = program
-        self.hidden = hidden
+        self._hidden = hidden
         self._run: Runner | None = None
         self._unflatten = structure.unflatten
         self._symbols = symbols
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        if self.hidden:
-            arguments = [*arguments, *[fetch() for fetch in self.hidden]]
+        if self._hidden:
+            arguments = [*arguments, *self.captured()]
         if self._run is None:
             self._run = self.program.compile()
         return self._rebuild(self._run(*arguments))
 
+    def captured(self) -> list[Array]:
+        """The last arguments of the program, as they are now."""
+        return [fetch() for fetch in self._hidden]
+
+    def function(self) -> LoadedFunction:
+        """The program by itself, with what it captured for constants."""
+        return self.program.function(fixed=self.captured())
+
     def if_like_before(self, arguments: Sequence[Any]) -> Any:
         """The same call if the arguments have exactly the types of an earlier one, or DECLINED."""
-        if self.hidden:
-            arguments = [*arguments, *[fetch() for fetch in self.hidden]]
+        if self._hidden:
+            arguments = [*arguments, *self.captured()]
         fast = getattr(self._run, "fast", None)
         results = fast and fast(*arguments)
         return DECLINED if results is None else self._rebuild(results)

@@ -15,6 +15,7 @@ from pullback.trace.state import FORWARD, REVERSE, state
 from pullback.trace.tracer import Tracer
 from pullback.transforms.linearization import Linearization
 from pullback.transforms.parameter import Parameter
+from pullback.transforms.sparse import with_rows_of
 from pullback.transforms.wrapping import P, Transformed, as_positions, resolve_positions
 
 Argnums = int | Sequence[int]
@@ -177,7 +178,7 @@ def jvp(
     ]
     results, pushed = obeying_modes(linear.push(dict(enumerate(seeds))))
     value, aux = linear.unflatten(results)
-    tangent = linear.result.unflatten(pushed)
+    tangent = with_rows_of(value, linear.result.unflatten(pushed))
     return (value, tangent, aux) if has_aux else (value, tangent)
 
 

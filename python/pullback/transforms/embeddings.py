@@ -1,6 +1,7 @@
 """Looking up rows of a table, as `ad.embedding` and `ad.embedding_renorm`."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pullback.trace.dtypes import is_float
 from pullback.trace.emission import as_tensor
 from pullback.trace.errors import BadIndex, BadType, BadValue
 from pullback.trace.graph import Spec
-from pullback.trace.primitives import asarray, record
+from pullback.trace.primitives import asarray, known, record
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer
@@ -35,10 +36,11 @@ def embedding(
     `scale_grad_by_freq` divides a row's derivative by how often this call looks it up. With
     `sparse`, the gradient of `weight` is a `SparseRows`, unless the table has a dense use too.
     """
+    options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+    _check_static(options)
     if sparse and scale_grad_by_freq:
         raise BadValue("scale_grad_by_freq needs a dense gradient; pass sparse=False")
     if state.scope is None:
-        options = padding_idx, max_norm, norm_type, scale_grad_by_freq
         return eagerly(embedding, (indices, weight, *options), {})
     indices, weight = _operands(indices, weight)
     padding = None if padding_idx is None else _padding_row(padding_idx, weight)
@@ -58,6 +60,7 @@ def embedding(
 
 def embedding_renorm(indices: Any, weight: Any, max_norm: float, norm_type: float = 2.0) -> Any:
     """A copy of `weight` whose rows at `indices` are scaled as `embedding` would return them."""
+    _check_static([max_norm, norm_type])
     if state.scope is None:
         return eagerly(embedding_renorm, (indices, weight, max_norm, norm_type), {})
     indices, weight = _operands(indices, weight)
@@ -67,6 +70,11 @@ def embedding_renorm(indices: Any, weight: Any, max_norm: float, norm_type: floa
         return EmbeddingRenorm(table, as_tensor(at), limit, power).emit().result
 
     return obeying_modes(record(build, weight, indices, like=weight.spec))
+
+
+def _check_static(options: Sequence[Any]) -> None:
+    if any(isinstance(option, Tracer) and known(option) is None for option in options):
+        raise BadType("the options of an embedding are compiled in; name them in static_argnames")
 
 
 def _operands(indices: Any, weight: Any) -> tuple[Tracer, Tracer]:
@@ -83,6 +91,8 @@ def _operands(indices: Any, weight: Any) -> tuple[Tracer, Tracer]:
 
 
 def _padding_row(padding_idx: Any, weight: Tracer) -> int:
+    if not hasattr(padding_idx, "__index__"):
+        raise BadType(f"padding_idx must be an integer or None, got {padding_idx!r}")
     row, rows = operator.index(padding_idx), weight.shape[0]
     if isinstance(rows, int) and not -rows <= row < rows:
         raise BadIndex(f"padding_idx {row} is out of range for a table of {rows} rows")
@@ -90,8 +100,6 @@ def _padding_row(padding_idx: Any, weight: Tracer) -> int:
 
 
 def _norm(max_norm: Any, norm_type: Any) -> tuple[float, float]:
-    if isinstance(max_norm, Tracer) or isinstance(norm_type, Tracer):
-        raise BadType("max_norm and norm_type are compiled in; name them in static_argnames")
     if not max_norm >= 0 or not norm_type > 0:
         raise BadValue(f"expected max_norm >= 0 and norm_type > 0, got {max_norm}, {norm_type}")
     return float(max_norm), float(norm_type)

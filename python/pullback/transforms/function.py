@@ -16,7 +16,7 @@ from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Node, Spec, current_scope, substitute
-from pullback.trace.nesting import Inner, checked, traced_leaf
+from pullback.trace.nesting import Inner, checked, is_array, traced_leaf
 from pullback.trace.primitives import asarray, measure_unknown_sizes, record
 from pullback.trace.staging import symbol_for
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, SAVEABLE, in_modes, state
@@ -24,6 +24,8 @@ from pullback.trace.tracer import Tracer
 from pullback.transforms.linearization import zeros
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_ARRAYS = (Tracer, np.ndarray, np.floating)
 
 
 class Context:
@@ -94,10 +96,8 @@ class _Application:
     """One call of a Function, inside a trace."""
 
     def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
-        self.function, self.name, self.count = function, function.__name__, len(args)
-        self.arrays = {
-            k: asarray(x) for k, x in enumerate(args) if isinstance(x, Tracer | np.ndarray)
-        }
+        self.function, self.name, self.args = function, function.__name__, args
+        self.arrays = {k: asarray(x) for k, x in enumerate(args) if isinstance(x, _ARRAYS)}
         self.modes = current_scope().derivatives & state.modes
         depends = [self.arrays[k].node.depends if k in self.arrays else 0 for k in range(len(args))]
         self.needed = self.modes & functools.reduce(int.__or__, depends, 0)
@@ -173,7 +173,7 @@ class _Application:
             by_node = {x._node: twin for x, twin in reversed([*zip(primals, twins, strict=True)])}
             ctx = Context(())
             vars(ctx).update(substitute(self.kept, lambda x: _replaced(x, by_node)))
-            sides = (outputs, len(outputs), "result"), (inputs, self.count, "argument")
+            sides = (outputs, len(outputs), "result"), (inputs, len(self.args), "argument")
             takes, gives = sides if mode == REVERSE else sides[::-1]
             seeds = {k: scope.parameter(x.spec) for k, x in takes[0].items() if is_float(x.dtype)}
             returned = rule(ctx, *map(seeds.get, range(takes[1])))
@@ -202,6 +202,10 @@ class _Application:
                 spec = primals[k].spec
                 given = zeros(spec) if derivative is None else checked(derivative, spec, what)
                 derivatives.append(given)
+            elif derivative is not None and noun == "argument" and not is_array(self.args[k]):
+                raise BadValue(
+                    f"{what} must be None, since that is a {type(self.args[k]).__name__}"
+                )
         return derivatives
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pullback.runtime.arrays import Array
 from pullback.runtime.measurement import Report, Stopwatch, measure
 from pullback.runtime.module import LoadedFunction
 from pullback.runtime.output import write_file
@@ -27,11 +26,8 @@ def export(
     """
     if not isinstance(to, str | os.PathLike):
         raise BadType(f"export writes to the path of a file, got a {type(to).__name__}")
-    if isinstance(fun, LoadedFunction) and not args:
-        function, captured = fun, list[Array]()
-    else:
-        function, _, captured = _traced(fun, args, {})
-    files = standalone_files(function.program, os.fsdecode(to), name, captured)
+    function = fun if isinstance(fun, LoadedFunction) and not args else _jitted(fun).lower(*args)
+    files = standalone_files(function.program, os.fsdecode(to), name)
     for path, content in files.items():
         write_file(path, content)
 
@@ -47,17 +43,13 @@ def report(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     if isinstance(fun, LoadedFunction) and not kwargs:
         return measure(fun.program, args, watch)
     with watch.timing("trace"):
-        function, arguments, captured = _traced(fun, args, kwargs)
-    return measure(function.program, [*map(_signless, (*arguments, *captured))], watch)
+        staged, arguments = _jitted(fun).stage_afresh(args, kwargs)
+    values = [*map(_signless, (*arguments, *staged.captured()))]
+    return measure(staged.program.function().program, values, watch)
 
 
-def _traced(
-    fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[LoadedFunction, list[Any], list[Array]]:
-    """The function of a fresh trace, the arguments that it takes, and the arrays it captured."""
-    jitted = fun if isinstance(fun, Jitted) else jit(fun)
-    staged, arguments = jitted.stage_afresh(args, kwargs)
-    return staged.program.function(), arguments, [fetch() for fetch in staged.hidden]
+def _jitted(fun: Callable[..., Any]) -> Jitted[..., Any]:
+    return fun if isinstance(fun, Jitted) else jit(fun)
 
 
 def _signless(value: Any) -> Any:

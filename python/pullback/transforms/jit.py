@@ -122,13 +122,13 @@ class Jitted(Transformed, Generic[P, R]):
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> LoadedFunction:
         """The function that such a call runs, as `pullback.load` would give it.
 
-        It takes the arrays among the arguments, then those that were captured, and returns the
-        arrays of the result.
+        It takes the arrays and numbers among the arguments, and returns those of the result. What
+        was captured is a constant in it: a Parameter too, with the value that it has now.
         """
-        return self._compiled(args, kwargs)[0].staged.program.function()
+        return self._compiled(args, kwargs)[0].staged.function()
 
     def stage_afresh(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[Staged, list[Any]]:
         """Traces for such a call, past the cache, and gives the arguments that are not static."""
         compiled, arguments = Jitted(self.__wrapped__, **self._options)._compiled(args, kwargs)

@@ -114,5 +114,11 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.value)
 
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else repr(self)
+
     def __repr__(self) -> str:
         return f"Parameter({self._array!r})"

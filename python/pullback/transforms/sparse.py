@@ -1,7 +1,7 @@
 """Gradients that touch few rows of a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,17 @@ def _join(static: Any, children: Any) -> SparseRows:
 
 
 optree.register_pytree_node(SparseRows, _split, _join, namespace=trees.NAMESPACE)  # type: ignore[arg-type]
+
+
+def with_rows_of(primal: Any, tangent: Any) -> Any:
+    """`tangent`, where a SparseRows has the `indices` of its primal, and not their zero tangent."""
+
+    def is_sparse(branch: Any) -> bool:
+        return isinstance(branch, SparseRows)
+
+    primals, structure = trees.flatten(primal, is_sparse)
+    pairs = zip(primals, structure.flatten_up_to(tangent), strict=True)
+    return structure.unflatten(replace(x, values=t.values) if is_sparse(x) else t for x, t in pairs)
 
 
 def gradients_from(
