@@ -124,3 +124,20 @@ class Scatter(Update, name="ad.scatter"):
 
     Of several updates to one position, the last in row-major order wins.
     """
+
+
+class Argsort(Op, name="ad.argsort"):
+    """The positions, as `i64`, that sort the last axis: stably, ascending, and with NaN last.
+
+    To sort differentiably, gather at them.
+    """
+
+    keys: Value = operand(TENSOR, "Floats, or integers of up to 64 bits, which count as signed.")
+
+    def infer(self) -> list[ir.Type]:
+        type = tensor_type(self.keys)
+        element = type.element_type
+        is_integer = isinstance(element, ir.IntegerType) and element.width <= 64
+        if not type.rank or not (is_integer or isinstance(element, ir.FloatType | ir.IndexType)):
+            raise InvalidIR(f"expects floats or integers along at least one axis, got {type}")
+        return [ir.RankedTensorType.get(type.shape, ir.IntegerType.get_signless(64))]

@@ -38,6 +38,15 @@ ANY = TypeKind("any type", "irdl.any", lambda _: True)
 TENSOR = _tensor_of("a ranked tensor", lambda _: True)
 FLOAT_TENSOR = _tensor_of("a ranked tensor of floats", _is_float)
 INDEX_TENSOR = _tensor_of("a ranked tensor of i32, i64 or index", _is_index)
+MATRICES = TypeKind(
+    "a tensor of f32 or f64 with at least two axes",
+    TENSOR.irdl,
+    lambda type: (
+        isinstance(type, ir.RankedTensorType)
+        and type.rank >= 2
+        and isinstance(type.element_type, ir.F32Type | ir.F64Type)
+    ),
+)
 FLOATS = TypeKind(
     "a float or a ranked tensor of floats",
     "irdl.any",

@@ -1,6 +1,7 @@
 """Families of ops for which one statement gives the rules of every mode."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -16,7 +17,8 @@ from pullback.passes.support.access import Access
 from pullback.passes.support.expr import Expr, create, exprs
 from pullback.passes.support.shapes import shape
 from pullback.passes.support.structured import generic
-from pullback.passes.support.tensors import empty
+from pullback.passes.support.tensors import empty, zeros_like
+from pullback.passes.support.walk import defining_block, ops
 
 Term = Callable[[Derivative], Derivative]
 Terms = Sequence[Term | None]
@@ -75,6 +77,31 @@ def linear(*keys: Key) -> Callable[[Rule], Rule]:
 def _apply_to_tangents(ctx: Forward, op: ir.Operation) -> list[Expr]:
     operands = [ctx.dense(x) if types.is_float(x.type) else x for x in exprs(op.operands)]
     return copy_onto(op, [types.widened(result.type) for result in op.results], operands)
+
+
+def linearized(*keys: Key) -> Callable[[Rule], Rule]:
+    """Registers `rule(op, tangent)`, which gives the tangents of an op with one operand.
+
+    They are linear in `tangent`, so reverse mode sweeps back through the ops that the rule builds
+    on a placeholder, which are then dead.
+    """
+
+    def decorate(rule: Rule) -> Rule:
+        forward(*keys)(lambda ctx, op: rule(op, ctx.dense(op.operands[0])))
+
+        @reverse(*keys)
+        def transpose(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None:
+            placeholder = zeros_like(op.operands[0])
+            pairs = zip(rule(op, placeholder), cotangents, strict=True)
+            seeds = [(t, seed) for t, seed in pairs if t is not None and seed is not None]
+            built = itertools.dropwhile(
+                lambda other: other != placeholder.owner.operation, ops(defining_block(placeholder))
+            )
+            ctx.add(op.operands[0], ctx.through([*built], [placeholder], seeds).take(placeholder))
+
+        return rule
+
+    return decorate
 
 
 def copy_onto(op: ir.Operation, results: Sequence[ir.Type], operands: Sequence[Expr]) -> list[Expr]:

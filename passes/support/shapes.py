@@ -12,7 +12,7 @@ from pullback.dialect.composites import Scatter, ScatterAdd
 from pullback.dialect.value import Value
 from pullback.passes.support import types
 from pullback.passes.support.access import accesses
-from pullback.passes.support.expr import Expr, Size, as_index, emit, exprs
+from pullback.passes.support.expr import Expr, Size, apply, as_index, emit, exprs, maximum, minimum
 from pullback.passes.support.flow import BRANCHES
 from pullback.passes.support.slices import Slice, join_sizes
 from pullback.passes.support.surgery import is_inside
@@ -42,6 +42,9 @@ _SHAPED_LIKE = {
     "ad.once_differentiable": 0,
     Scatter.name: 0,
     ScatterAdd.name: 0,
+    "ad.cholesky": 0,
+    "ad.cofactors": 0,
+    "ad.solve": 1,
 }
 
 
@@ -83,6 +86,17 @@ def product(sizes: Sequence[Size]) -> Size:
         if not isinstance(size, int):
             total = size if isinstance(total, int) and total == 1 else size * total
     return total
+
+
+def least(a: Size, b: Size) -> Size:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else minimum(as_index(a), b)
+
+
+def bit_length(size: Size) -> Size:
+    """How often a size can be halved before it is zero. A negative one counts as zero."""
+    if isinstance(size, int):
+        return max(size, 0).bit_length()
+    return as_index(64 - apply("math.ctlz", maximum(size, 0).astype(types.integer(64))))
 
 
 def _equal(value: Value, axis: int) -> Iterator[Axis | Size]:

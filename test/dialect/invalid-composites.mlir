@@ -141,3 +141,12 @@ func.func @case(%w: tensor<4x2xf32>, %i: tensor<5xi64>) {
     : (tensor<4x2xf32>, tensor<5xi64>) -> tensor<5x2xf32>
   return
 }
+
+// -----
+
+// Nothing to sort along.
+func.func @case(%x: tensor<f32>) {
+  // expected-error @+1 {{expects floats or integers along at least one axis, got tensor<f32>}}
+  %0 = "ad.argsort"(%x) : (tensor<f32>) -> tensor<i64>
+  return
+}

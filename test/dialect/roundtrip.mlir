@@ -70,5 +70,32 @@ func.func @composites(%x: tensor<?x3xf32>, %i: tensor<5xi64>) {
   // CHECK-NEXT: "ad.scatter"(%{{.+}}) {axes = array<i64: 0>}
   %5 = "ad.scatter"(%x, %2, %i) {axes = array<i64: 0>}
     : (tensor<?x3xf32>, tensor<5x3xf32>, tensor<5xi64>) -> tensor<?x3xf32>
+  // CHECK-NEXT: "ad.argsort"(
+  %6 = "ad.argsort"(%x) : (tensor<?x3xf32>) -> tensor<?x3xi64>
+  return
+}
+
+!square = tensor<?x3x3xf64>
+!tall = tensor<4x2xf32>
+
+// CHECK-LABEL: func.func @linear_algebra(
+func.func @linear_algebra(%a: !square, %tall: !tall) {
+  // CHECK-NEXT: "ad.solve"(%{{.+}}) {checked = false, transposed, triangle = "upper"}
+  %0 = "ad.solve"(%a, %a) {triangle = "upper", transposed, checked = false}
+    : (!square, !square) -> !square
+  // CHECK-NEXT: "ad.det"(
+  %1 = "ad.det"(%a) : (!square) -> tensor<?xf64>
+  // CHECK-NEXT: "ad.cofactors"(
+  %2 = "ad.cofactors"(%a) : (!square) -> !square
+  // CHECK-NEXT: "ad.slogdet"(
+  %3:2 = "ad.slogdet"(%a) : (!square) -> (tensor<?xf64>, tensor<?xf64>)
+  // CHECK-NEXT: "ad.cholesky"(
+  %4 = "ad.cholesky"(%a) : (!square) -> !square
+  // CHECK-NEXT: "ad.eigh"(%{{.+}}) {upper}
+  %5:2 = "ad.eigh"(%a) {upper} : (!square) -> (tensor<?x3xf64>, !square)
+  // CHECK-NEXT: "ad.qr"(%{{.+}}) {full}
+  %6:2 = "ad.qr"(%tall) {full} : (!tall) -> (tensor<4x4xf32>, tensor<2x2xf32>)
+  // CHECK-NEXT: "ad.svd"(
+  %7:3 = "ad.svd"(%tall) : (!tall) -> (!tall, tensor<2xf32>, tensor<2x2xf32>)
   return
 }

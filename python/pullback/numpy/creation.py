@@ -4,10 +4,34 @@ from typing import Any
 
 import numpy as np
 
-from pullback.numpy.arguments import Traced, only, traced
+from pullback.numpy.arguments import Traced, fresh, only, traced
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
+from pullback.trace.errors import BadValue
+from pullback.trace.graph import Size
+from pullback.trace.primitives import iota, known, result_type
+from pullback.trace.sizes import as_size, larger, require
 from pullback.trace.table import implements, member
+from pullback.trace.tracer import Tracer
+
+
+@implements(np.array)
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
+) -> Traced:
+    only("order", order, "C", "K", None)
+    a = fresh(object, dtype) if copy else traced(object, dtype)
+    if copy is False and a is not object:
+        raise BadValue("unable to avoid a copy while creating an array as requested")
+    return a[(None,) * (ndmin - a.ndim)] if a.ndim < ndmin else a
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Traced:
+    return array(a, dtype, copy=copy, order=order)
+
+
+implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, ndmin=1))
 
 
 @implements(np.full)
@@ -43,3 +67,70 @@ _filled(1, np.ones, np.ones_like)
 @member("fill")
 def fill(a: Traced, value: Any) -> None:
     a[...] = layout.reshape(traced(value, a.dtype), ())
+
+
+@implements(np.arange)
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
+    if stop is None:
+        start, stop = 0, start
+    kind = np.result_type(result_type(start, stop, step), np.intp)
+    span, stride = (known(x) if isinstance(x, Tracer) else x for x in (stop - start, step))
+    if span is not None and stride is not None:
+        count: Size = int(np.ceil(span / stride))
+    else:
+        count = as_size(traced(-((start - stop) // step), np.intp))
+    return traced(start + step * traced(iota([larger(count, 0)], 0), kind), dtype)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    count, kind = as_size(num), result_type(start, stop, 1.0)
+    require(count >= 0, "the number of samples must be non-negative")
+    start, stop = traced(start, kind), traced(stop, kind)
+    intervals = count - 1 if endpoint else count
+    step = (stop - start) / larger(intervals, 1)
+    number = iota([count, *[1] * step.ndim], 0)
+    samples = traced(number, kind) * step + start
+    if endpoint:
+        samples = np.where((number == intervals) & (number > 0), stop, samples)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        samples = np.floor(samples)
+    samples = fresh(np.moveaxis(samples, 0, axis), dtype)
+    return (samples, np.where(intervals > 0, step, np.nan)) if retstep else samples
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Traced:
+    if np.ndim(base):
+        start, stop, base = np.broadcast_arrays(traced(start), stop, base)
+    return fresh(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: Any = 0
+) -> Traced:
+    start, stop = traced(start, np.float64), traced(stop, np.float64)
+    require(np.all((start != 0) & (stop != 0)), "a geometric sequence cannot include zero")
+    sign = np.sign(start)
+    samples = sign * logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)
+    number = iota(samples.shape, 0)
+    if endpoint:
+        samples = np.where(number == samples.shape[0] - 1, stop, samples)
+    return fresh(np.moveaxis(np.where(number == 0, start, samples), 0, axis), dtype)

@@ -1,6 +1,7 @@
 """Reading and writing elements by index."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pullback.trace import layout
 from pullback.trace.errors import BadIndex, BadType, BadValue, NotTraceable
 from pullback.trace.graph import Shape, Size
 from pullback.trace.primitives import iota, record
-from pullback.trace.sizes import broadcast_shapes, describe, is_one, product
+from pullback.trace.sizes import as_shape, broadcast_shapes, describe, is_one, product, require
 from pullback.trace.table import implements, member, name_of
 from pullback.trace.tracer import Tracer, destination
 
@@ -177,3 +178,39 @@ def put_along_axis(arr: Traced, indices: Any, values: Any, axis: Any) -> None:
     a = fresh(a)
     a[_along_axis(a, indices, axis)] = values
     overwrite(arr, a.reshape(arr.shape))
+
+
+@member("flat", is_property=True)
+def flat(a: Traced) -> Traced:
+    """Unlike a `ravel`, this writes through whatever the layout."""
+    there, back = partial(layout.reshape, shape=[a.size]), partial(layout.reshape, shape=a.shape)
+    return there(a).viewing(a, there, lambda _, new: back(new))
+
+
+@implements(np.ix_)
+def open_mesh(*args: Any) -> tuple[Traced, ...]:
+    vectors = [np.flatnonzero(a) if a.dtype == bool else a for a in map(traced, args)]
+    return tuple(np.meshgrid(*map(traced, vectors), indexing="ij", sparse=True))
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> tuple[Traced, ...]:
+    sizes = as_shape(shape)
+    rest, found = _in_mode(indices, product(sizes), "raise"), []
+    require(
+        np.all((rest >= 0) & (rest < product(sizes))), "an index is out of bounds for the shape"
+    )
+    for size in reversed(sizes):
+        rest, position = divmod(rest, size)
+        found.append(position)
+    return tuple(reversed(found))
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Traced:
+    total = 0
+    for indices, size in zip(multi_index, as_shape(dims), strict=True):
+        position = _in_mode(indices, size, mode)
+        require(np.all((position >= 0) & (position < size)), "invalid entry in coordinates array")
+        total = total * size + position
+    return total

@@ -161,6 +161,18 @@ def unstack(x: Any, /, *, axis: Any = 0) -> tuple[Traced, ...]:
     return tuple(np.moveaxis(traced(x), axis, 0))
 
 
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Traced:
+    """Traces `func1d` once for each slice; `vmap` does it only once."""
+    a = traced(arr)
+    axis = axis_of(a, axis)
+    lanes = np.moveaxis(a, axis, -1)
+    outer = [static(size, "apply_along_axis") for size in lanes.shape[:-1]]
+    results = stack([func1d(lanes[at], *args, **kwargs) for at in np.ndindex(*outer)])
+    results, rank = results.reshape((*outer, *results.shape[1:])), results.ndim - 1
+    return fresh(np.moveaxis(results, range(-rank, 0), range(axis, axis + rank)))
+
+
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Traced:
     a, reps = traced(A), new_shape(reps)

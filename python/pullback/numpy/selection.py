@@ -69,6 +69,21 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Traced:
     return result
 
 
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Traced:
+    """Each function gets all of `x` and not only its own part, so it must act elementwise."""
+    x = traced(x)
+    is_one_condition = not isinstance(condlist, list | tuple) and np.ndim(condlist) <= x.ndim
+    conditions = [condlist] if is_one_condition else [*condlist]
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise BadValue("piecewise needs a function for each condition, and at most one more")
+    pieces = [traced(f(x, *args, **kw) if callable(f) else f, x.dtype) for f in funclist]
+    result = np.full_like(x, pieces[-1] if len(pieces) > len(conditions) else 0)
+    for condition, piece in zip(conditions, pieces, strict=False):
+        result = where(condition, piece, result)
+    return result
+
+
 @implements(np.choose)
 @member("choose")
 def choose(a: Any, choices: Any, *, mode: str = "raise") -> Traced:
@@ -131,6 +146,8 @@ implements(np.isposinf)(lambda x: np.equal(x, math.inf))
 implements(np.isneginf)(lambda x: np.equal(x, -math.inf))
 implements(np.real)(member("real", is_property=True)(lambda val: val))
 implements(np.imag)(member("imag", is_property=True)(lambda val: np.zeros_like(val)))
+implements(np.real_if_close)(lambda a, tol=100: a)
+implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
 member("conj", "conjugate")(lambda a: a)
 
 

@@ -43,7 +43,8 @@ def dispatch(
         return _call(implementation, args, kwargs, reference)
     args, kwargs = substitute((args, kwargs), direct)
     first = len(scope.equations)
-    replay = _replay(reference, args, kwargs) if reference and scope.trace.eager else None
+    has_values = scope.trace.eager or all(map(_is_constant, cells_in((args, kwargs))))
+    replay = _replay(reference, args, kwargs) if reference and has_values else None
     state.dispatching = True
     try:
         result = _call(implementation, args, kwargs, reference)
@@ -56,6 +57,11 @@ def dispatch(
     if replay is not None:
         _attach(replay, result, set(scope.equations[first:]))
     return obeying_modes(result)
+
+
+def _is_constant(cell: Cell) -> bool:
+    node = cell.node
+    return not node.depends & DERIVATIVES and (node.value is not None or node.recipe is not None)
 
 
 def _call(

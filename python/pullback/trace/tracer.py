@@ -193,6 +193,7 @@ class Tracer(Cell):
             arguments = (ufunc, target, *obeying_modes(inputs[1:]))
             with in_modes(DERIVATIVES):
                 return target.assign(dispatch(update, arguments, kwargs, None))
+        where = kwargs.pop("where", True) if outs and method == "__call__" else True
         if method == "__call__":
             result = call(ufunc, inputs, kwargs)
         else:
@@ -200,13 +201,11 @@ class Tracer(Cell):
         if outs is None:
             return result
         if len(outs) == 1:
-            return _store(outs[0], result)
-        return tuple(map(_store, outs, result))
+            return _store(outs[0], result, where)
+        return tuple(map(partial(_store, where=where), outs, result))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        kwargs = dict(kwargs)
-        out = kwargs.pop("out", None)
-        return _store(out, call(function, args, kwargs))
+        return apply_function(function, args, kwargs)
 
     def __pullback_call__(self, function: Any, arguments: Any) -> Any:
         """How a function from `pullback.load` hands a call over."""
@@ -335,8 +334,15 @@ def destination(out: Any) -> Tracer:
     return out
 
 
-def _store(out: Any, result: Any) -> Any:
-    """Honours `out=`."""
+def apply_function(function: Any, args: Any, kwargs: Any) -> Any:
+    """Traces a call of a NumPy function that is not a ufunc."""
+    kwargs = dict(kwargs)
+    out = kwargs.pop("out", None)
+    return _store(out, call(function, args, kwargs))
+
+
+def _store(out: Any, result: Any, where: Any = True) -> Any:
+    """Honours `out=`, and a ufunc's `where=`."""
     if out is None:
         return result
     out = destination(out)
@@ -347,5 +353,5 @@ def _store(out: Any, result: Any) -> Any:
         )
     if result.ndim > out.ndim:
         raise BadValue(f"an output of shape {out.shape} cannot hold one of shape {result.shape}")
-    out[...] = result
+    out[...] = result if where is True else np.where(where, result, out)
     return out

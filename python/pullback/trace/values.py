@@ -11,7 +11,7 @@ from pullback.trace.state import state
 
 def value_of(node: Node) -> Array | None:
     """None if it depends on an argument of `jit`, on a loop's carry or on a lane of `vmap`."""
-    if node.scope is None or not node.scope.trace.eager:
+    if node.scope is None:
         return node.value
     pending = [node]
     while pending:
@@ -42,7 +42,7 @@ def constant_value(node: Node) -> Array | None:
 
 
 def _inputs(node: Node) -> Sequence[Node] | None:
-    origin = node.recipe or node.equation
+    origin = node.recipe or (node.equation if node.scope and node.scope.trace.eager else None)
     return None if origin is None else origin.inputs
 
 

@@ -78,3 +78,9 @@ func.func @checkpointed_loop(%x: !vector, %w: !vector) -> !vector {
   }
   return %y : !vector
 }
+
+func.func @sorted(%x: !vector) -> !vector {
+  %order = "ad.argsort"(%x) : (!vector) -> tensor<?xi64>
+  %y = "ad.gather"(%x, %order) {axes = array<i64: 0>} : (!vector, tensor<?xi64>) -> !vector
+  return %y : !vector
+}

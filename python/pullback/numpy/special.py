@@ -1,0 +1,262 @@
+"""The ufuncs of `scipy.special`, and NumPy's own special functions.
+
+Each is scalar code in double precision, which the passes differentiate like any other. So every
+approximation here is analytic, and accurate in its derivatives too. A branch that is not taken
+gets a harmless argument.
+"""
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pullback.numpy.arguments import Traced, inexact, traced
+from pullback.numpy.scalars import constant_to_derivatives, is_finite, op, polynomial
+from pullback.numpy.ufuncs import converted
+from pullback.passes.support.expr import (
+    Expr,
+    copysign,
+    cos,
+    exp,
+    floor,
+    is_nan,
+    like,
+    log,
+    select,
+    sin,
+    sqrt,
+)
+from pullback.trace.dtypes import FLOAT64, DType
+from pullback.trace.primitives import Scalars, elementwise
+from pullback.trace.table import implements
+
+Code = TypeVar("Code", bound=Scalars)
+
+atanh, erf, erfc, log1p = (op(f"math.{name}") for name in ("atanh", "erf", "erfc", "log1p"))
+
+_STIRLING_FROM = 10  # where the asymptotic series of the gamma function reach full precision
+_BESSEL_ASYMPTOTIC_FROM = 20
+_FRACTION_FROM, _FRACTION_TERMS = 4, 26  # for the continued fraction of erfcx
+# The Bernoulli numbers B(2), B(4), and so on.
+_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]
+
+
+def _in_double(code: Scalars, dtype: DType, *arrays: Traced) -> Traced:
+    return traced(elementwise(code, *(traced(array, FLOAT64) for array in arrays)), dtype)
+
+
+def special(name: str) -> Callable[[Code], Code]:
+    """Implements a ufunc of SciPy's by name, since importing it here would be slow."""
+
+    def register(code: Code) -> Code:
+        @implements(f"scipy.special.{name}")
+        def call(*operands: Any, dtype: Any = None) -> Traced:
+            ufunc = getattr(importlib.import_module("scipy.special"), name)
+            arrays, result = converted(ufunc, operands, dtype)
+            return _in_double(code, result, *arrays)
+
+        return code
+
+    return register
+
+
+def piecewise(x: Expr, condition: Expr, *branches: tuple[Callable[[Expr], Expr], float]) -> Expr:
+    """The first function where `condition` holds, else the second. Each has a harmless argument."""
+    (first, safe_first), (second, safe_second) = branches
+    return select(
+        condition,
+        first(select(condition, x, safe_first)),
+        second(select(condition, safe_second, x)),
+    )
+
+
+@special("expit")
+def expit(x: Expr) -> Expr:
+    decay = exp(select(x < 0, x, -x))
+    return select(x < 0, decay, 1) / (1 + decay)
+
+
+@special("log_expit")
+def log_expit(x: Expr) -> Expr:
+    return select(x < 0, x, 0) - log1p(exp(select(x < 0, x, -x)))
+
+
+@special("logit")
+def logit(p: Expr) -> Expr:
+    middle, ends = (lambda p: atanh(2 * p - 1) * 2, 0.5), (lambda p: log(p) - log1p(-p), 0.5)
+    return piecewise(p, abs(p - 0.5) < 0.25, middle, ends)
+
+
+def _weighted(weight: Expr, y: Expr, logarithm: Expr) -> Expr:
+    """A zero weight only hides a logarithm that is not finite, so it keeps its derivative."""
+    return select(weight.eq(0) & ~is_finite(logarithm) & ~is_nan(y), 0, weight * logarithm)
+
+
+special("xlogy")(lambda x, y: _weighted(x, y, log(y)))
+special("xlog1py")(lambda x, y: _weighted(x, y, log1p(y)))
+special("entr")(lambda x: select(x < 0, -math.inf, -_weighted(x, x, log(x))))
+special("log1p")(log1p)
+special("expm1")(op("math.expm1"))
+special("cbrt")(op("math.cbrt"))
+
+
+@special("rel_entr")
+def rel_entr(x: Expr, y: Expr) -> Expr:
+    return select((x < 0) | (y < 0), math.inf, _weighted(x, y, log(x / y)))
+
+
+special("kl_div")(lambda x, y: rel_entr(x, y) - x + y)
+special("erf")(erf)
+special("erfc")(erfc)
+special("ndtr")(lambda x: erfc(x * -math.sqrt(0.5)) / 2)
+
+
+@special("erfcx")
+def erfcx(x: Expr) -> Expr:
+    def continued_fraction(x: Expr) -> Expr:
+        levels = range(_FRACTION_TERMS, 0, -1)
+        return like(x, math.pi**-0.5) / functools.reduce(lambda t, k: x + k / 2 / t, levels, x)
+
+    direct = lambda x: exp(x * x) * erfc(x), 0
+    return piecewise(x, x > _FRACTION_FROM, (continued_fraction, _FRACTION_FROM), direct)
+
+
+@special("log_ndtr")
+def log_ndtr(x: Expr) -> Expr:
+    tail = lambda t: log(erfcx(-t) / 2) - t * t, -1
+    return piecewise(x * math.sqrt(0.5), x < -1, tail, (lambda t: log1p(erfc(t) / -2), 0))
+
+
+def _inverse_erf(y: Expr, tail: Expr) -> Expr:
+    """The `x >= 0` with `erf(x) = y` and `erfc(x) = tail`, from whichever of the two is smaller.
+
+    Halley's method triples the digits at each step, and with them the orders of derivative.
+    """
+    near = y < 0.5
+    # Winitzki's approximation, good to three digits.
+    gap = select(near, -log1p(-y * y), -log(tail * (2 - tail)))
+    middle = 2 / (math.pi * 0.147) - gap / 2
+    x = sqrt(abs(sqrt(middle * middle + gap / 0.147) - middle))
+    x = constant_to_derivatives(select(y < 1e-4, y * (math.sqrt(math.pi) / 2), x))
+    for _ in range(3):
+        slope = 2 / math.sqrt(math.pi) * exp(-x * x)
+        # In the tail the logarithm is nearly a parabola, while the function itself is far from one.
+        rest = erfc(x)
+        rate = select(near, slope, slope / rest)
+        step = select(near, erf(x) - y, log(tail / rest)) / rate
+        x -= step / (1 + step * (x - select(near, 0, rate / 2)))
+    return select(tail.eq(0), math.inf, x)
+
+
+def _odd_inverse(y: Expr, below: Expr, above: Expr) -> Expr:
+    """`erfinv(y)`, given `1 + y` and `1 - y` as well."""
+    sign = select(y < 0, -1, like(y, 1))
+    return sign * _inverse_erf(sign * y, select(y < 0, below, above))
+
+
+special("erfinv")(lambda y: _odd_inverse(y, 1 + y, 1 - y))
+special("erfcinv")(lambda p: _odd_inverse(1 - p, 2 - p, p))
+special("ndtri")(lambda p: math.sqrt(2) * _odd_inverse(2 * p - 1, 2 * p, 2 - 2 * p))
+
+
+def _stirling(x: Expr) -> Expr:
+    terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
+    rest = math.log(2 * math.pi) / 2 - 0.5 + polynomial(like(x, 1) / x / x, terms) / x
+    return (x - 0.5) * (log(x) - 1) + rest
+
+
+def _log_gamma_near_two(x: Expr) -> Expr:
+    """Steps to within a half of 2, where a Taylor series keeps both roots exact."""
+    zeta = importlib.import_module("scipy.special").zeta
+    terms = [1 - np.euler_gamma, *(float((-1) ** k * zeta(k, 2) / k) for k in range(2, 32))]
+    whole = op("math.roundeven")(x)
+    t = x - whole
+    falling = math.prod((select(whole > k, t + k, 1) for k in range(3, _STIRLING_FROM)), start=1)
+    rising = select(whole < 2, log1p(t), 0) + log(select(whole < 1, x, 1))
+    return t * polynomial(t, terms) + log(falling * select(whole > 2, t + 2, 1)) - rising
+
+
+def _fraction_of_pi(x: Expr) -> Expr:
+    return (x - op("math.roundeven")(x)) * math.pi
+
+
+def _is_pole(x: Expr) -> Expr:
+    return (x <= 0) & x.eq(floor(x))
+
+
+@special("gammaln")
+def gammaln(x: Expr) -> Expr:
+    y = select(x < 0, 1 - x, x)
+    direct = piecewise(y, y < _STIRLING_FROM, (_log_gamma_near_two, 2), (_stirling, _STIRLING_FROM))
+    reflected = math.log(math.pi) - log(abs(sin(_fraction_of_pi(select(x < 0, x, 0.5))))) - direct
+    return select(is_finite(x), select(x < 0, reflected, direct), x)
+
+
+@special("gammasgn")
+def gammasgn(x: Expr) -> Expr:
+    sign = select((x < 0) & (floor(x) % 2).ne(0), -1, like(x, 1))
+    return select(x.eq(0), copysign(1, x), select(_is_pole(x) | is_nan(x), math.nan, sign))
+
+
+special("gamma")(lambda x: gammasgn(x) * exp(gammaln(x)))
+special("loggamma")(lambda x: select(x < 0, math.nan, gammaln(x)))
+
+
+@special("betaln")
+def betaln(a: Expr, b: Expr) -> Expr:
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
+special("beta")(lambda a, b: gammasgn(a) * gammasgn(b) * gammasgn(a + b) * exp(betaln(a, b)))
+
+
+@special("psi")
+def digamma(x: Expr) -> Expr:
+    y = select(x < 0, 1 - x, x)
+    far = y + _STIRLING_FROM
+    terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
+    direct = log(far) - 0.5 / far - polynomial(like(far, 1) / far / far, terms)
+    for k in reversed(range(_STIRLING_FROM)):
+        direct -= 1 / (y + k)
+    angle = _fraction_of_pi(select(x < 0, x, 0.5))
+    reflected = select(_is_pole(x), math.nan, direct - math.pi * cos(angle) / sin(angle))
+    return select(x < 0, reflected, direct)
+
+
+def _bessel(order: int, x: Expr, *, scaled: bool) -> Expr:
+    """The modified Bessel function of order 0 or 1, times `exp(-|x|)` if `scaled`."""
+
+    def power_series(x: Expr) -> Expr:
+        terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(38)]
+        total = polynomial(x * x / 4, terms) * (x / 2 if order else 1)
+        return total * exp(-abs(x)) if scaled else total
+
+    def asymptotic_series(x: Expr) -> Expr:
+        factors = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 24)]
+        total = polynomial(like(x, 1) / abs(x), [*np.cumprod([1, *factors])]) / sqrt(
+            2 * math.pi * abs(x)
+        )
+        total = copysign(1, x) * total if order else total
+        return total if scaled else total * exp(abs(x))
+
+    limit = _BESSEL_ASYMPTOTIC_FROM
+    return piecewise(x, abs(x) < limit, (power_series, 0), (asymptotic_series, limit))
+
+
+for _order in (0, 1):
+    special(f"i{_order}")(functools.partial(_bessel, _order, scaled=False))
+    special(f"i{_order}e")(functools.partial(_bessel, _order, scaled=True))
+
+
+def _sinc(x: Expr) -> Expr:
+    """The quotient's derivatives cancel near zero, far beyond where its value does."""
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
+    angle, series = x * math.pi, lambda t: polynomial(t * t, terms)
+    return piecewise(angle, abs(angle) < 1, (series, 0), (lambda t: sin(t) / t, 1))
+
+
+implements(np.sinc)(lambda x: _in_double(_sinc, inexact(x).dtype, x))
+implements(np.i0)(lambda x: _in_double(lambda t: _bessel(0, t, scaled=False), inexact(x).dtype, x))

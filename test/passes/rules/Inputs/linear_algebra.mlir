@@ -1,0 +1,64 @@
+!vector = tensor<?xf64>
+!matrix = tensor<?x?xf64>
+!stack = tensor<2x?x?xf64>
+!tall = tensor<4x2xf64>
+#same = affine_map<(i, j) -> (i, j)>
+
+// A growing diagonal makes a matrix positive definite, and keeps its eigenvalues apart.
+func.func private @dominant(%x: !matrix) -> !matrix {
+  %y = linalg.generic {indexing_maps = [#same], iterator_types = ["parallel", "parallel"]}
+      outs(%x : !matrix) {
+  ^bb0(%element: f64):
+    %i = linalg.index 0 : index
+    %j = linalg.index 1 : index
+    %on_diagonal = arith.cmpi eq, %i, %j : index
+    %row = arith.index_cast %i : index to i64
+    %number = arith.sitofp %row : i64 to f64
+    %growth = math.exp %number : f64
+    %raised = arith.addf %element, %growth : f64
+    %chosen = arith.select %on_diagonal, %raised, %element : f64
+    linalg.yield %chosen : f64
+  } -> !matrix
+  return %y : !matrix
+}
+
+func.func @solves(%x: !matrix, %b: tensor<?x2xf64>) -> tensor<?x2xf64> {
+  %a = call @dominant(%x) : (!matrix) -> !matrix
+  %y = "ad.solve"(%a, %b) : (!matrix, tensor<?x2xf64>) -> tensor<?x2xf64>
+  %z = "ad.solve"(%a, %y) {triangle = "upper", transposed}
+      : (!matrix, tensor<?x2xf64>) -> tensor<?x2xf64>
+  return %z : tensor<?x2xf64>
+}
+
+func.func @determinants(%a: !stack) -> (tensor<2xf64>, tensor<2xf64>, tensor<2xf64>) {
+  %det = "ad.det"(%a) : (!stack) -> tensor<2xf64>
+  %sign, %log = "ad.slogdet"(%a) : (!stack) -> (tensor<2xf64>, tensor<2xf64>)
+  return %det, %sign, %log : tensor<2xf64>, tensor<2xf64>, tensor<2xf64>
+}
+
+// These are singular at every point: the product has rank two.
+func.func @cofactors(%u: tensor<3x2xf64>, %v: tensor<2x3xf64>) -> tensor<3x3xf64> {
+  %zero = arith.constant dense<0.0> : tensor<3x3xf64>
+  %a = linalg.matmul ins(%u, %v : tensor<3x2xf64>, tensor<2x3xf64>)
+      outs(%zero : tensor<3x3xf64>) -> tensor<3x3xf64>
+  %c = "ad.cofactors"(%a) : (tensor<3x3xf64>) -> tensor<3x3xf64>
+  return %c : tensor<3x3xf64>
+}
+
+func.func @symmetric(%x: !matrix) -> (!matrix, !vector, !matrix) {
+  %a = call @dominant(%x) : (!matrix) -> !matrix
+  %factor = "ad.cholesky"(%a) : (!matrix) -> !matrix
+  %values, %vectors = "ad.eigh"(%a) {upper} : (!matrix) -> (!vector, !matrix)
+  return %factor, %values, %vectors : !matrix, !vector, !matrix
+}
+
+// One column completes the basis, so it is determined.
+func.func @full_qr(%a: tensor<?x2xf64>) -> (!matrix, tensor<?x2xf64>) {
+  %q, %r = "ad.qr"(%a) {full} : (tensor<?x2xf64>) -> (!matrix, tensor<?x2xf64>)
+  return %q, %r : !matrix, tensor<?x2xf64>
+}
+
+func.func @thin_svd(%a: !tall) -> (!tall, tensor<2xf64>, tensor<2x2xf64>) {
+  %u, %s, %vh = "ad.svd"(%a) : (!tall) -> (!tall, tensor<2xf64>, tensor<2x2xf64>)
+  return %u, %s, %vh : !tall, tensor<2xf64>, tensor<2x2xf64>
+}
