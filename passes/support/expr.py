@@ -10,7 +10,7 @@ from pullback.passes.support import types
 
 Like: TypeAlias = Value | int | float
 
-_FLOAT_PREDICATES = (
+FLOAT_PREDICATES = (
     *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
     *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
 )
@@ -178,7 +178,7 @@ def compare(predicate: str, a: Like, b: Like) -> Expr:
     values = _unify([a, b])
     type = values[0].type
     name, known = (
-        ("arith.cmpf", _FLOAT_PREDICATES)
+        ("arith.cmpf", FLOAT_PREDICATES)
         if types.is_float(type)
         else ("arith.cmpi", _INTEGER_PREDICATES)
     )
@@ -188,7 +188,7 @@ def compare(predicate: str, a: Like, b: Like) -> Expr:
 
 def predicate(op: ir.Operation) -> str:
     """The predicate of an `arith.cmpf` or `arith.cmpi`, as `compare` takes it."""
-    known = _FLOAT_PREDICATES if op.name == "arith.cmpf" else _INTEGER_PREDICATES
+    known = FLOAT_PREDICATES if op.name == "arith.cmpf" else _INTEGER_PREDICATES
     return known[ir.IntegerAttr(op.attributes["predicate"]).value]
 
 

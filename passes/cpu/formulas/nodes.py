@@ -10,6 +10,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.support import types
+from pullback.passes.support.expr import FLOAT_PREDICATES
 
 # Besides these kinds, a node may be any pure `arith` or `math` op, under its own name.
 CONSTANT = "constant"  # data: the number
@@ -162,7 +163,15 @@ def operation(name: str, type: ir.Type, args: Sequence[Node], attributes: Any = 
     """An `arith` or `math` op. `attributes` is a tuple of names with their attributes."""
     simplify = _SIMPLIFY.get(name)
     simpler = simplify(type, *args) if simplify else None
-    return simpler or intern(name, type, args, attributes)
+    node = simpler or intern(name, type, args, attributes)
+    if is_comparison(node, "oeq") and all(arg.is_constant for arg in node.args):
+        return number(node.args[0].data == node.args[1].data, type)
+    return node
+
+
+def is_comparison(node: Node, predicate: str) -> bool:
+    """Whether `node` is an `arith.cmpf` with that predicate."""
+    return node.kind == "arith.cmpf" and FLOAT_PREDICATES[node.data[0][1].value] == predicate
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
@@ -264,6 +273,21 @@ def _select(_: ir.Type, condition: Node, then: Node, otherwise: Node) -> Node | 
     return then if then is otherwise and not condition.has & Has.GUARD else None
 
 
+def _either(_: ir.Type, a: Node, b: Node) -> Node | None:
+    return b if _equals(a, 0) else a if _equals(b, 0) else None
+
+
+def _both(type: ir.Type, a: Node, b: Node) -> Node | None:
+    """Settles a derivative's mask, `x == 0 & isnan(x * c)`, once `c` has become a constant."""
+    if not (is_comparison(a, "oeq") and is_comparison(b, "uno") and b.args[0] is b.args[1]):
+        return None
+    x, tested = a.args[0], b.args[0]
+    x = x.args[0] if x.kind == "math.absf" else x
+    scaled = tested.args if tested.kind in ("arith.mulf", "arith.divf") else ()
+    is_safe = x in scaled and any(c.is_constant and 0 < abs(c.data) < math.inf for c in scaled)
+    return number(False, type) if (tested is x or is_safe) and not x.is_constant else None
+
+
 _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
     "arith.addf": _add_floats,
     "arith.subf": _subtract_floats,
@@ -276,4 +300,6 @@ _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
     "arith.muli": _multiply_integers,
     "arith.index_cast": _cast_index,
     "arith.select": _select,
+    "arith.ori": _either,
+    "arith.andi": _both,
 }

@@ -37,11 +37,14 @@ Element = Callable[[Sequence[Node]], Node]
 
 
 class Readers(NamedTuple):
-    """How often an element of a tensor is read, and whether through a slice. Infinitely often,
-    if some op needs the tensor in memory."""
+    """How the elements of a tensor are used."""
 
     times: float
+    """How often each is read: infinitely often, if some op needs the tensor in memory."""
     shifted: bool = False
+    """Whether through a slice."""
+    compared: bool = False
+    """Whether for equality with another element, as the adjoint of a maximum does."""
 
 
 def is_tiny(shape: Sequence[object]) -> bool:
@@ -222,7 +225,8 @@ class Definitions:
         readers = self._readers(found.value)
         if node.has & Has.GUARD and not is_used(found.value):
             return True  # for its assertion
-        if readers.times <= 1 or readers.times == math.inf:
+        # Two copies of a formula may be simplified differently, and then round differently.
+        if readers.times <= 1 or readers.times == math.inf or readers.compared:
             return readers.times > 1
         size = estimate(found.shape) * types.width(node.type) // 8
         spare = CHEAP_BESIDE_MEMORY if readers.shifted and size > target().l2_bytes else CHEAP

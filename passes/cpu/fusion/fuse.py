@@ -1,7 +1,6 @@
 """The fusion pass."""
 
 import math
-from functools import cache
 
 from mlir import ir
 
@@ -11,6 +10,7 @@ from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.formulas.reading import is_plain, is_readable
 from pullback.passes.cpu.fusion.carries import scalarize_carries
+from pullback.passes.cpu.fusion.dead_updates import drop_unread_updates
 from pullback.passes.cpu.fusion.definitions import Definitions, Readers
 from pullback.passes.cpu.fusion.invariants import hoist_invariants
 from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop, replaced_slice
@@ -20,6 +20,7 @@ from pullback.passes.cpu.fusion.updates import write_carries
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop
+from pullback.passes.support.expr import predicate
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.shapes import keeps_size
 from pullback.passes.support.structured import Structured
@@ -27,11 +28,13 @@ from pullback.passes.support.walk import (
     before,
     blocks,
     body,
+    constant_value,
     defining_block,
     is_used,
     ops,
     producer,
     terminator,
+    users,
     walk,
 )
 
@@ -50,6 +53,7 @@ class Fuse(Pass, flag="ad-fuse"):
         for function in Symbols(module).functions():
             if len(blocks(function)) == 1:
                 hoist_invariants(function)
+                drop_unread_updates(function)
                 scalarize_carries(function)
                 _Fusion().run(body(function))
 
@@ -58,7 +62,7 @@ class _Fusion:
     def __init__(self) -> None:
         self.known = Definitions(self._readers)
         self.replaced: list[ir.Operation] = []
-        self._is_fusable = cache(_is_fusable)
+        self._fusable: dict[Value, bool] = {}  # by the first result of an op
 
     def run(self, block: ir.Block) -> None:
         with formulas():
@@ -94,7 +98,8 @@ class _Fusion:
         init, count = op.operands[-1], len(self.replaced)
         is_new = len(op.results) == 1 and init in self.known and defining_block(init) == op.block
         self._keep(op)
-        if is_new and absorb_scatter(self.known, op, init, set(self.replaced[count:])):
+        dead = {inner.results[0] for inner in self.replaced[count:]}
+        if is_new and absorb_scatter(self.known, op, init, dead):
             self.replaced[count:] = [*filter(None, [producer(op.operands[-1], "linalg.fill")]), op]
 
     def _keep(self, op: ir.Operation) -> None:
@@ -144,37 +149,49 @@ class _Fusion:
         known.extents = outer
 
     def _readers(self, value: Value) -> Readers:
-        home = defining_block(value)
-        readers: set[ir.Operation] = set()
+        home, is_compared = defining_block(value), False
+        readers: list[ir.Operation] = []
         for use in value.uses:
             user = use.owner.operation
-            parent = user.parent
-            if (
-                user.name == "tensor.extract"
-                and parent is not None
-                and parent.name.startswith("linalg.")
-            ):
-                user = parent.operation
-            elif not self._reads(user, use.operand_number):
+            parent = user.block.owner.operation
+            if user.name == "tensor.extract" and parent.name.startswith("linalg."):
+                user, is_compared = parent, is_compared or _is_compared(user.result)
+            elif user.name in ("linalg.generic", "linalg.fill"):
+                element = body(user).arguments[use.operand_number]
+                if not is_used(element):
+                    continue
+                is_compared = is_compared or _is_compared(element)
+            elif user.name == "tensor.dim":
                 continue
-            is_carry = user.name == "scf.yield" and parent is not None and parent.name == "scf.for"
+            is_carry = user.name == "scf.yield" and parent.name == "scf.for"
             is_near = user.block == home or (
                 user.name == "tensor.extract_slice" and moves_in_loop(user)
             )
             if not is_near or not (is_carry or self._is_fusable(user)):
                 return Readers(math.inf)
-            readers.add(user)
-        slices = {user for user in readers if user.name == "tensor.extract_slice"}
+            if user not in readers:
+                readers.append(user)
         updates = (u for u in readers if u.name == "tensor.insert_slice" and u.operands[1] == value)
-        slices.difference_update(map(replaced_slice, updates))  # those are read once, together
+        put_back = [*map(replaced_slice, updates)]  # those are read once, with the update
+        slices = [u for u in readers if u.name == "tensor.extract_slice" and u not in put_back]
         whole = sum(user.name != "tensor.extract_slice" for user in readers)
-        return Readers(whole + sum(map(_share_read, slices)), bool(slices))
+        return Readers(whole + sum(map(_share_read, slices)), bool(slices), is_compared)
 
-    @staticmethod
-    def _reads(user: ir.Operation, operand: int) -> bool:
-        if user.name in ("linalg.generic", "linalg.fill"):
-            return is_used(body(user).arguments[operand])
-        return user.name != "tensor.dim"
+    def _is_fusable(self, op: ir.Operation) -> bool:
+        if not len(op.results):
+            return False
+        if (answer := self._fusable.get(op.results[0])) is None:
+            answer = self._fusable[op.results[0]] = _is_fusable(op)
+        return answer
+
+
+def _is_compared(element: Value) -> bool:
+    return any(
+        user.name == "arith.cmpf"
+        and predicate(user) == "oeq"
+        and all(constant_value(side) is None for side in user.operands)
+        for user in users(element)
+    )
 
 
 def _has_tensor_result(op: ir.Operation) -> bool:
@@ -182,7 +199,7 @@ def _has_tensor_result(op: ir.Operation) -> bool:
 
 
 def _is_fusable(op: ir.Operation) -> bool:
-    if not len(op.results) or not all(is_plain(types.element(r.type)) for r in op.results):
+    if not all(is_plain(types.element(r.type)) for r in op.results):
         return False
     if op.name in ("tensor.dim", "tensor.extract"):
         return types.is_tensor(op.operands[0].type)
@@ -220,6 +237,5 @@ def _share_read(extract_slice: ir.Operation) -> float:
     )
     if None in whole or None in part or len(extract_slice.operands) > 1:
         return 1
-    return (
-        math.prod(filter(None, part)) / math.prod(filter(None, whole)) - 1e-9
-    )  # sums may round up
+    share = math.prod(filter(None, part)) / math.prod(filter(None, whole))
+    return share - 1e-9  # or the shares of a partition may add up to more than 1

@@ -23,9 +23,9 @@ from pullback.passes.support.walk import constant_value, ops, producer
 
 
 def absorb_scatter(
-    known: Definitions, op: ir.Operation, init: Value, dead: Collection[ir.Operation]
+    known: Definitions, op: ir.Operation, init: Value, dead: Collection[Value]
 ) -> bool:
-    """Defines the result of a loop from `init`, whose body is fused and holds `dead` ops."""
+    """Defines the result of a loop from `init`, whose fused body still holds `dead` values."""
     if (found := _perfect_nest(op, dead)) is None:
         return False
     loops, (*contents, insert) = found
@@ -76,7 +76,7 @@ def absorb_scatter(
 
 
 def _perfect_nest(
-    op: ir.Operation, dead: Collection[ir.Operation]
+    op: ir.Operation, dead: Collection[Value]
 ) -> tuple[list[Loop], list[ir.Operation]] | None:
     """Nested loops that carry one tensor, and their scalar ops. The last inserts into it."""
     loops: list[Loop] = []
@@ -84,7 +84,7 @@ def _perfect_nest(
     while op.name == "scf.for" and len(op.results) == 1:
         loop = Loop(op)
         counts = (constant_value(loop.start), constant_value(loop.stride)) == (0, 1)
-        live = [inner for inner in ops(loop.body)[:-1] if inner not in dead]
+        live = [x for x in ops(loop.body)[:-1] if not any(result in dead for result in x.results)]
         if not counts or loop.stop.type != types.index() or not live:
             return None
         if live[-1] != producer(loop.yielded[0]) or not all(map(is_scalar_op, live[:-1])):

@@ -1,11 +1,10 @@
 """Computing values straight into the tensors that they update: slices, tapes and loop carries."""
 
-from collections.abc import Sequence
-
 from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.extents import estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import is_plain, positions_in
 from pullback.passes.cpu.formulas.rewriting import loads
@@ -18,19 +17,25 @@ from pullback.passes.support.control import Loop
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.slices import Slice
 from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import position, producer, terminator
+from pullback.passes.support.walk import position, producer, terminator, users
+
+_CHEAP_TO_COPY = 1024  # elements
+_SHIFTS = ("tensor.extract_slice", "tensor.pad")
 
 
-def _element_for(known: Definitions, value: Value, own: Node, others: Sequence[Value] = ()) -> Node:
-    """The formula for `value`, which is stored first if it would read what is being overwritten.
+def _reads(node: Node, dest: Value, but: Node | None = None) -> bool:
+    """Whether a formula reads any element of `dest`, `but` the one that it will replace."""
+    home = storage(dest)
+    return any(load is not but and storage(load.data.value) == home for load in loads([node]))
 
-    That is any element of the destination but `own`, the one being written, or any of `others`.
-    """
-    at, unsafe = loops_over(known.extents.shape(value)), {storage(own.data.value), *others}
-    node = known.read(value, at)
-    if any(load is not own and storage(load.data.value) in unsafe for load in loads([node])):
-        return nodes.load(Source(known.copy(value)), at)
-    return node
+
+def _element(known: Definitions, value: Value) -> Node:
+    return known.read(value, loops_over(known.extents.shape(value)))
+
+
+def _set_aside(known: Definitions, value: Value) -> Node:
+    """An element of `value`, from a tensor of its own that no update can disturb."""
+    return nodes.load(Source(known.copy(value)), loops_over(known.extents.shape(value)))
 
 
 def _write(known: Definitions, node: Node, dest: Value, own: Node) -> Expr:
@@ -50,7 +55,8 @@ def write_piece(known: Definitions, piece: Value, box: Slice, dest: Value) -> Ex
             updated = tensors.insert(writer(element), updated, writer.all(place))
     else:
         own = nodes.load(Source(dest), positions_in(box, loops_over(found.shape)))
-        node = _element_for(known, piece, own)
+        if _reads(node := _element(known, piece), dest, but=own):
+            node = _set_aside(known, piece)
         updated = box.insert(_write(known, node, box.extract(dest), own), dest)
     known.overwrite(dest)
     known.extents.declare(updated, known.extents.shape(dest))
@@ -58,22 +64,33 @@ def write_piece(known: Definitions, piece: Value, box: Slice, dest: Value) -> Ex
 
 
 def write_carries(known: Definitions, loop: Loop, resized: set[int]) -> None:
-    """Ends a loop's body by writing each new carry over the old, so that nothing is allocated."""
-    end, values = terminator(loop.body), loop.yielded
-    slots = [
-        slot
-        for slot, (carry, value) in enumerate(zip(loop.carries, values, strict=True))
-        if isinstance(carry.type, ir.RankedTensorType)
-        and slot not in resized
-        and _is_elsewhere(known, value, carry)
-    ]
-    carries = [loop.carries[slot] for slot in slots]
-    owns = [nodes.load(Source(carry), loops_over(known.extents.shape(carry))) for carry in carries]
-    formulas = [
-        _element_for(known, values[slot], own, carries)
-        for slot, own in zip(slots, owns, strict=True)
-    ]
-    for slot, carry, node, own in zip(slots, carries, formulas, owns, strict=True):
+    """Ends a loop's body by writing each new carry over the old, so that nothing is allocated.
+
+    A large one whose neighbouring elements are read, as by a stencil, alternates two buffers.
+    """
+    end, values, carries = terminator(loop.body), loop.yielded, loop.carries
+    pending: dict[int, Node] = {}
+    for slot, (carry, value) in enumerate(zip(carries, values, strict=True)):
+        is_tensor = isinstance(carry.type, ir.RankedTensorType)
+        if not is_tensor or slot in resized or not _is_elsewhere(known, value, carry):
+            continue
+        node = _element(known, value)
+        is_unsafe = _reads(node, carry, but=_element(known, carry))
+        is_stencil = is_unsafe or (value in known and any(u.name in _SHIFTS for u in users(carry)))
+        is_large = estimate(known.extents.shape(carry)) > _CHEAP_TO_COPY
+        if is_stencil and is_large and values.count(value) == 1:
+            end.operands[slot] = known.copy(value)
+        else:
+            pending[slot] = _set_aside(known, value) if is_unsafe else node
+
+    def readers(slot: int) -> list[int]:
+        return [k for k, node in pending.items() if k != slot and _reads(node, carries[slot])]
+
+    while pending:
+        slot = next((k for k in pending if not readers(k)), next(iter(pending)))
+        pending.update({k: _set_aside(known, values[k]) for k in readers(slot)})
+        node, carry = pending.pop(slot), carries[slot]
+        own = _element(known, carry)
         end.operands[slot] = carry if node is own else _write(known, node, carry, own)
         known.overwrite(carry)
 

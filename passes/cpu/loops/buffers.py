@@ -42,7 +42,12 @@ class Aliases:
                 continue
             made = [*op.results, *(value for block in blocks(op) for value in block.arguments)]
             if made := [value for value in made if is_buffer(value)]:
-                passed = [value for block in blocks(op) for value in terminator(block).operands]
+                passed = [
+                    value
+                    for block in blocks(op)
+                    for value in terminator(block).operands
+                    if not is_allocated_in(block, value)  # and so is apart while the block runs
+                ]
                 first, *rest = {
                     self.group(v) for v in (*made, *op.operands, *passed) if is_buffer(v)
                 }
@@ -55,6 +60,10 @@ class Aliases:
             buffer = parent
         self._parent.update(dict.fromkeys(path, buffer))
         return buffer
+
+
+def is_allocated_in(block: ir.Block, value: Value) -> bool:
+    return (op := producer(value, "memref.alloc")) is not None and op.block == block
 
 
 class Effects(NamedTuple):

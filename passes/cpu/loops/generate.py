@@ -8,7 +8,7 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.formulas.reading import is_readable
-from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS, Aliases, effects_of
+from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS, Aliases, effects_of, is_allocated_in
 from pullback.passes.cpu.loops.clusters import Schedule, Unit
 from pullback.passes.cpu.loops.merging import form_nests
 from pullback.passes.cpu.loops.statements import StatementReader
@@ -16,7 +16,7 @@ from pullback.passes.cpu.loops.tasks import write_cluster
 from pullback.passes.declaration import Pass
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import blocks, body, is_used, ops, producer, users, walk
+from pullback.passes.support.walk import blocks, body, is_used, ops, users, walk
 
 
 class GenerateLoops(Pass, flag="ad-generate-loops"):
@@ -84,9 +84,7 @@ def _private(cluster: Unit, block: ir.Block) -> set[Value]:
     return {
         buffer
         for buffer in written
-        if (op := producer(buffer, "memref.alloc")) is not None
-        and op.block == block
-        and all(user in own for user in _accessors(buffer, block))
+        if is_allocated_in(block, buffer) and all(user in own for user in _accessors(buffer, block))
     }
 
 
