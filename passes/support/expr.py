@@ -10,11 +10,13 @@ from pullback.passes.support import types
 
 Like: TypeAlias = Value | int | float
 
-FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
-_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+PREDICATES = {
+    "arith.cmpf": (
+        *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+        *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+    ),
+    "arith.cmpi": ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"),
+}
 Binary = Callable[["Expr", Like], "Expr"]
 
 
@@ -177,19 +179,16 @@ def compare(predicate: str, a: Like, b: Like) -> Expr:
     """Builds `arith.cmpf` or `arith.cmpi`, with the predicate as the IR spells it."""
     values = _unify([a, b])
     type = values[0].type
-    name, known = (
-        ("arith.cmpf", FLOAT_PREDICATES)
-        if types.is_float(type)
-        else ("arith.cmpi", _INTEGER_PREDICATES)
-    )
+    name = "arith.cmpf" if types.is_float(type) else "arith.cmpi"
     result = types.with_element(type, types.boolean())
-    return emit(name, result, values, predicate=integer_attribute(known.index(predicate)))
+    return emit(
+        name, result, values, predicate=integer_attribute(PREDICATES[name].index(predicate))
+    )
 
 
 def predicate(op: ir.Operation) -> str:
     """The predicate of an `arith.cmpf` or `arith.cmpi`, as `compare` takes it."""
-    known = FLOAT_PREDICATES if op.name == "arith.cmpf" else _INTEGER_PREDICATES
-    return known[ir.IntegerAttr(op.attributes["predicate"]).value]
+    return PREDICATES[op.name][ir.IntegerAttr(op.attributes["predicate"]).value]
 
 
 def select(condition: Value, a: Like, b: Like) -> Expr:

@@ -10,7 +10,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.support import types
-from pullback.passes.support.expr import FLOAT_PREDICATES
+from pullback.passes.support.expr import PREDICATES, integer_attribute
 
 # Besides these kinds, a node may be any pure `arith` or `math` op, under its own name.
 CONSTANT = "constant"  # data: the number
@@ -169,9 +169,15 @@ def operation(name: str, type: ir.Type, args: Sequence[Node], attributes: Any = 
     return node
 
 
+def compare(predicate: str, a: Node, b: Node) -> Node:
+    """An `arith.cmpf` or `arith.cmpi`, with the predicate as the IR spells it."""
+    name = "arith.cmpf" if types.is_float(a.type) else "arith.cmpi"
+    stored = integer_attribute(PREDICATES[name].index(predicate))
+    return operation(name, types.boolean(), [a, b], (("predicate", stored),))
+
+
 def is_comparison(node: Node, predicate: str) -> bool:
-    """Whether `node` is an `arith.cmpf` with that predicate."""
-    return node.kind == "arith.cmpf" and FLOAT_PREDICATES[node.data[0][1].value] == predicate
+    return node.kind in PREDICATES and PREDICATES[node.kind][node.data[0][1].value] == predicate
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:

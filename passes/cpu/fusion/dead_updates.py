@@ -8,6 +8,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.support.control import Loop
+from pullback.passes.support.expr import Expr
 from pullback.passes.support.slices import Slice
 from pullback.passes.support.walk import (
     defining_block,
@@ -46,10 +47,9 @@ def _row(access: ir.Operation) -> Value | None:
     """The one position along the first axis that an op touches, unless that is a constant."""
     if access.name.endswith("slice"):
         box = Slice.of(access)
-        places = [i for i, size in zip(box.offsets[:1], box.sizes, strict=False) if size == 1]
-    else:
-        places = list(access.operands)[1 + (access.name == "tensor.insert") :]
-    return places[0] if places and isinstance(places[0], ir.Value) else None
+        return box.offsets[0] if box.sizes[:1] == [1] and isinstance(box.offsets[0], Expr) else None
+    indices = list(access.operands)[2 if access.name == "tensor.insert" else 1 :]
+    return indices[0] if indices else None
 
 
 def _is_fresh(index: Value, loop: Loop) -> bool:

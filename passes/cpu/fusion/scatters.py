@@ -18,7 +18,6 @@ from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
 from pullback.passes.cpu.fusion.structured import SHORT_REDUCTION
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop
-from pullback.passes.support.expr import integer_attribute
 from pullback.passes.support.walk import constant_value, ops, producer
 
 
@@ -103,6 +102,4 @@ def _equal(a: Node, b: Node, size: Extent, element: ir.Type) -> Node:
     """Compares positions along an axis, in lanes as narrow as the elements where that is exact."""
     if isinstance(size, int) and size < 2**31 and types.width(element) <= 32:
         a, b = (nodes.operation("arith.index_cast", types.integer(32), [x]) for x in (a, b))
-    return nodes.operation(
-        "arith.cmpi", types.boolean(), [a, b], (("predicate", integer_attribute(0)),)
-    )
+    return nodes.compare("eq", a, b)

@@ -22,7 +22,7 @@ _NO_ACCESS = {
     *("memref.collapse_shape", "memref.expand_shape", "memref.reinterpret_cast", "memref.dim"),
     *("memref.alloc", "memref.alloca", "memref.get_global", "linalg.index", "linalg.yield"),
 }
-_ALIGNMENT = 64
+CACHE_LINE = 64
 
 
 def is_buffer(value: Value) -> bool:
@@ -135,7 +135,7 @@ def allocate(sizes: Sequence[Size], element: ir.Type, *, on_stack: bool = False)
         "memref.alloca" if on_stack else "memref.alloc",
         ir.MemRefType.get([size if isinstance(size, int) else DYNAMIC for size in sizes], element),
         dynamic,
-        alignment=integer_attribute(_ALIGNMENT),
+        alignment=integer_attribute(CACHE_LINE),
         operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(dynamic), 0]),
     )
 

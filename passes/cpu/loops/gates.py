@@ -10,12 +10,11 @@ from functools import cache
 
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extent, estimate
-from pullback.passes.cpu.formulas.nodes import Has, Node, Source
+from pullback.passes.cpu.formulas.nodes import Has, Node, Source, is_comparison
 from pullback.passes.cpu.formulas.rewriting import loads
 
 # With fewer candidates to a winner, mispredicted branches cost more than the skips save.
 _MIN_CANDIDATES = 8
-_OEQ, _UNO, _EQ = 1, 14, 0  # predicates of `arith.cmpf` and `arith.cmpi`
 _KEEP_ZERO = ("arith.negf", "arith.extf", "arith.truncf", "arith.addf", "arith.subf")
 
 
@@ -56,20 +55,16 @@ def _factors(node: Node) -> Sequence[Node]:
     return node.args[:1] if node.kind == "arith.divf" else ()
 
 
-def _compares(node: Node, kind: str, predicate: int) -> bool:
-    return node.kind == kind and dict(node.data)["predicate"].value == predicate
-
-
 def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
     """NaNs are rare, and so is being equal to the one value that a whole row is compared with."""
     if condition.kind in ("arith.andi", "arith.ori"):
         combine = any if condition.kind == "arith.andi" else all
         return combine(_is_rare(side, space) for side in condition.args)
-    if _compares(condition, "arith.cmpf", _OEQ) or _compares(condition, "arith.cmpi", _EQ):
+    if is_comparison(condition, "oeq") or is_comparison(condition, "eq"):
         a, b = condition.args
         row = (size for d, size in enumerate(space) if a.moves_with(d) != b.moves_with(d))
         return estimate(row) >= _MIN_CANDIDATES and not (a.is_constant or b.is_constant)
-    return _compares(condition, "arith.cmpf", _UNO)
+    return is_comparison(condition, "uno")
 
 
 def _zero_test(is_premise: Callable[[Node], bool]) -> Callable[[Node], bool]:
@@ -91,7 +86,7 @@ def _zero_test(is_premise: Callable[[Node], bool]) -> Callable[[Node], bool]:
         if condition.kind != "arith.andi" or not is_zero_or_nan(raw):
             return False
         return any(
-            _compares(is_nan, "arith.cmpf", _UNO) and raw in is_nan.args and holds(vanishes)
+            is_comparison(is_nan, "uno") and raw in is_nan.args and holds(vanishes)
             for vanishes, is_nan in (condition.args, condition.args[::-1])
         )
 
@@ -102,6 +97,6 @@ def _zero_test(is_premise: Callable[[Node], bool]) -> Callable[[Node], bool]:
     def holds(condition: Node) -> bool:
         if condition.kind == "arith.ori":
             return any(map(holds, condition.args))
-        return _compares(condition, "arith.cmpf", _OEQ) and all(map(is_zero, condition.args))
+        return is_comparison(condition, "oeq") and all(map(is_zero, condition.args))
 
     return is_zero

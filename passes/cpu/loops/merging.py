@@ -7,7 +7,7 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Axis, Extent, as_size
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
-from pullback.passes.cpu.formulas.rewriting import mover, reachable, rewriter
+from pullback.passes.cpu.formulas.rewriting import cost, mover, reachable, rewriter
 from pullback.passes.cpu.loops.buffers import (
     Aliases,
     flat_view,
@@ -16,8 +16,8 @@ from pullback.passes.cpu.loops.buffers import (
     strides_of,
 )
 from pullback.passes.cpu.loops.clusters import Footprint
+from pullback.passes.cpu.loops.spans import Span
 from pullback.passes.cpu.loops.statements import Statement
-from pullback.passes.cpu.loops.strategy import Span
 from pullback.passes.support import types
 
 # Rows shorter than this are joined end to end where memory allows, so that vectors are full.
@@ -39,6 +39,15 @@ class Nest:
     def buffers(self) -> set[Value]:
         return {access.data.value for found in self.footprint.accesses.values() for access in found}
 
+    @property
+    def everything(self) -> list[Node]:
+        return list(reachable(_roots(self.statements)))
+
+    @property
+    def cost(self) -> int:
+        """About how many instructions one point takes."""
+        return sum(map(cost, self.everything)) + 1
+
     def fetched(self) -> list[Node]:
         """The loads that no earlier store of the nest answers, and the targets of reductions."""
         stored: set[Node] = set()
@@ -48,6 +57,10 @@ class Nest:
             found += [store.target for store in statement.stores if store.combiner]
             stored.update(store.target for store in statement.stores if not store.combiner)
         return found
+
+
+def _roots(statements: Sequence[Statement]) -> list[Node]:
+    return [node for s in statements for store in s.stores for node in (store.target, store.value)]
 
 
 def form_nests(statements: Sequence[Statement], aliases: Aliases) -> list[Nest]:
@@ -107,7 +120,7 @@ def _rows_join(statements: Sequence[Statement], inner: int) -> bool:
         return is_plain and step is not None and memory_stride(access, inner - 1) == step * length
 
     both = 3 << inner - 1
-    roots = [node for s in statements for store in s.stores for node in (store.target, store.value)]
+    roots = _roots(statements)
     for node in reachable(
         roots, lambda n: not n.loops & both or (n.kind == nodes.LOAD and runs_through(n))
     ):
@@ -122,7 +135,7 @@ def join_rows(
     """Makes one loop of the innermost ones, as far as every access runs straight through them."""
     joined = dict(spans)
     while (inner := max(joined, default=0)) - 1 in joined and _rows_join(statements, inner):
-        row, (start, count, typical) = joined[inner], joined[inner - 1]
+        row = joined[inner]
         if not isinstance(row.trips, int) or row.trips != statements[0].space[inner]:
             break
         accesses = (access for s in statements for access in (*s.reads, *s.writes))
@@ -131,7 +144,7 @@ def join_rows(
         )
         move = mover({inner - 1: nodes.index(0), inner: nodes.loop(inner - 1)})
         del joined[inner]
-        joined[inner - 1] = span = Span(start * row.trips, count * row.trips, typical * row.trips)
+        joined[inner - 1] = span = joined[inner - 1].scaled(row.trips)
         statements = [
             replace(statement.rewritten(move), space=[*statement.space[: inner - 1], span.trips])
             for statement in relocated(

@@ -17,6 +17,7 @@ from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import loads, mover, reachable
 from pullback.passes.cpu.loops.buffers import Aliases, is_buffer, through_views
 from pullback.passes.cpu.loops.gates import Gates
+from pullback.passes.support import types
 from pullback.passes.support.access import Access
 from pullback.passes.support.structured import Structured
 
@@ -24,6 +25,8 @@ from pullback.passes.support.structured import Structured
 SHORT_LOOP, MAX_COPIES = 4, 16
 # A reduction is split among tasks only if it has this many terms per result.
 _TERMS_TO_SPLIT = 32
+# Channels go outermost if there are enough for the threads, and each fills a few cache lines.
+_MIN_CHANNELS, _MIN_PLANE = 8, 32
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,23 @@ class Store:
     combiner: str | None = None
     kept: bool = True
 
+    @property
+    def replaced(self) -> Node:
+        """The load of what the target holds before this store."""
+        buffer, version = self.target.data
+        return nodes.load(Source(buffer, version - 1), self.target.args)
+
+    @property
+    def is_f32_sum(self) -> bool:
+        """Whether it would lose too many digits if all its terms went into one accumulator."""
+        return self.combiner == "arith.addf" and self.value.type == types.f32()
+
     def completed(self) -> "Store":
         """A reduction that has only one term, as a plain store."""
         if self.combiner is None:
             return self
-        buffer, version = self.target.data
-        previous = nodes.load(Source(buffer, version - 1), self.target.args)
-        return Store(
-            self.target, nodes.operation(self.combiner, previous.type, [previous, self.value])
-        )
+        both = [self.replaced, self.value]
+        return Store(self.target, nodes.operation(self.combiner, self.value.type, both))
 
     def rewritten(self, rewrite: Callable[[Node], Node]) -> "Store":
         return Store(rewrite(self.target), rewrite(self.value), self.combiner, self.kept)
@@ -141,6 +152,7 @@ class StatementReader:
         self._versions: Counter[Value] = Counter()
         self._serials = itertools.count()
         self._gates = Gates()
+        self._channels: dict[Value, int] = {}  # buffers, each with the axis that was outermost
 
     def note_writes(self, buffers: Iterable[Value]) -> None:
         self._versions.update({self.aliases.group(buffer) for buffer in buffers})
@@ -194,13 +206,40 @@ class StatementReader:
             return store.combiner is not None and results * _TERMS_TO_SPLIT <= estimate(space)
 
         divisible = [d for d in loops if all(is_divisible(store, d) for store in stores)]
-        accesses = [
-            *(s.target for s in stores),
-            *sorted(loads(s.value for s in stores), key=lambda n: n.serial),
-        ]
+        reads = sorted(loads(store.value for store in stores), key=lambda node: node.serial)
+        accesses = [*(store.target for store in stores), *reads]
         if model := next((access for access in accesses if separates(access, loops)), None):
             divisible.sort(key=lambda d: separating_axes(model, d))
+        if (channel := self._channel(stores, reads, divisible, space)) is not None:
+            divisible.sort(key=lambda d: d != channel)
+            for place in (store.target for store in stores):
+                for axis in separating_axes(place, channel):
+                    self._channels[place.data.value] = axis
         return divisible + [d for d in loops if d not in divisible], len(divisible)
+
+    def _channel(
+        self,
+        stores: Sequence[Store],
+        reads: Sequence[Node],
+        order: Sequence[int],
+        space: Sequence[Extent],
+    ) -> int | None:
+        """A middle loop to run outermost, as it is all that a reduction keeps.
+
+        Whatever reads the result does the same, so a batch norm is one cluster over its channels.
+        """
+        for store in stores:
+            kept = [d for d in order if store.target.moves_with(d)]
+            if len(kept) == 1 and kept[0] != order[0]:
+                plane = estimate(space[d] for d in order[order.index(kept[0]) + 1 :])
+                if plane >= _MIN_PLANE and estimate([space[kept[0]]]) >= _MIN_CHANNELS:
+                    return kept[0]
+        for load in reads:
+            if (axis := self._channels.get(load.data.value)) is not None:
+                index = load.args[axis]
+                if index.kind == nodes.LOOP and index.data in (order[:-1] or order):
+                    return int(index.data)
+        return None
 
 
 def _classify(

@@ -8,21 +8,13 @@ from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
 from pullback.passes.cpu.loops.buffers import memory_stride
+from pullback.passes.cpu.loops.spans import Span
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
 from pullback.passes.cpu.loops.vectors import MAX_SHUFFLED_STRIDE, vector_stride
 from pullback.passes.cpu.target import target
 from pullback.passes.support import types
-from pullback.passes.support.expr import Size
 
 _ACROSS_LANES = 10  # the instructions that combine the lanes of an accumulator
-
-
-class Span(NamedTuple):
-    """The trips of a loop: `trips` of them from `start`, and about how many that is."""
-
-    start: Size
-    trips: Size
-    typical: int
 
 
 class Strategy(NamedTuple):
@@ -143,13 +135,12 @@ class _Nest:
         """How many registers each value takes. Several hide latency, but cost compile time."""
         if self.scattered(axis):
             return 1
-        most = 4 if self.scalar_cost <= 24 else 2 if self.scalar_cost <= 160 else 1
+        is_light_reduction = self.scalar_cost <= 24 and any(s.combiner for s in self.stores)
+        most = 4 if is_light_reduction else 2 if self.scalar_cost <= 160 else 1
         span = self.spans[axis]
         most = min(most, max(span.typical // self.width, 1))
-        if isinstance(span.trips, int):
-            even = (n for n in range(most, most // 2, -1) if span.trips % (n * self.width) == 0)
-            return next(even, most)
-        return most
+        usual = span.counts[0] if span.counts else 0
+        return next((n for n in range(most, most // 2, -1) if usual % (n * self.width) == 0), most)
 
 
 def choose_strategy(statements: Sequence[Statement], spans: Mapping[int, Span]) -> Strategy:

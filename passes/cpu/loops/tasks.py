@@ -1,29 +1,33 @@
 """Writing a cluster: its tasks, their tiles, and the scratch memory between its nests."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size, estimate
+from pullback.passes.cpu.formulas.extents import Extents, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
-from pullback.passes.cpu.formulas.reading import scalar, size_node
-from pullback.passes.cpu.formulas.reductions import neutral
+from pullback.passes.cpu.formulas.reading import size_node
 from pullback.passes.cpu.loops.buffers import allocate
-from pullback.passes.cpu.loops.counts import quotient, remainder, smaller
 from pullback.passes.cpu.loops.merging import Nest, join_rows, relocated
-from pullback.passes.cpu.loops.nests import finished_loop, write_nest
+from pullback.passes.cpu.loops.nests import Body, write_nest
+from pullback.passes.cpu.loops.partials import Partials
+from pullback.passes.cpu.loops.skipping import rare_change, write_where
+from pullback.passes.cpu.loops.spans import Span, each, quotient, remainder, spans_of
 from pullback.passes.cpu.loops.statements import Statement, Store, separates
-from pullback.passes.cpu.loops.strategy import Span
+from pullback.passes.cpu.loops.strategy import Strategy
 from pullback.passes.cpu.loops.tiling import Tiling, choose_tiling
 from pullback.passes.cpu.loops.vectors import VectorWriter
 from pullback.passes.support import types
 from pullback.passes.support.expr import Expr, Size, as_index, create
 from pullback.passes.support.slices import split_sizes
 
+# A nest with less than this share of a tile's instructions is not worth vectorizing.
+_MINOR_SHARE = 0.01
 _MAX_STACK_BYTES = 64 * 1024
 # With no more than this many elements to a row, vectors run across the rows of a tile.
 _NARROW_ROW = 16
@@ -37,12 +41,12 @@ def write_cluster(
     """Runs nests that can share `depth` outer loops. Nothing else touches `private` buffers."""
     _keep_in_registers(nests, private)
     tiling = choose_tiling(nests, depth)
-    if tiling is None:
-        with _kernel():
-            for nest in nests:
-                _write(VectorWriter(), nest.statements, _whole(nest.space))
-    else:
+    if tiling is not None:
         _TiledCluster(nests, tiling, private, extents).write()
+        return
+    with _kernel() if any(nest.space for nest in nests) else nullcontext():
+        for nest in nests:
+            _write(VectorWriter(), nest.statements, spans_of(nest.space))
 
 
 def _keep_in_registers(nests: Sequence[Nest], private: Collection[Value]) -> None:
@@ -83,60 +87,21 @@ def _forall(count: Size, build: Callable[[Expr], None]) -> None:
         create("scf.forall.in_parallel", regions=1).regions[0].blocks.append()
 
 
-def _whole(space: Sequence[Extent], first: int = 0) -> dict[int, Span]:
-    return {
-        d: Span(0, as_size(size), estimate([size])) for d, size in enumerate(space) if d >= first
-    }
+def _write(
+    writer: VectorWriter, body: Body, spans: dict[int, Span], *, is_minor: bool = False
+) -> None:
+    """Writes one nest. A minor one gets the shortest code instead of the fastest."""
+    with writer.scope(), body[-1].op.location:
+        if (test := rare_change(body, spans)) is not None:
+            write_where(writer, body, spans, test)
+        elif is_minor:
+            write_nest(writer, body, spans, Strategy(list(spans)))
+        else:
+            write_nest(writer, *join_rows(body, spans))
 
 
-def _write(writer: VectorWriter, statements: Sequence[Statement], spans: dict[int, Span]) -> None:
-    with writer.scope(), statements[-1].op.location:
-        write_nest(writer, *join_rows(statements, spans))
-
-
-class _Partials:
-    """A copy per task of a reduction's target. They are combined in a fixed order."""
-
-    def __init__(
-        self, statement: Statement, store: Store, tasks: Size, shape: Sequence[Extent]
-    ) -> None:
-        assert store.combiner
-        self.model, self.combiner, self.tasks = statement, store.combiner, tasks
-        self.final, self.shape = store.target.data, shape
-        # A sum that reaches memory once per tile can afford more precision there.
-        is_rare = not store.target.moves_with(len(statement.space) - 1)
-        is_wider = is_rare and store.combiner == "arith.addf" and store.target.type == types.f32()
-        self.element = types.f64() if is_wider else store.target.type
-        sizes = [*map(as_size, shape)] or [1]
-        # Padding keeps two tasks from writing to one cache line.
-        rows = (
-            1 + 64 * 8 // (types.width(self.element) * estimate(shape))
-            if estimate(shape) < 256
-            else 1
-        )
-        self.spacing = rows + 1 if estimate(shape) < 256 else 1
-        self.buffer = allocate([tasks * self.spacing, *sizes[: len(shape)]], self.element)
-
-    def of_task(self, task: Node, indices: Sequence[Node]) -> Node:
-        return nodes.load(Source(self.buffer), [nodes.linear([(task, self.spacing)]), *indices])
-
-    def _run(self, space: Sequence[Extent], store: Store) -> None:
-        statement = Statement(self.model.op, self.model.serial, space, [store], 0, ordered=False)
-        _write(VectorWriter(), [statement], _whole(space))
-
-    def clear(self, task: Node) -> None:
-        place = self.of_task(task, [*map(nodes.loop, range(len(self.shape)))])
-        self._run(
-            self.shape,
-            Store(place, nodes.number(neutral(self.combiner, self.element), self.element)),
-        )
-
-    def combine(self) -> None:
-        indices = [nodes.loop(1 + axis) for axis in range(len(self.shape))]
-        store = Store(
-            nodes.load(self.final, indices), self.of_task(nodes.loop(0), indices), self.combiner
-        )
-        self._run([self.tasks, *self.shape], store)
+def _write_alone(statement: Statement) -> None:
+    _write(VectorWriter(), [statement], spans_of(statement.space))
 
 
 class _TiledCluster:
@@ -145,7 +110,7 @@ class _TiledCluster:
     ) -> None:
         self.nests, self.tiling, self.extents = nests, tiling, extents
         self.depth = len(tiling.sizes)
-        self.partials: dict[Value, _Partials] = {}
+        self.partials: dict[Value, Partials] = {}
         accesses: dict[Value, list[Node]] = {}
         for nest in nests:
             for load in nest.fetched():
@@ -159,7 +124,7 @@ class _TiledCluster:
                         store.target, range(self.depth)
                     )
                     if is_shared and buffer not in self.partials:
-                        self.partials[buffer] = _Partials(
+                        self.partials[buffer] = Partials(
                             statement, store, tiling.tasks, extents.shape(buffer)
                         )
         # For each buffer that a tile has to itself, the axis that follows each shared loop.
@@ -223,37 +188,28 @@ class _TiledCluster:
         if self.partials:
             with _kernel():
                 for partials in self.partials.values():
-                    partials.combine()
+                    _write_alone(partials.combining())
 
     def _task(self, number: Size, scratch: dict[Value, Expr], slot: Size) -> None:
         tiling, task = self.tiling, size_node(number)
-        moves: dict[Value, Move] = {}
-        for buffer, partials in self.partials.items():
-            partials.clear(task)
-            moves[buffer] = lambda access, own=partials: own.of_task(task, access.args)  # type: ignore[misc]
+        for partials in self.partials.values():
+            _write_alone(partials.clearing(task))
+        moves: dict[Value, Move] = {b: partial(own.moved, task) for b, own in self.partials.items()}
         tiles = tiling.tiles
-        bounds = [quotient(tiles * n, tiling.tasks) for n in (number, number + 1)]
-        finished_loop(
-            [*bounds, 1], [], lambda tile, _: self._tile(tile, moves, scratch, size_node(slot))
-        )
+        first, stop = (quotient(tiles * n, tiling.tasks) for n in (number, number + 1))
+        each(first, stop - first, 1, lambda tile: self._tile(tile, moves, scratch, size_node(slot)))
 
     def _tile(
         self, tile: Expr, moves: dict[Value, Move], scratch: dict[Value, Expr], slot: Node
-    ) -> list[Value]:
+    ) -> None:
         tiling, writer, last = self.tiling, VectorWriter(), self.depth - 1
         counts = [*tiling.sizes[:-1], tiling.strips]
         for loop in range(last, 0, -1):
             writer.known[nodes.loop(loop)] = as_index(remainder(tile, counts[loop]))
             tile = as_index(quotient(tile, counts[loop]))
         writer.known[nodes.loop(0)] = tile
-        start, size, rows = (
-            writer.known.pop(nodes.loop(last)) * tiling.rows,
-            tiling.sizes[-1],
-            tiling.rows,
-        )
-        is_even = isinstance(size, int) and isinstance(rows, int) and size % rows == 0
-        strip = Span(start, rows if is_even else smaller(rows, size - start), tiling.typical_rows)
-        row = nodes.linear([(nodes.loop(last), 1), (scalar(start), -1)])
+        strip = tiling.strip(writer.known.pop(nodes.loop(last)))
+        row = nodes.linear([(nodes.loop(last), 1), (size_node(strip.start), -1)])
 
         def to_scratch(access: Node) -> Node:
             buffer = access.data.value
@@ -263,10 +219,8 @@ class _TiledCluster:
 
         layouts = {buffer: self._layout(buffer) for buffer in scratch}
         moves = moves | dict.fromkeys(scratch, to_scratch)
-        for nest in self.nests:
-            _write(
-                writer,
-                relocated(nest.statements, moves),
-                {last: strip} | _whole(nest.space, self.depth),
-            )
-        return []
+        work = [nest.cost * estimate(nest.space[self.depth :]) for nest in self.nests]
+        for nest, own in zip(self.nests, work, strict=True):
+            spans = {last: strip} | spans_of(nest.space, self.depth)
+            is_minor = own < _MINOR_SHARE * sum(work) and len(spans) == 1
+            _write(writer, relocated(nest.statements, moves), spans, is_minor=is_minor)

@@ -5,23 +5,21 @@ from dataclasses import dataclass
 
 from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Node
-from pullback.passes.cpu.formulas.rewriting import cost, reachable
-from pullback.passes.cpu.loops.buffers import memory_stride
-from pullback.passes.cpu.loops.counts import larger, quotient, smaller
+from pullback.passes.cpu.loops.buffers import CACHE_LINE, memory_stride
 from pullback.passes.cpu.loops.merging import Nest
+from pullback.passes.cpu.loops.spans import Span, larger, quotient, smaller
 from pullback.passes.cpu.loops.statements import separates
 from pullback.passes.cpu.loops.strategy import register_width
 from pullback.passes.cpu.target import target
 from pullback.passes.support import types
-from pullback.passes.support.expr import Size
+from pullback.passes.support.expr import Expr, Size
 from pullback.passes.support.shapes import product
 
 # In vector instructions: about 10 microseconds, so that the pool gets jobs of twice that or more.
 _TASK_WORK = 40_000
 _MAX_TASKS = 32
 # Sums are taken per tile first, so this bounds their rounding error too.
-_MAX_TILE = 2048
-_CACHE_LINE = 64
+_MAX_TILE = 1024
 
 
 def _is_static(space: Sequence[Extent]) -> bool:
@@ -46,16 +44,21 @@ class Tiling:
     def tiles(self) -> Size:
         return product([*self.sizes[:-1], self.strips])
 
+    def strip(self, number: Expr) -> Span:
+        """The trips of the last loop that one tile makes."""
+        size, rows, start = self.sizes[-1], self.rows, number * self.rows
+        if isinstance(rows, int):
+            return Span(0, size, rows).part(start, rows)
+        return Span(start, smaller(rows, size - start), self.typical_rows)
+
     @property
     def is_parallel(self) -> bool:
         return not isinstance(self.tasks, int) or self.tasks > 1
 
 
 def _work(nest: Nest) -> Size:
-    stores = [store for statement in nest.statements for store in statement.stores]
-    everything = list(reachable(node for store in stores for node in (store.target, store.value)))
-    width, points = register_width(everything), product([*map(as_size, nest.space)])
-    return quotient(points * (sum(map(cost, everything)) + 1), width)
+    points = product([*map(as_size, nest.space)])
+    return quotient(points * nest.cost, register_width(nest.everything))
 
 
 def _row_bytes(nests: Sequence[Nest], depth: int, *, exact: bool = False) -> Size:
@@ -111,7 +114,7 @@ def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
     )
     inner = [nest.space[depth:] for nest in nests]
     points = max(map(estimate, inner))
-    least = 32 if points <= 16 else _CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
+    least = 32 if points <= 16 else CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
     typical = max(min(budget // estimate([_row_bytes(nests, depth)]), _MAX_TILE), least)
     typical -= typical % (32 if typical >= 64 else 8 if typical >= 8 else 1)
     sizes, rows = [*map(as_size, space[:depth])], typical

@@ -197,3 +197,98 @@ func.func @distances(%points: tensor<100x8xf32>, %centres: tensor<40x8xf32>) -> 
   } -> tensor<100x40xf32>
   return %sums : tensor<100x40xf32>
 }
+
+// However cheap, what is compared with its own maximum is computed once.
+// CHECK-LABEL: func.func @compared(
+// CHECK:         arith.mulf
+// CHECK-NOT:     arith.mulf
+// CHECK:         arith.cmpf oeq
+func.func @compared(%x: tensor<100xf32>, %start: tensor<f32>) -> tensor<100xi1> {
+  %e = tensor.empty() : tensor<100xf32>
+  %flags = tensor.empty() : tensor<100xi1>
+  %y = linalg.mul ins(%x, %x : tensor<100xf32>, tensor<100xf32>) outs(%e : tensor<100xf32>) -> tensor<100xf32>
+  %top = linalg.reduce { arith.maximumf } ins(%y : tensor<100xf32>) outs(%start : tensor<f32>) dimensions = [0]
+  %wins = linalg.generic {
+      indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> (i)>],
+      iterator_types = ["parallel"]}
+      ins(%y, %top : tensor<100xf32>, tensor<f32>) outs(%flags : tensor<100xi1>) {
+  ^bb0(%a: f32, %best: f32, %out: i1):
+    %same = arith.cmpf oeq, %a, %best : f32
+    linalg.yield %same : i1
+  } -> tensor<100xi1>
+  return %wins : tensor<100xi1>
+}
+
+// A derivative's mask goes once its cotangent turns out to be a constant.
+// CHECK-LABEL: func.func @constant_cotangent(
+// CHECK-NOT:     arith.select
+// CHECK:         return
+func.func @constant_cotangent(%x: tensor<100xf32>) -> tensor<100xf32> {
+  %zero = arith.constant 0.0 : f32
+  %seed = arith.constant dense<0.3> : tensor<100xf32>
+  %y = linalg.map ins(%seed, %x : tensor<100xf32>, tensor<100xf32>) outs(%x : tensor<100xf32>)
+    (%d: f32, %a: f32, %out: f32) {
+      %raw = arith.mulf %d, %a : f32
+      %d_is_zero = arith.cmpf oeq, %d, %zero : f32
+      %a_is_zero = arith.cmpf oeq, %a, %zero : f32
+      %vanishes = arith.ori %d_is_zero, %a_is_zero : i1
+      %is_nan = arith.cmpf uno, %raw, %raw : f32
+      %hides = arith.andi %vanishes, %is_nan : i1
+      %masked = arith.select %hides, %zero, %raw : f32
+      linalg.yield %masked : f32
+    }
+  return %y : tensor<100xf32>
+}
+
+// A carry that reads another is written first, so that neither needs a temporary.
+// CHECK-LABEL: func.func @ordered_carries(
+// CHECK:         iter_args(%[[A:.+]] = %{{.+}}, %[[B:.+]] = %{{.+}}) ->
+// CHECK-NEXT:      linalg.generic {{.*}} outs(%[[B]] :
+// CHECK:           linalg.generic {{.*}} outs(%[[A]] :
+// CHECK-NOT:       linalg.generic
+// CHECK:           scf.yield
+func.func @ordered_carries(%x: tensor<100xf32>, %y: tensor<100xf32>, %n: index) -> (tensor<100xf32>, tensor<100xf32>) {
+  %e = tensor.empty() : tensor<100xf32>
+  %r:2 = scf.for %i = %n to %n step %n iter_args(%a = %x, %b = %y) -> (tensor<100xf32>, tensor<100xf32>) {
+    %next_a = linalg.exp ins(%a : tensor<100xf32>) outs(%e : tensor<100xf32>) -> tensor<100xf32>
+    %next_b = linalg.add ins(%a, %b : tensor<100xf32>, tensor<100xf32>) outs(%e : tensor<100xf32>) -> tensor<100xf32>
+    scf.yield %next_a, %next_b : tensor<100xf32>, tensor<100xf32>
+  }
+  return %r#0, %r#1 : tensor<100xf32>, tensor<100xf32>
+}
+
+// A large carry that reads its own neighbours is not copied back.
+// CHECK-LABEL: func.func @stencil(
+// CHECK:         scf.for
+// CHECK:           %[[NEXT:.+]] = linalg.generic
+// CHECK-NOT:       linalg.generic
+// CHECK:           scf.yield %[[NEXT]]
+func.func @stencil(%x: tensor<64x64xf32>, %n: index) -> tensor<64x64xf32> {
+  %e = tensor.empty() : tensor<64x64xf32>
+  %r = scf.for %i = %n to %n step %n iter_args(%u = %x) -> tensor<64x64xf32> {
+    %flipped = linalg.transpose ins(%u : tensor<64x64xf32>) outs(%e : tensor<64x64xf32>) permutation = [1, 0]
+    %next = linalg.add ins(%u, %flipped : tensor<64x64xf32>, tensor<64x64xf32>) outs(%e : tensor<64x64xf32>) -> tensor<64x64xf32>
+    scf.yield %next : tensor<64x64xf32>
+  }
+  return %r : tensor<64x64xf32>
+}
+
+// An element that no later trip reads is not cleared; one that they do read is.
+// CHECK-LABEL: func.func @cleared(
+// CHECK:         scf.for
+// CHECK:           tensor.extract %arg0
+// CHECK-NOT:       tensor.insert
+// CHECK:           %[[FIRST:.+]] = tensor.extract %[[KEPT:.+]][
+// CHECK-NEXT:      tensor.insert {{.*}} into %[[KEPT]]
+func.func @cleared(%x: tensor<100xf32>, %first: index, %n: index) -> f32 {
+  %zero = arith.constant 0.0 : f32
+  %r:3 = scf.for %i = %first to %n step %n iter_args(%s = %zero, %a = %x, %b = %x) -> (f32, tensor<100xf32>, tensor<100xf32>) {
+    %own = tensor.extract %a[%i] : tensor<100xf32>
+    %next_a = tensor.insert %zero into %a[%i] : tensor<100xf32>
+    %shared = tensor.extract %b[%first] : tensor<100xf32>
+    %next_b = tensor.insert %zero into %b[%first] : tensor<100xf32>
+    %next_s = math.fma %own, %shared, %s : f32
+    scf.yield %next_s, %next_a, %next_b : f32, tensor<100xf32>, tensor<100xf32>
+  }
+  return %r#0 : f32
+}

@@ -2,6 +2,8 @@
 
 #cell = affine_map<(i, j) -> (i, j)>
 #row = affine_map<(i, j) -> (i)>
+#image = affine_map<(n, c, p) -> (n, c, p)>
+#channel = affine_map<(n, c, p) -> (c)>
 #each = affine_map<(i) -> (i)>
 
 // Two maps share a loop, and the buffer between them is gone. The tail is one narrower vector.
@@ -73,7 +75,7 @@ func.func @columns(%x: memref<40x128xf32>, %sums: memref<128xf32>) {
 // CHECK:         memref.reinterpret_cast {{.*}} to memref<960xf32>
 // CHECK:         scf.for
 // CHECK-NOT:     scf.for
-// CHECK:           math.absf {{.*}} : vector<32xf32>
+// CHECK:           math.absf {{.*}} : vector<16xf32>
 func.func @short_rows(%x: memref<320x3xf32>, %y: memref<320x3xf32>) {
   linalg.abs ins(%x : memref<320x3xf32>) outs(%y : memref<320x3xf32>)
   return
@@ -132,5 +134,48 @@ func.func @unknown_body(%y: memref<64xf32>, %n: index) {
     }
     linalg.yield %v : f32
   }
+  return
+}
+
+// A sum over all but the channels shares their loop with its reader, so no task needs a copy of it.
+// CHECK-LABEL: func.func @channels(
+// CHECK-NOT:     memref.alloc()
+// CHECK:         scf.forall
+// CHECK:           vector.reduction <add>
+// CHECK-NOT:     scf.forall (
+// CHECK:           arith.subf
+func.func @channels(%x: memref<8x64x900xf32>, %sums: memref<64xf32>, %y: memref<8x64x900xf32>) {
+  linalg.reduce { arith.addf } ins(%x : memref<8x64x900xf32>) outs(%sums : memref<64xf32>) dimensions = [0, 2]
+  linalg.generic {indexing_maps = [#image, #channel, #image], iterator_types = ["parallel", "parallel", "parallel"]}
+      ins(%x, %sums : memref<8x64x900xf32>, memref<64xf32>) outs(%y : memref<8x64x900xf32>) {
+  ^bb0(%a: f32, %sum: f32, %out: f32):
+    %d = arith.subf %a, %sum : f32
+    linalg.yield %d : f32
+  }
+  return
+}
+
+// A long f32 sum within one task is taken in blocks, which are added in f64.
+// CHECK-LABEL: func.func @blocks(
+// CHECK:         scf.for {{.*}} -> (vector<32xf64>)
+// CHECK:           scf.for {{.*}} -> (vector<32xf32>)
+// CHECK:           arith.extf
+func.func @blocks(%x: memref<65536xf32>, %sum: memref<f32>) {
+  linalg.reduce { arith.addf } ins(%x : memref<65536xf32>) outs(%sum : memref<f32>) dimensions = [0]
+  return
+}
+
+// A search compares a vector at a time with the best so far, and steps only where that may change.
+// CHECK-LABEL: func.func @search(
+// CHECK:         arith.cmpf ogt, {{.*}} : vector<8xf32>
+// CHECK:         scf.if
+// CHECK:           arith.select {{.*}} : f32
+func.func @search(%x: memref<4096xf32>, %best: memref<f32>) {
+  linalg.reduce ins(%x : memref<4096xf32>) outs(%best : memref<f32>) dimensions = [0]
+    (%a: f32, %so_far: f32) {
+      %wins = arith.cmpf ogt, %a, %so_far : f32
+      %next = arith.select %wins, %a, %so_far : f32
+      linalg.yield %next : f32
+    }
   return
 }

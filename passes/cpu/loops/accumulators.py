@@ -1,0 +1,45 @@
+"""Combining the terms of a reduction, in registers and into memory."""
+
+from pullback.passes.cpu.formulas.reductions import neutral
+from pullback.passes.cpu.loops.statements import Store
+from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, lanes_of, padded, wide
+from pullback.passes.cpu.target import target
+from pullback.passes.support import types
+from pullback.passes.support.expr import Expr, apply, constant, fma, is_nan, select
+
+
+def empty_accumulator(store: Store, lanes: int) -> Expr:
+    return constant(_neutral(store), wide(store.value.type, lanes))
+
+
+def add_term(writer: VectorWriter, store: Store, so_far: Expr) -> Expr:
+    """An accumulator after the terms at the writer's position."""
+    term, lanes = store.value, lanes_of(so_far)
+    is_dot = (store.combiner, term.kind) == ("arith.addf", "arith.mulf")
+    can_fuse = target().has_fma and types.width(term.type) >= 32 and lanes == writer.lanes
+    if is_dot and can_fuse and term not in writer.known:
+        return fma(*map(writer.vector, term.args), so_far)
+    return _combine(store, so_far, padded(writer.vector(term), lanes, _neutral(store)))
+
+
+def flush(writer: VectorWriter, store: Store, value: Expr) -> None:
+    """Combines `value` into the memory of a reduction's target."""
+    assert store.combiner
+    place = store.target
+    if not writer.varies(place):
+        value = across_lanes(store.combiner, value)
+    writer.store(place, _combine(store, writer.fetch(place), value.astype(place.type)))
+
+
+def _neutral(store: Store) -> int | float:
+    assert store.combiner
+    return neutral(store.combiner, store.value.type)
+
+
+def _combine(store: Store, so_far: Expr, term: Expr) -> Expr:
+    assert store.combiner
+    # A third of the instructions of the op itself, which also orders the two zeros.
+    if store.combiner in ("arith.maximumf", "arith.minimumf"):
+        better = term > so_far if store.combiner == "arith.maximumf" else term < so_far
+        return select(is_nan(term), term, select(better, term, so_far))
+    return apply(store.combiner, so_far, term)

@@ -1,0 +1,85 @@
+"""Running a nest only at the points where it changes something, when those are few."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.nodes import Has, Node
+from pullback.passes.cpu.formulas.rewriting import loads
+from pullback.passes.cpu.loops.nests import Body, write_nest
+from pullback.passes.cpu.loops.spans import Span, add, each, remainder
+from pullback.passes.cpu.loops.statements import Store
+from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, vector_stride
+from pullback.passes.support import types
+from pullback.passes.support.control import Values, branch
+from pullback.passes.support.expr import Expr, Size
+from pullback.passes.support.pointers import unlikely
+
+_TESTS_AT_ONCE = 8
+# The best so far changes about log(n) times in n terms, which is seldom from here on.
+_LONG_SEARCH = 512
+
+
+def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
+    """A condition that seldom holds, and without which `body` leaves memory as it is."""
+    gate, *others = {statement.gate for statement in body}
+    if gate is not None and not others and not all(map(gate.moves_with, spans)):
+        return nodes.compare("une", gate, nodes.number(0, gate.type))
+    if not body[0].ordered or not spans or spans[last := max(spans)].typical < _LONG_SEARCH:
+        return None
+    tests = [*map(_replaces, body[0].stores)]
+    if None in tests or any(place.moves_with(last) for place in body[0].writes):
+        return None
+    test = reduce(
+        lambda a, b: nodes.operation("arith.ori", types.boolean(), [a, b]),
+        dict.fromkeys(filter(None, tests)),
+    )
+    return test if all(map(test.moves_with, spans)) and _is_contiguous(test, last) else None
+
+
+def _replaces(store: Store) -> Node | None:
+    """When a step of a search, such as an argmax, may replace what it has found."""
+    value, old = store.value, store.replaced
+    if value.has & (Has.GUARD | Has.CHOICE):
+        return None
+    if value.kind == "arith.select":
+        return value.args[0] if value.args[2] is old else None
+    predicate = {"arith.maximumf": "uge", "arith.minimumf": "ule"}.get(value.kind)
+    if predicate is None or old not in value.args:
+        return None
+    return nodes.compare(predicate, value.args[value.args[0] is old], old)
+
+
+def _is_contiguous(test: Node, loop: int) -> bool:
+    return all(vector_stride(load, loop) == 1 for load in loads([test]) if load.moves_with(loop))
+
+
+def write_where(writer: VectorWriter, body: Body, spans: Mapping[int, Span], test: Node) -> None:
+    """Runs the loops that move `test` first, and the others only where it holds."""
+    moving = [loop for loop in spans if test.moves_with(loop)]
+    if not moving:
+        _if_any(writer, test, lambda: write_nest(writer, body, spans))
+        return
+    rest = dict(spans)
+    start, trips, *_ = rest.pop(loop := moving[0])
+
+    def one_by_one(start: Size, trips: Size) -> None:
+        each(start, trips, 1, lambda i: write_where(writer.at(loop, i, 1), body, rest, test))
+
+    def by_block(i: Expr) -> None:
+        _if_any(writer.at(loop, i, _TESTS_AT_ONCE), test, lambda: one_by_one(i, _TESTS_AT_ONCE))
+
+    if len(moving) == 1 and _is_contiguous(test, loop):
+        left_over = remainder(trips, _TESTS_AT_ONCE)
+        each(start, whole := trips - left_over, _TESTS_AT_ONCE, by_block)
+        start, trips = add(start, whole), left_over
+    one_by_one(start, trips)
+
+
+def _if_any(writer: VectorWriter, test: Node, build: Callable[[], None]) -> None:
+    def inside() -> Values:
+        with writer.scope():
+            build()
+        return []
+
+    branch(unlikely(across_lanes("arith.ori", writer(test))), inside)
