@@ -5,7 +5,7 @@ from mlir import ir
 from pullback.dialect.controls import Checkpoint, Custom
 from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
-from pullback.passes.declaration import Pass
+from pullback.passes.declaration import Pass, option
 from pullback.passes.differentiate import Differentiate
 from pullback.passes.engine.prepare import lower
 from pullback.passes.engine.registry import RULES
@@ -14,8 +14,10 @@ from pullback.passes.support.dce import remove_dead_code
 from pullback.passes.support.effects import Effects
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.pruning import prune_unused
+from pullback.passes.support.structured import Structured
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import before, replace, walk
+from pullback.passes.support.windows import fit_output
 
 # These are transformed through their lowerings, but any MLIR compiler takes them as they are.
 _KEPT = ("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat")
@@ -28,6 +30,11 @@ class Lower(Pass, flag="ad-lower"):
     those of a plugin. Controls lose their meaning here, so differentiate before this pass.
     """
 
+    fit_windows: bool = option(
+        "Give an op that writes through a window just the part of its output that it reaches.",
+        default=True,
+    )
+
     def run(self, module: ir.Operation) -> None:
         Differentiate().run(module)
         run_upstream(module, "symbol-dce")
@@ -39,10 +46,17 @@ class Lower(Pass, flag="ad-lower"):
         symbols = Symbols(module)
         effects = Effects(symbols)
         for function in symbols.functions():
-            for op in reversed([op for op in walk(function) if op.name == "linalg.generic"]):
-                prune_unused(op)
             remove_dead_code(function, effects)
+            while sum(map(prune_unused, reversed(_generics(function)))):
+                remove_dead_code(function, effects)
+        if self.fit_windows:
+            for op in _generics(module):
+                fit_output(Structured(op))
         run_upstream(module, "cse", "canonicalize", "symbol-dce")
+
+
+def _generics(root: ir.Operation) -> list[ir.Operation]:
+    return [op for op in walk(root) if op.name == "linalg.generic"]
 
 
 def _must_go(op: ir.Operation) -> bool:

@@ -28,7 +28,7 @@ from pullback.passes.lower import Lower
 
 # What both pipelines start with. It leaves upstream ops on tensors.
 FRONT: tuple[Pass, ...] = (
-    Lower(),
+    Lower(fit_windows=False),
     Isolate(),
     Normalize(),
     Checks(),

@@ -62,7 +62,7 @@ class Rows:
     @classmethod
     def none(cls, table: Value) -> "Rows":
         # A zero that does not fold: `--canonicalize` would fix a loop's buffers at that size.
-        capacity = extract(total(full([1], 0, types.index()), [0]))
+        capacity = as_index(extract(total(full([1], 0, types.integer(64)), [0])))
         rows = empty([capacity, *shape(table)[1:]], types.element(types.widened(table.type)))
         return cls(empty([capacity], types.integer(64)), rows, as_index(0))
 

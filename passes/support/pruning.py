@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.support.control import Values
-from pullback.passes.support.expr import Expr, Size
+from pullback.passes.support.expr import Expr, Size, exprs
 from pullback.passes.support.structured import Structured, generic_op
 from pullback.passes.support.walk import before, captures, is_used, ops, producer
 
@@ -42,9 +42,11 @@ def prune(
     return [Expr(new.results[outs.index(k)]) for k in results]
 
 
-def prune_unused(op: ir.Operation) -> None:
-    if used := [k for k, result in enumerate(op.results) if is_used(result)]:
-        prune(op, used)
+def prune_unused(op: ir.Operation) -> bool:
+    """Prunes a generic to the results that are used, and says whether that changed it."""
+    results = exprs(op.results)
+    used = [k for k, result in enumerate(results) if is_used(result)]
+    return bool(used) and prune(op, used) != [results[k] for k in used]
 
 
 def _slice(

@@ -118,3 +118,21 @@ func.func @dead(%x: !vector, %n: index) -> !vector {
   }
   return %r#0 : !vector
 }
+
+// -----
+
+// The windows end before the last element, which the op is not given.
+// CHECK-LABEL: func.func @windows(
+// CHECK:         %[[PART:.+]] = tensor.extract_slice %[[DEST:.+]][0] [6] [1]
+// CHECK:         %[[SUMS:.+]] = linalg.generic {{.*}} outs(%[[PART]] : tensor<6xf32>)
+// CHECK:         tensor.insert_slice %[[SUMS]] into %[[DEST]][0] [6] [1]
+func.func @windows(%x: tensor<3x2xf32>, %dest: tensor<7xf32>) -> tensor<7xf32> {
+  %y = linalg.generic {indexing_maps = [affine_map<(i, k) -> (i, k)>, affine_map<(i, k) -> (2 * i + k)>],
+                       iterator_types = ["reduction", "reduction"]}
+      ins(%x : tensor<3x2xf32>) outs(%dest : tensor<7xf32>) {
+  ^bb0(%a: f32, %so_far: f32):
+    %sum = arith.addf %so_far, %a : f32
+    linalg.yield %sum : f32
+  } -> tensor<7xf32>
+  return %y : tensor<7xf32>
+}

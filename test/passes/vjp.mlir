@@ -95,7 +95,7 @@ func.func @window(%x: tensor<8xf32>) -> tensor<6xf32> {
 
 // A read of a captured tensor is a gather, whose adjoint adds whole rows.
 // CHECK-LABEL: func.func @rows_vjp(
-// CHECK:         "ad.scatter_add"{{.*}} : (tensor<9x4xf32>, tensor<2x4xf32>, tensor<2xindex>)
+// CHECK:         "ad.scatter_add"{{.*}} : (tensor<9x4xf32>, tensor<2x4xf32>, tensor<2xi64>)
 func.func @rows(%table: tensor<9x4xf32>, %at: tensor<2xindex>) -> tensor<2x4xf32> {
   %y = tensor.generate {
   ^bb0(%i: index, %j: index):

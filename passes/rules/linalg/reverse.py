@@ -18,7 +18,7 @@ from pullback.passes.rules.linalg.kinds import Extremum, Sum, classify, is_contr
 from pullback.passes.rules.linalg.replay import Point, Replay
 from pullback.passes.rules.linalg.winners import Winners
 from pullback.passes.support import tensors, types
-from pullback.passes.support.access import Access
+from pullback.passes.support.access import Access, fixed
 from pullback.passes.support.control import Values
 from pullback.passes.support.expr import Expr, Size, select
 from pullback.passes.support.shapes import shape
@@ -110,7 +110,7 @@ class _Adjoint:
         return self._contributions(access.on(tensors.full(sizes, 0, element)), sources, adds=True)
 
     def _accumulate(self, access: Access, sources: Values) -> None:
-        primal = access.value
+        primal, access = access.value, self._without_unit_loops(access)
         if not types.is_tensor(primal.type):
             self.ctx.add(primal, tensors.extract(self._fresh(access, [], sources)))
             return
@@ -121,6 +121,12 @@ class _Adjoint:
             return self._contributions(access.on(so_far), sources, adds=True)
 
         self.ctx.update(primal, change)
+
+    def _without_unit_loops(self, access: Access) -> Access:
+        """A window of size 1 is none, so the adjoint of a 1x1 convolution is a plain product."""
+        loops = [fixed() if size == 1 else d for d, size in enumerate(self.op.static_sizes())]
+        pairs = zip(access.indices, access.substitute(loops, len(loops)).indices, strict=True)
+        return Access(access.value, [old if isinstance(old, int) else new for old, new in pairs])
 
     def _captured_tensor(self, source: Value) -> None:
         readers = [op for op in ops(self.op.body) if source in set(captures([op]))]
@@ -148,8 +154,9 @@ class _Adjoint:
         updates = self._fresh(Access(source, loops), [sizes[d] for d in loops], [extract.result])
 
         def positions(index: Value) -> Expr:
-            out = Access(tensors.empty([sizes[d] for d in form.loops], index.type), form.loops)
-            return self.replay.generic([], out, lambda point, _: point[index], form.loops)
+            wide = types.integer(64)  # IREE refuses a tensor of `index`
+            out = Access(tensors.empty([sizes[d] for d in form.loops], wide), form.loops)
+            return self.replay.generic([], out, lambda at, _: at[index].astype(wide), form.loops)
 
         indices = [positions(index) for index in form.computed.values()]
         self.ctx.add_at(source, updates, indices, list(form.computed))
