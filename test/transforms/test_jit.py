@@ -135,6 +135,15 @@ def test_calls_that_alternate_never_take_each_others_program():
             np.testing.assert_array_equal(got, f.__wrapped__(*args, **kwargs), strict=True)
 
 
+def test_static_arguments_that_alternate_never_take_each_others_program():
+    f = jit(lambda n, a, op="add", b=1: getattr(np, op)(a["x"], n) * b, static_argnums=0)
+    tree = {"x": np.array([True, False])}
+    calls = [(1, tree), (True, tree), (2, tree), (2, tree, "multiply"), (2, tree, "add", 3)]
+    for args in calls * 2:
+        for _ in range(10):
+            np.testing.assert_array_equal(f(*args), f.__wrapped__(*args), strict=True)
+
+
 def test_static_fields_and_other_attributes_of_a_dataclass_never_go_stale():
     @dataclasses.dataclass
     class Model:

@@ -15,11 +15,13 @@ from pullback.trace.primitives import asarray
 from pullback.trace.staging import DECLINED, Staged, Staging, symbol_for
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, is_weak
+from pullback.trace.trees import Static
 from pullback.transforms.signatures import Key, Signature, Signatures
 from pullback.transforms.wrapping import P, Transformed, as_positions
 
 R = TypeVar("R")
 
+_ATOMS = (bool, int, str)  # equal ones of the same type are alike in every way
 _SIGNATURES_KEPT = 256
 _COMPILES_BEFORE_WARNING = 8
 
@@ -75,21 +77,40 @@ def jit(
 class Compiled(NamedTuple):
     """A program, and what a call must be like for native code to check the rest.
 
-    `nesting` is None for bare positional arguments. A call `is_plain` if nothing in it is static.
+    A call `is_plain` if nothing in it is static but some positional `atoms`, the last one first.
+    `nesting` is that of the other arguments, or None if they are bare and positional.
     """
 
     staged: Staged
     modes: int
     nesting: trees.Structure
+    atoms: Sequence[tuple[int, Any]]
     is_plain: bool
 
     @classmethod
-    def of(cls, staged: Staged, signature: Signature) -> "Compiled":
+    def of(
+        cls, staged: Staged, signature: Signature, args: Sequence[Any], kwargs: Any
+    ) -> "Compiled":
         modes, structure, leaves = signature
-        args, kwargs = structure.children()
-        is_bare = args.is_one_level() and not kwargs.num_children
-        is_plain = not any(isinstance(leaf, trees.Static) for leaf in leaves)
-        return cls(staged, modes, None if is_bare else structure, is_plain)
+        statics = [x for x in zip(structure.paths(), leaves, strict=True) if type(x[1]) is Static]
+        atoms = {
+            path[1]: leaf.value
+            for path, leaf in statics
+            if len(path) == 2 and path[0] == 0 and type(leaf.value) in _ATOMS
+        }
+        others = tuple(x for k, x in enumerate(args) if k not in atoms)
+        nesting = trees.flatten((others, kwargs))[1]
+        is_bare = nesting.child(0).is_one_level() and not kwargs
+        is_plain = len(atoms) == len(statics)
+        return cls(staged, modes, None if is_bare else nesting, [*atoms.items()][::-1], is_plain)
+
+    def without_atoms(self, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The other arguments, or None if an atom has changed."""
+        for k, atom in self.atoms:
+            if k >= len(args) or type(args[k]) is not type(atom) or args[k] != atom:
+                return None
+            args = args[:k] + args[k + 1 :]
+        return args
 
 
 class Jitted(Transformed, Generic[P, R]):
@@ -108,9 +129,10 @@ class Jitted(Transformed, Generic[P, R]):
             return result
         # Most calls are like the last one, which native code can check faster than we can.
         if (last := self._last_call) and last.modes == state.modes:
+            rest = last.without_atoms(args) if last.atoms else args
             is_bare = last.nesting is None and not kwargs
-            leaves, nesting = (args, None) if is_bare else trees.flatten((args, kwargs))
-            if nesting == last.nesting:
+            leaves, nesting = (rest, None) if is_bare else trees.flatten((rest, kwargs))
+            if leaves is not None and nesting == last.nesting:
                 result = last.staged.if_like_before(leaves)
                 if result is not DECLINED:
                     return result
@@ -152,7 +174,7 @@ class Jitted(Transformed, Generic[P, R]):
             with Staging(eager=False).running() as trace:
                 traced, named = signature.arguments(trace)
                 staged = trace.finish(self.__wrapped__(*traced, **named), symbol_for(self))
-            self._keep(signature, compiled := Compiled.of(staged, signature))
+            self._keep(signature, compiled := Compiled.of(staged, signature, args, kwargs))
         return compiled, values
 
     def _keep(self, signature: Signature, compiled: Compiled) -> None:
