@@ -5,13 +5,13 @@ from a loop of its own, as a distance does, then only the winners need that loop
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cache
 
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extent, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source, is_comparison
-from pullback.passes.cpu.formulas.rewriting import loads
+from pullback.passes.cpu.formulas.rewriting import reachable
 
 # With fewer candidates to a winner, mispredicted branches cost more than the skips save.
 _MIN_CANDIDATES = 8
@@ -25,20 +25,30 @@ class Gates:
         self._sparse: set[Source] = set()
 
     def note_store(self, target: Node, value: Node, space: Sequence[Extent]) -> None:
+        @cache
         def is_mostly_zero(node: Node) -> bool:
             if node.kind == "arith.select":
-                return _is_zero(node.args[2]) and _is_rare(node.args[0], space)
-            return node.kind == nodes.LOAD and node.data in self._sparse
+                condition, then, otherwise = node.args
+                is_rare = _is_rare(condition, space)
+                return is_mostly_zero(otherwise) and (is_rare or is_mostly_zero(then))
+            if node.kind in _KEEP_ZERO:
+                return all(map(is_mostly_zero, node.args))
+            is_leaf = _is_zero(node) or self._is_sparse(node)
+            return is_leaf or any(map(is_mostly_zero, _factors(node)))
 
-        if value.has and _zero_test(is_mostly_zero)(value):
+        if value.has and is_mostly_zero(value):
             self._sparse.add(target.data)
 
-    def of_sum(self, terms: Sequence[Node]) -> Node | None:
-        """A load that is mostly zero, and with which all of `terms` are zero for certain."""
+    def of_terms(self, terms: Sequence[Node]) -> Sequence[Node]:
+        """Loads that are mostly zero. Where all of them are, so are `terms`, for certain."""
         if not self._sparse or any(term.has & Has.GUARD for term in terms):
-            return None
-        sparse = (load for load in loads(terms) if load.data in self._sparse)
-        return next((g for g in sparse if all(map(_zero_test({g}.__contains__), terms))), None)
+            return ()
+        always = reachable(terms, until=lambda node: node.kind == nodes.CHOOSE)
+        gates = [node for node in always if self._is_sparse(node)]
+        return gates if all(map(_zero_test(gates), terms)) else ()
+
+    def _is_sparse(self, node: Node) -> bool:
+        return node.kind == nodes.LOAD and node.data in self._sparse
 
 
 def _is_zero(node: Node) -> bool:
@@ -67,12 +77,12 @@ def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
     return is_comparison(condition, "uno")
 
 
-def _zero_test(is_premise: Callable[[Node], bool]) -> Callable[[Node], bool]:
-    """Tells whether a node is zero for certain, given that the premises are."""
+def _zero_test(gates: Container[Node]) -> Callable[[Node], bool]:
+    """Tells whether a node is zero for certain, given that `gates` are."""
 
     @cache
     def is_zero(node: Node) -> bool:
-        if _is_zero(node) or is_premise(node):
+        if _is_zero(node) or node in gates:
             return True
         if node.kind == "arith.select":
             condition, then, otherwise = node.args

@@ -1,6 +1,6 @@
 """Running a nest only at the points where it changes something, when those are few."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
 from pullback.passes.cpu.formulas import nodes
@@ -22,19 +22,23 @@ _LONG_SEARCH = 512
 
 def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
     """A condition that seldom holds, and without which `body` leaves memory as it is."""
-    gate, *others = {statement.gate for statement in body}
-    if gate is not None and not others and not all(map(gate.moves_with, spans)):
-        return nodes.compare("une", gate, nodes.number(0, gate.type))
+    if all(statement.gates for statement in body):
+        gates = (gate for statement in body for gate in statement.gates)
+        test = _any(nodes.compare("une", gate, nodes.number(0, gate.type)) for gate in gates)
+        return None if all(map(test.moves_with, spans)) else test
     if not body[0].ordered or not spans or spans[last := max(spans)].typical < _LONG_SEARCH:
         return None
     tests = [*map(_replaces, body[0].stores)]
     if None in tests or any(place.moves_with(last) for place in body[0].writes):
         return None
-    test = reduce(
-        lambda a, b: nodes.operation("arith.ori", types.boolean(), [a, b]),
-        dict.fromkeys(filter(None, tests)),
-    )
+    test = _any(filter(None, tests))
     return test if all(map(test.moves_with, spans)) and _is_contiguous(test, last) else None
+
+
+def _any(tests: Iterable[Node]) -> Node:
+    return reduce(
+        lambda a, b: nodes.operation("arith.ori", types.boolean(), [a, b]), dict.fromkeys(tests)
+    )
 
 
 def _replaces(store: Store) -> Node | None:

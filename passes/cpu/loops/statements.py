@@ -53,6 +53,13 @@ class Store:
         """Whether it would lose too many digits if all its terms went into one accumulator."""
         return self.combiner == "arith.addf" and self.value.type == types.f32()
 
+    def increment(self) -> Node | None:
+        """What is added to the target, if that is all that happens to it."""
+        if self.combiner is not None:
+            return self.value if self.combiner == "arith.addf" else None
+        is_sum = self.value.kind == "arith.addf" and self.value.args[0] is self.replaced
+        return self.value.args[1] if is_sum else None
+
     def completed(self) -> "Store":
         """A reduction that has only one term, as a plain store."""
         if self.combiner is None:
@@ -69,7 +76,7 @@ class Statement:
     """Stores made at every point of `space`, whose loops are numbered from the outermost.
 
     The first `divisible` loops may be cut into tiles for different threads. If `ordered`, the
-    others must run in order, as for an argmax. Where `gate` is zero, the stores change nothing.
+    others must run in order, as for an argmax. Where all `gates` are zero, nothing changes.
     """
 
     op: ir.Operation
@@ -78,7 +85,7 @@ class Statement:
     stores: Sequence[Store]
     divisible: int
     ordered: bool
-    gate: Node | None = None
+    gates: Sequence[Node] = ()
 
     @cached_property
     def reads(self) -> list[Node]:
@@ -90,7 +97,7 @@ class Statement:
 
     def rewritten(self, rewrite: Callable[[Node], Node]) -> "Statement":
         stores = [store.rewritten(rewrite) for store in self.stores]
-        return replace(self, stores=stores, gate=self.gate and rewrite(self.gate))
+        return replace(self, stores=stores, gates=[*map(rewrite, self.gates)])
 
     @cached_property
     def long_loops(self) -> int:
@@ -184,15 +191,12 @@ class StatementReader:
         renumber = mover({d: nodes.loop(k) for k, d in enumerate(order) if d != k}, ranges)
         stores = [] if 0 in space else [store.rewritten(renumber) for store in stores]
         space = [space[d] for d in order]
-        gate = self._gate(stores, space)
-        return Statement(op, next(self._serials), space, stores, divisible, ordered, gate)
-
-    def _gate(self, stores: Sequence[Store], space: Sequence[Extent]) -> Node | None:
+        added = [term for store in stores if (term := store.increment()) is not None]
+        gates = self._gates.of_terms(added) if len(added) == len(stores) and not ordered else ()
         for store in stores:
             if store.combiner is None:
                 self._gates.note_store(store.target, store.value, space)
-        is_sum = all(store.combiner == "arith.addf" for store in stores)
-        return self._gates.of_sum([store.value for store in stores]) if is_sum else None
+        return Statement(op, next(self._serials), space, stores, divisible, ordered, gates)
 
     def _order(
         self, stores: Sequence[Store], loops: list[int], space: Sequence[Extent]

@@ -15,6 +15,20 @@ def chamfer(points, centres):
     return np.mean(np.min(distances, axis=0)) + 3 * np.mean(np.min(distances, axis=1))
 
 
+def point_by_point(points, centres):
+    """The centres' gradient is a carry, which each point updates in place."""
+
+    def add(i, total):
+        return total + np.min(np.sum((pullback.stop_gradient(points)[i] - centres) ** 2, axis=1))
+
+    return pullback.fori_loop(0, len(points), add, 0.0)
+
+
+def curvature(points, centres):
+    """Its gradient has two gates: a cotangent and the derivative of that."""
+    return np.sum(pullback.grad(chamfer, 1)(points, centres) ** 2)
+
+
 def soft(points, centres):
     """Every candidate has a cotangent, beside the winner's."""
     distances = np.sum((points[:, None] - centres) ** 2, axis=2)
@@ -28,6 +42,8 @@ def soft(points, centres):
         (squared, 16, {0: 0, 1: 0}, True),
         (squared, 3, {}, False),
         (chamfer, 19, {}, True),
+        (point_by_point, 19, {}, True),
+        (curvature, 19, {}, True),
         (soft, 19, {}, False),
     ],
 )
