@@ -6,11 +6,23 @@ from functools import cache
 from typing import Any
 
 from mlir import ir
-from mlir._mlir_libs import _mlir
 from mlir.dialects import irdl
 
 from pullback.dialect.declaration import OPS, enclosing_module, function_types
 from pullback.dialect.errors import InvalidIR, Place
+from pullback.dialect.visitors import visit
+
+# The dialects whose ops we build. Parsing and upstream passes load any other when they need it.
+_preloaded: list[str] | None = [
+    *("affine", "arith", "bufferization", "cf", "func", "index", "linalg", "llvm", "math"),
+    *("memref", "scf", "tensor", "ub", "vector"),
+]
+
+
+def preload_every_dialect() -> None:
+    """Lets new contexts build any upstream op. They then take four times as long to make."""
+    global _preloaded
+    _preloaded = None
 
 
 def definition() -> str:
@@ -21,7 +33,8 @@ def definition() -> str:
 @contextmanager
 def new_context(*, allow_unregistered: bool = False) -> Iterator[ir.Context]:
     """Enters a fresh context with `ad` loaded. Use one per compile, on one thread."""
-    with entered(ir.Context()) as context:
+    context = ir.Context(load_on_create_dialects=_preloaded)  # type: ignore[call-arg]
+    with entered(context):
         context.enable_multithreading(False)  # a context's thread pool hangs after fork
         context.allow_unregistered_dialects = allow_unregistered
         irdl.load_dialects(ir.Module.parse(definition()))  # type: ignore[attr-defined]
@@ -31,34 +44,8 @@ def new_context(*, allow_unregistered: bool = False) -> Iterator[ir.Context]:
 @contextmanager
 def entered(context: ir.Context) -> Iterator[ir.Context]:
     """Makes `context` the current one."""
-    with context, ir.Location.unknown(), _without_typed_views:
+    with visit(), context, ir.Location.unknown():
         yield context
-
-
-class _WithoutTypedViews:
-    """Keeps the bindings from importing a dialect's Python classes when they meet one of its ops.
-
-    We use none of them, and they take longer to import than a small function to compile. The
-    setting is the whole process's, so it lasts only while some thread is inside.
-    """
-
-    def __init__(self) -> None:
-        self._globals: Any = _mlir.globals
-        self._inside = 0
-        self._packages: list[str] = []
-
-    def __enter__(self) -> None:
-        self._inside += 1
-        self._packages += self._globals.dialect_search_modules
-        self._globals.dialect_search_modules = []
-
-    def __exit__(self, *_: object) -> None:
-        self._inside -= 1
-        if not self._inside:
-            self._globals.dialect_search_modules, self._packages = self._packages, []
-
-
-_without_typed_views = _WithoutTypedViews()
 
 
 @contextmanager

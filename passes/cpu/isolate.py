@@ -5,29 +5,15 @@ from graphlib import CycleError, TopologicalSorter
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.passes.cpu.admission import admit
 from pullback.passes.declaration import Pass
 from pullback.passes.support.functions import Symbols, is_declaration, is_public, name_of
-from pullback.passes.support.runtime_calls import Routine
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import attribute, body, ops, walk
 
 ENTRY_PREFIX = "pullback_entry_"
 VARIABLE_PREFIX = "pullback_variable_"
 MAX_INLINED_OPS = 2_000_000
-
-_DIALECTS = ("arith", "cf", "func", "index", "linalg", "math", "scf", "tensor", "ub", "vector")
-_OTHER_OPS = (
-    *("affine.apply", "affine.max", "affine.min"),
-    *("affine.delinearize_index", "affine.linearize_index"),
-    *("bufferization.alloc_tensor", "bufferization.materialize_in_destination"),
-    *(f"ml_program.global{suffix}" for suffix in ("", "_load", "_load_const", "_store")),
-)
-_REMEDIES = {
-    "affine": "lower it with --lower-affine",
-    "complex": "complex numbers are not supported yet",
-    "memref": "write the function on tensors, whose accesses can be checked",
-    "tosa": "lower it with --tosa-to-linalg-pipeline --tosa-to-arith --tosa-to-tensor",
-}
 _INLINE = "inline{default-pipeline=}"
 
 
@@ -52,13 +38,13 @@ def keep_only(module: ir.Operation, name: str) -> None:
 class Isolate(Pass, flag="ad-isolate"):
     """Inlines every call that is not `no_inline`, and prefixes the symbols that remain.
 
-    Refuses recursion, external functions, and ops that the CPU pipeline cannot run safely.
+    Refuses recursion, external functions, and ops and types that the CPU pipeline cannot run.
     """
 
     def run(self, module: ir.Operation) -> None:
         run_upstream(module, "symbol-dce")
         contents = {op: walk(op) for op in ops(body(module))}
-        names = {_check_runnable(op) for inside in contents.values() for op in inside}
+        names = admit(op for inside in contents.values() for op in inside)
         _check_calls(contents)
         if names & {"cf.br", "cf.cond_br", "cf.switch"}:
             _lift_branches(module)
@@ -79,19 +65,6 @@ def inline_remaining(module: ir.Operation) -> None:
         del op.attributes["no_inline"]
     if marked:
         run_upstream(module, _INLINE)
-
-
-def _check_runnable(op: ir.Operation) -> str:
-    name = op.name
-    dialect = name.partition(".")[0]
-    if dialect not in _DIALECTS and name not in _OTHER_OPS:
-        remedy = _REMEDIES.get(dialect, "lower it to arith, math, tensor, linalg and scf first")
-        raise Unsupported.at(op, f"cannot compile '{name}': {remedy}")
-    if name == "func.func" and is_declaration(op) and not Routine.of(op):
-        raise Unsupported.at(
-            op, f"@{name_of(op)} is an external function, which cannot be called; give it a body"
-        )
-    return name
 
 
 def _check_calls(contents: dict[ir.Operation, list[ir.Operation]]) -> None:

@@ -1,10 +1,12 @@
 """Arithmetic on IR values with Python's operators. Ops go to the current insertion point."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from mlir import ir
 
+from pullback.dialect.errors import Place, Unsupported
 from pullback.dialect.value import Value
 from pullback.passes.support import types
 
@@ -135,6 +137,9 @@ def constant(value: int | float, type: ir.Type) -> Expr:
     stored: ir.Attribute
     if isinstance(scalar, ir.FloatType):
         stored = ir.FloatAttr.get(scalar, float(value))
+    elif not isinstance(scalar, ir.IntegerType | ir.IndexType) or not math.isfinite(value):
+        place = Place.of(ir.Location.current or ir.Location.unknown())
+        raise Unsupported(f"this op needs the number {value}, which {scalar} cannot hold", place)
     else:
         half = 1 << (types.width(scalar) - 1)
         stored = ir.IntegerAttr.get(scalar, (int(value) + half) % (2 * half) - half)

@@ -1,6 +1,7 @@
 """What a plugin needs to give rules to the ops of its own dialect."""
 
 import pullback.passes.rules  # noqa: F401  (first, so that a plugin's rule replaces ours)
+from pullback.dialect.context import preload_every_dialect
 from pullback.passes.engine.batch import Batch
 from pullback.passes.engine.families import batch_elementwise, elementwise, linear
 from pullback.passes.engine.forward import Forward
@@ -26,3 +27,5 @@ __all__ = [
     "reverse",
     "select",
 ]
+
+preload_every_dialect()  # a rule may build any op

@@ -8,13 +8,14 @@ compilation and a call. An input depends only on its seed and on the lit tests.
 
 import argparse
 import contextlib
+import io
 import math
 import os
 import random
 import re
 import sys
-import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ from mutations import mutated_bytes, mutated_pipeline, mutated_text, pipeline_fo
 import pullback
 from pullback.cli import opt
 from pullback.passes import catalog
-from pullback.runtime.compiler import compile_function
+from pullback.passes.cpu.library import LIBRARY
+from pullback.runtime.externals import native_library
 from pullback.runtime.isolation import fork
 from pullback.runtime.source.bytecode import to_bytecode
 from pullback.runtime.source.file import Source
@@ -31,7 +33,7 @@ from pullback.runtime.source.parser import opened
 
 SECONDS = 20
 MEMORY = 2**31
-RUNNING = "the compiled code"
+COMPILING, RUNNING = "compiling", "the compiled code"
 
 
 def corpus():
@@ -71,17 +73,9 @@ def generate(seed, seeds):
 
 def try_tool(pipeline):
     """Whether `pullback-opt` succeeded, and what it did wrong, if anything."""
-
-    def task(_):
-        return opt.main(["input.mlir", f"--pass-pipeline={pipeline}", "-o", "output.mlir"])
-
-    with tempfile.TemporaryFile() as log:
-        try:
-            code = fork.run(task, log=log)
-        except pullback.Error as error:
-            return False, str(error)
-        log.seek(0)
-        said = log.read().decode(errors="replace")
+    with io.TextIOWrapper(io.BytesIO()) as log, contextlib.redirect_stderr(log):
+        code = opt.main(["input.mlir", f"--pass-pipeline={pipeline}", "-o", "output.mlir"])
+        said = log.buffer.getvalue().decode(errors="replace")
     if bug := re.search(
         r"(internal error|Traceback|pass 'ad-[\w-]+' (abort|crash|ran past)).*", said
     ):
@@ -93,14 +87,9 @@ def try_tool(pipeline):
 def try_library(path, seed):
     """Whether a function compiled, and what would have hurt the user's process, if anything."""
 
-    def task(child):
-        with child.doing("load and compile", SECONDS):
-            names = list(pullback.load(path))
-            if not names:
-                return False
-            with opened(Source.of_path(path)) as module:
-                bytecode = to_bytecode(module)
-            function = compile_function(bytecode, random.Random(seed).choice(names))
+    def task(function, child):
+        with child.doing(COMPILING, SECONDS):
+            function = function.program.executable()
         shapes = [[3 if n is None else n for n in type.shape] for type in function.signature.inputs]
         if all(math.prod(max(n, 1) for n in shape) < 10**6 for shape in shapes):
             types = zip(shapes, function.signature.inputs, strict=True)
@@ -110,10 +99,12 @@ def try_library(path, seed):
         return True
 
     try:
-        return fork.run(task, memory=MEMORY), None
+        if not (functions := list(pullback.load(path).values())):
+            return False, None
+        return fork.run(partial(task, random.Random(seed).choice(functions)), memory=MEMORY), None
     except fork.Crashed as crash:  # a mutated loop may well be endless
         is_endless = crash.activity == RUNNING and "time limit" in crash.cause
-        is_ours = crash.activity in (RUNNING, "load and compile")
+        is_ours = crash.activity in (COMPILING, RUNNING)
         return False, str(crash) if is_ours and not is_endless else None
     except fork.InternalError as bug:
         return False, str(bug)
@@ -124,7 +115,9 @@ def try_library(path, seed):
 def fuzz(first, count):
     """Prints each fault and keeps its input. Returns what became of the inputs."""
     seeds, tally = corpus(), Counter()
-    catalog.everything()  # imported once, not in each child
+    catalog.everything()  # imported and compiled once, not in each child
+    for name in LIBRARY:
+        native_library(LIBRARY[name], name)
     opt.main([os.devnull, "-o", os.devnull])
     for seed in range(first, first + count):
         content, pipeline = generate(seed, seeds)
@@ -149,6 +142,7 @@ def main():
     options.keep.mkdir(parents=True, exist_ok=True)
     os.chdir(options.keep)
     os.environ |= {"PULLBACK_MAX_MEMORY_BYTES": str(MEMORY), "PULLBACK_MAX_SECONDS": "5"}
+    os.environ["PULLBACK_CACHE_BYTES"] = "0"
     tally = fuzz(options.seed, options.count)
     print(", ".join(f"{tally[k]} {k}" for k in ("inputs", "transformed", "compiled", "faults")))
     return 1 if tally["faults"] else 0

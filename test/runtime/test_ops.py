@@ -182,6 +182,15 @@ def test_what_cannot_run_is_refused_when_called(prefix, body, message):
     assert module["g"]() == ()
 
 
+@pytest.mark.parametrize(
+    "type", ["f128", "tensor<2xcomplex<f32>>", "vector<100000xf32>", f"tensor<{2**62}x8xf32>"]
+)
+def test_types_that_cannot_run_are_refused(type):
+    text = f"func.func @f(%x: {type}) -> {type} {{ return %x : {type} }}"
+    with pytest.raises(pullback.Error, match="cannot compile a value of type"):
+        pullback.parse(text)["f"].ir("isolate")
+
+
 def test_the_sign_of_a_bf16_in_a_register(pipeline):
     text = """
     func.func @f(%x: bf16, %y: bf16, %first: i1) -> (bf16, i1) {

@@ -68,8 +68,14 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
 def _adopt_dtype(array: Array, dtype: np.dtype[Any], what: str) -> Array:
     """Python's numbers have no dtype, so they take any that is of their kind or wider."""
     kind = array.dtype.kind
-    if array.size == 0 or (kind in "biuf" and dtype.kind in "fV"):
-        return array.astype(dtype)
+    if array.size == 0 or array.dtype == dtype:
+        return array.astype(dtype, copy=False)
+    if kind in "biuf" and dtype.kind in "fV":
+        with np.errstate(over="ignore"):
+            converted = array.astype(dtype)
+        if (np.isinf(converted) != np.isinf(array)).any():
+            raise Overflow(f"{what} does not fit in {dtype}")
+        return converted
     if kind in "biu" and dtype.kind in "iu":
         converted = array.astype(dtype)
         if not np.array_equal(converted, array):

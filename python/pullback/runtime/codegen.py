@@ -122,11 +122,9 @@ class LLVMModule:
 
 def object_files(module: ir.Operation, effort: Effort) -> tuple[bytes, ...]:
     """Machine code for a module in the LLVM dialect, which is used up. Each core takes a part."""
-    jobs = [
-        background.Job(LLVMModule(part, effort).object_file)
-        for part in partition(module, min(background.cores(), _MOST_PARTS))
-    ]
-    return tuple(job.result() for job in jobs)
+    *others, last = partition(module, min(background.cores(), _MOST_PARTS))
+    jobs = [background.Job(LLVMModule(part, effort).object_file) for part in others]
+    return LLVMModule(last, effort).object_file(), *(job.result() for job in jobs)
 
 
 def externals_of(module: ir.Operation) -> tuple[str, ...]:

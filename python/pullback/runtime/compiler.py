@@ -77,8 +77,8 @@ class Program:
                 stage.run(module)
                 prefetch.look_at(module)
             artifact = assemble(module, signature, tuned=self.pipeline == "tuned")
-        prefetch.wait()
-        return artifact
+            prefetch.wait()
+            return artifact
 
     def executable(self, variables: Variables | None = None) -> Executable:
         """Ready to call, from the cache in memory or on disk if it is there."""

@@ -86,9 +86,9 @@ def _compile(build: Builder) -> Artifact:
     with new_context():
         module = library_module(build)
         llvm, externals = LLVMModule(module.operation, TIDY), externals_of(module.operation)
-    code = background.Job(llvm.object_file)
-    resolve(externals)
-    return Artifact((code.result(),), externals)
+        code = background.Job(llvm.object_file)
+        resolve(externals)
+        return Artifact((code.result(),), externals)
 
 
 def _lapack(routine: str, letters: str) -> int:

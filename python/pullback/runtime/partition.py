@@ -1,7 +1,5 @@
 """Dividing a module in the LLVM dialect into parts that compile apart, and link together."""
 
-from collections.abc import Iterator
-
 from mlir import ir
 
 from pullback.passes.support.functions import is_declaration, name_of
@@ -11,8 +9,8 @@ from pullback.passes.support.walk import attribute, blocks, body, ops
 _OPS_PER_PART = 300  # fewer are not worth a thread and an object file
 
 
-def partition(module: ir.Operation, most: int) -> Iterator[ir.Operation]:
-    """At most that many modules of similar size, each valid until the next is asked for.
+def partition(module: ir.Operation, most: int) -> list[ir.Operation]:
+    """At most that many modules of similar size.
 
     A function that is never inlined goes to one part, and the rest to each part that uses it.
     `module` is left in pieces.
@@ -22,8 +20,7 @@ def partition(module: ir.Operation, most: int) -> Iterator[ir.Operation]:
     units = {name_of(op): op for op in contents if _stands_alone(op)}
     count = min(most, len(units), sum(sizes.values()) // _OPS_PER_PART)
     if count < 2 or any(map(_must_be_unique, contents)):
-        yield module
-        return
+        return [module]
     # What may be inlined will mostly end up in the function that the host calls.
     entry = next(name for name, op in units.items() if _linkage(op) == "external")
     sizes[entry] += sum(size for name, size in sizes.items() if name not in units)
@@ -34,27 +31,25 @@ def partition(module: ir.Operation, most: int) -> Iterator[ir.Operation]:
         groups[lightest].append(name)
         totals[lightest] += sizes[name]
     shared = [op for op in contents if name_of(op) not in units]
-    for group in groups:
-        part = _part([units[name] for name in group], list(units.values()), shared)
-        yield part.operation
+    return [_part(set(group), units, shared) for group in groups]
 
 
 def _part(
-    own: list[ir.Operation], units: list[ir.Operation], shared: list[ir.Operation]
-) -> ir.Module:
-    part, names = ir.Module.create(), set(map(name_of, own))
-    with ir.InsertionPoint(part.body):
+    own: set[str], units: dict[str, ir.Operation], shared: list[ir.Operation]
+) -> ir.Operation:
+    part = ir.Operation.create("builtin.module", regions=1, ip=False).operation
+    with ir.InsertionPoint(part.regions[0].blocks.append()):
         for op in shared:
             op.clone().attributes["sym_visibility"] = ir.StringAttr.get("private")
-        for op in units:
-            is_own = name_of(op) in names
-            attributes = {name: op.attributes[name] for name in op.attributes}
+        for name, op in units.items():
+            is_own = name in own
+            attributes = {key: op.attributes[key] for key in op.attributes}
             attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<external>")
             attributes["sym_visibility"] = ir.StringAttr.get("public" if is_own else "private")
             function = ir.Operation.create("llvm.func", attributes=attributes, regions=1)
             for block in blocks(op) if is_own else ():
                 block.append_to(function.regions[0])
-    run_upstream(part.operation, "symbol-dce")
+    run_upstream(part, "symbol-dce")
     return part
 
 

@@ -30,6 +30,7 @@ from pullback.passes.support.pointers import (
 
 TRAMPOLINE = "pullback_fast_call"
 MAX_SLOTS = 1024
+_LARGEST_SINGLE = float.fromhex("0x1.fffffep127")
 _EQUAL, _C_CONTIGUOUS = 2, 0x38
 
 
@@ -166,16 +167,15 @@ class _Call:
 
         def integer() -> Values:
             store(self.api("PyLong_AsLongLong", value), cell)
-            return []
+            return [self.api("PyErr_Occurred").eq(0)]
 
         def real() -> Values:
             store(double := self.api("PyFloat_AsDouble", value, result=types.f64()), cell)
             _when(kind.eq(Kind.SINGLE), lambda: store(double.astype(types.f32()), cell))
-            return []
+            return [kind.ne(Kind.SINGLE) | (abs(double) <= _LARGEST_SINGLE)]
 
-        branch(kind.eq(Kind.INTEGER), integer, real)
         store(cell, slot)
-        return self.api("PyErr_Occurred").eq(0)
+        return branch(kind.eq(Kind.INTEGER), integer, real)[0]
 
     def buffer(self, value: Expr, record: Expr, slot: Expr) -> Values:
         dtype, rank = (

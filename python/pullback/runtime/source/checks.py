@@ -6,6 +6,8 @@ import re
 from mlir import ir
 
 from pullback.dialect.errors import InvalidIR, Place
+from pullback.dialect.signatures import DYNAMIC
+from pullback.passes.support.walk import attribute
 from pullback.runtime.limits import Limits
 from pullback.runtime.source.diagnostics import NOT_UTF8
 from pullback.runtime.source.file import Source
@@ -34,11 +36,20 @@ def check_ops(ops: list[ir.Operation], limits: Limits) -> None:
             if depth > limits.region_depth:
                 what = f"the nesting depth of regions reaches {depth}"
                 raise limits.refusal("region_depth", what, Place.of(op.location))
+        if op.name == "tensor.pad":
+            _check_padding(op)
         try:
             for index in range(len(op.attributes)):
                 _check_attribute(op, op.attributes[index], limits)
         except NOT_UTF8:
             raise InvalidIR.at(op, "a name or a string here is not valid UTF-8") from None
+
+
+def _check_padding(op: ir.Operation) -> None:
+    """MLIR's verifier misses an amount that is spelled as its own marker for an operand."""
+    amounts = [*attribute(op, "static_low"), *attribute(op, "static_high")]
+    if amounts.count(DYNAMIC) != len(op.operands) - 1:
+        raise InvalidIR.at(op, f"cannot pad by {DYNAMIC}")
 
 
 def _check_attribute(op: ir.Operation, named: ir.NamedAttribute, limits: Limits) -> None:
