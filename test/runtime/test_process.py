@@ -126,7 +126,7 @@ def test_memory_is_flat_over_calls_and_failures(run_python):
 
 @on_linux
 def test_memory_is_flat_over_functions_that_are_dropped(run_python):
-    """The first ones fill the cache in memory."""
+    """The allowance is for fragmentation: a context alone takes 2 MB."""
     code = """
     import os
     from pullback.runtime import compiler
@@ -134,4 +134,4 @@ def test_memory_is_flat_over_functions_that_are_dropped(run_python):
     os.environ["PULLBACK_CACHE_BYTES"], compiler._PROGRAMS_KEPT = "0", 4
     print(growth(lambda k: pullback.jit(lambda x: x + k)(1.0), 300))
     """
-    assert int(run_python(GROWTH + code)) < 4_000_000
+    assert int(run_python(GROWTH + code)) < 15_000_000
