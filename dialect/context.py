@@ -33,8 +33,12 @@ def definition() -> str:
 @contextmanager
 def new_context(*, allow_unregistered: bool = False) -> Iterator[ir.Context]:
     """Enters a fresh context with `ad` loaded. Use one per compile, on one thread."""
-    context = ir.Context(load_on_create_dialects=_preloaded)  # type: ignore[call-arg]
+    context = ir.Context(load_on_create_dialects=[])  # type: ignore[call-arg]
     with entered(context):
+        for name in _preloaded or ():
+            context.get_dialect_descriptor(name)
+        if _preloaded is None:
+            context.load_all_available_dialects()
         context.enable_multithreading(False)  # a context's thread pool hangs after fork
         context.allow_unregistered_dialects = allow_unregistered
         irdl.load_dialects(ir.Module.parse(definition()))  # type: ignore[attr-defined]

@@ -135,3 +135,16 @@ def test_memory_is_flat_over_functions_that_are_dropped(run_python):
     print(growth(lambda k: pullback.jit(lambda x: x + k)(1.0), 300))
     """
     assert int(run_python(GROWTH + code)) < 15_000_000
+
+
+def test_a_first_call_imports_no_dialect_classes_and_leaves_the_bindings_able_to(run_python):
+    code = """
+    import sys
+    from mlir import ir
+
+    pullback.jit(pullback.grad(lambda x: np.sum(x * x)))(np.ones(3))
+    print("mlir.dialects.linalg" in sys.modules)
+    module = ir.Module.parse("func.func private @f()", ir.Context())
+    print(type(module.body.operations[0]).__name__)
+    """
+    assert run_python(code).split() == ["False", "FuncOp"]

@@ -22,7 +22,7 @@ _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize
 def as_array(value: object) -> Array:
     """`value` as an ndarray, without a copy if it has DLPack, a buffer or `__array__`."""
     if isinstance(value, np.ndarray | np.generic):
-        if type(value).__name__ == "MaskedArray":
+        if hasattr(type(value), "filled") and isinstance(value, np.ma.MaskedArray):
             raise WrongType("a masked array would lose its mask; pass its `.filled(...)`")
         return np.asarray(value)
     if getattr(value, "requires_grad", False) and hasattr(value, "detach"):

@@ -60,7 +60,8 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
 
 def plain_array(x: Any) -> Array:
     """`x` as an ndarray, unless its operators mean something else."""
-    if isinstance(x, np.ma.MaskedArray | np.matrix):
+    is_subclass = isinstance(x, np.ndarray) and type(x) is not np.ndarray  # np.ma imports slowly
+    if is_subclass and isinstance(x, np.ma.MaskedArray | np.matrix):
         raise NotTraceable(f"a {type(x).__name__} cannot be traced; convert it to a plain ndarray")
     return as_array(x)
 
