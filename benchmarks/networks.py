@@ -2,6 +2,7 @@
 
 Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
 when the model is loaded, and includes what compiling leaves behind.
+The first call includes export and compilation, with an empty cache.
 A ratio above 1 means that Pullback is faster, or smaller.
 """
 
@@ -9,6 +10,7 @@ import argparse
 import ctypes
 import gc
 import multiprocessing
+import os
 import re
 import time
 from collections.abc import Callable
@@ -77,7 +79,7 @@ class Measurement(NamedTuple):
     seconds: float
     megabytes: float
     loss: float
-    norms: list[float]
+    samples: dict[str, Any]  # of each gradient
 
 
 def resident_megabytes(field: str) -> float:
@@ -93,7 +95,10 @@ def return_freed_memory() -> None:
 
 def measure(name: str, side: str, repeats: int) -> Measurement:
     import torch
+    import transformers
 
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     model, x, options = MODELS[name]()
     for tensor in model.parameters():  # as loaded, they may be misaligned, and still on disk
@@ -104,7 +109,7 @@ def measure(name: str, side: str, repeats: int) -> Measurement:
     baseline = resident_megabytes("VmRSS")
     loss, gradients = step()
     first = time.perf_counter() - start
-    norms = [float(np.linalg.norm(gradients[key].astype(float))) for key in sorted(gradients)]
+    samples = {key: g.flat[:: g.size // 5000 | 1] for key, g in gradients.items()}
     del gradients
     return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -113,31 +118,39 @@ def measure(name: str, side: str, repeats: int) -> Measurement:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    return Measurement(first, min(times), resident_megabytes("VmHWM") - baseline, loss, norms)
+    return Measurement(first, min(times), resident_megabytes("VmHWM") - baseline, loss, samples)
+
+
+def check(ours: Measurement, theirs: Measurement) -> None:
+    """Rounding moves a few ReLUs and maxima across their kinks, so gradients agree only in norm."""
+    np.testing.assert_allclose(ours.loss, theirs.loss, rtol=1e-4)
+    for key, expected in theirs.samples.items():
+        error = np.linalg.norm(ours.samples[key] - expected)
+        assert error <= 0.03 * np.linalg.norm(expected), f"the gradients of {key} differ"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:], default=list(SIDES)[1:])
-    parser.add_argument("--repeats", type=int, default=6)
+    parser.add_argument("--peers", nargs="*", choices=list(SIDES)[1:], default=list(SIDES)[1:])
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
+    os.environ.update(PULLBACK_CACHE_BYTES="0", TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
+    print("| Model | Side | Step, ms | Peak, MB | First call, s | Speed ratio | Memory ratio |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     for name in options.models:
         for side in ("pullback", *options.peers):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 found = process.submit(measure, name, side, options.repeats).result()
-            row = (
-                f"{name:11}{side:14}{found.seconds * 1e3:6.0f} ms {found.megabytes:6.0f} MB"
-                f"   first call {found.first:5.1f} s"
-            )
             if side == "pullback":
                 ours = found
-            else:
-                np.testing.assert_allclose(ours.loss, found.loss, rtol=1e-4)
-                np.testing.assert_allclose(ours.norms, found.norms, rtol=1e-2, atol=1e-5)
-                speed, memory = found.seconds / ours.seconds, found.megabytes / ours.megabytes
-                row += f"   speed ratio {speed:.2f}, memory ratio {memory:.2f}"
-            print(row, flush=True)
+            check(ours, found)
+            print(
+                f"| {name} | {side} | {found.seconds * 1e3:.0f} | {found.megabytes:.0f} "
+                f"| {found.first:.1f} | {found.seconds / ours.seconds:.2f} "
+                f"| {found.megabytes / ours.megabytes:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from itertools import accumulate, pairwise
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.contraction.form import Contraction
+from pullback.passes.cpu.contraction.form import Contraction, multiply_add
+from pullback.passes.cpu.contraction.windows import gather_windows
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.access import Access, Index, as_affine, fixed, from_affine
@@ -34,13 +35,14 @@ class FoldContractions(Pass, flag="ad-fold-contractions"):
     """Folds transposes, broadcasts and sums into the contractions that the kernel will run.
 
     The kernel takes any strides, so a transposed factor costs no copy. A factor that is
-    broadcast over a batch makes one large product, and so does the sum in its adjoint.
+    broadcast over a batch makes one large product, and so does the sum in its adjoint. The adjoint
+    of a convolution with unit strides becomes a convolution.
     """
 
     def run(self, module: ir.Operation) -> None:
         found = [op for op in walk(module) if len(op.results) == 1 and Contraction.of(op)]
         for op in found:
-            _fold(op)
+            _fold(gather_windows(op))
         if found:
             run_upstream(module, "canonicalize")
 
@@ -90,7 +92,7 @@ class _Product:
     def build(self) -> Expr:
         element = self.out.value.element
         factors = [factor.on(_converted(factor.value, element)) for factor in self.factors]
-        (total,) = generic(self.sizes, factors, [self.out], lambda x: [x[2] + x[0] * x[1]])
+        (total,) = generic(self.sizes, factors, [self.out], multiply_add)
         return cast(reduce(collapse, self.merges, total), self.result.type)
 
 

@@ -10,6 +10,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.support import types
 from pullback.passes.support.access import Access, Index, from_affine
+from pullback.passes.support.expr import Expr
 from pullback.passes.support.structured import Structured
 from pullback.passes.support.walk import ops, producer
 
@@ -125,6 +126,12 @@ def is_kernel_contraction(op: ir.Operation) -> bool:
     """
     contraction = Contraction.of(op)
     return contraction is not None and contraction.suits_kernel()
+
+
+def multiply_add(operands: list[Expr]) -> list[Expr]:
+    """The body of a contraction."""
+    a, b, total = operands
+    return [total + a.astype(total.type) * b.astype(total.type)]
 
 
 def _factors(view: Structured) -> tuple[Access, Access] | None:

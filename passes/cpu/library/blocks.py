@@ -7,8 +7,8 @@ L1 while it meets every panel of that block.
 from typing import NamedTuple
 
 from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack
-from pullback.passes.cpu.library.offsets import PADDING, Operand, are_adjacent, new_table
-from pullback.passes.cpu.library.packing import pack, packed_offset
+from pullback.passes.cpu.library.offsets import PADDING, Group, Operand, are_adjacent, new_table
+from pullback.passes.cpu.library.packing import Piece, pack, panel_size
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.statements import (
     blocks_of,
@@ -27,6 +27,7 @@ MAX_ROWS = 48  # in a table: whole tiles, and whole vectors of any width
 MAX_KEPT_ROWS = 1056  # packed once for several blocks of columns
 MAX_COLUMNS = 512
 MAX_DEPTH = 256
+_WIDE = 256  # columns, over which even a compact left factor is worth packing
 L2_SHARE = 0.5
 STACK_BYTES = 32 * KIB
 
@@ -40,16 +41,7 @@ class Range(NamedTuple):
         return self.stop - self.start
 
 
-def block_depth(tiles: Tiles, problem: Problem) -> Expr:
-    return _even_blocks(problem.depth.extent, MAX_DEPTH, tiles.lanes)
-
-
-def block_columns(tiles: Tiles, depth: Expr) -> Expr:
-    fitting = as_word(int(tiles.target.l2_bytes * L2_SHARE) // tiles.element_bytes) / depth
-    return minimum(maximum(fitting & -tiles.width, tiles.width), MAX_COLUMNS)
-
-
-def is_spread(tiles: Tiles, problem: Problem, operand: Operand) -> Expr:
+def _is_spread(tiles: Tiles, problem: Problem, operand: Operand) -> Expr:
     """Whether a walk along the depth of a factor would waste the cache."""
     step = abs(problem.depth.stride(0, operand)) * tiles.element_bytes
     return (step > LINE_BYTES // 2) & (step * problem.depth.extent > tiles.target.l1_bytes // 2)
@@ -71,14 +63,15 @@ class Part:
     ) -> None:
         self.tiles, self.problem = tiles, problem
         self.batch, self.rows, self.columns = batch, rows, columns
-        self.left_rows, self.out_rows = new_table(MAX_ROWS + ROWS), new_table(MAX_ROWS)
+        self.left_rows, self.out_rows = new_table(MAX_ROWS + PADDING), new_table(MAX_ROWS)
         self.right_columns, self.out_columns = new_table(MAX_COLUMNS), new_table(MAX_COLUMNS)
         self.left_depth, self.right_depth = new_table(MAX_DEPTH), new_table(MAX_DEPTH)
         self.packed_depth = new_table(MAX_DEPTH)
         self.panels = on_stack(Panel.WORDS * MAX_COLUMNS // tiles.width, word())
         # A factor is read in place if it is reused little, or is compact as it lies.
-        self.packs_left = is_spread(tiles, problem, Operand.LEFT) & (columns.size > tiles.width)
-        reused = is_spread(tiles, problem, Operand.RIGHT) & (rows.size > ROWS)
+        narrowest = select(_is_spread(tiles, problem, Operand.LEFT), as_word(tiles.width), _WIDE)
+        self.packs_left = columns.size > narrowest
+        reused = _is_spread(tiles, problem, Operand.RIGHT) & (rows.size > ROWS)
         self.packs_right = reused | (problem.depth.rank > 1)
 
     def run(self) -> None:
@@ -99,8 +92,11 @@ class Part:
     def _reserve(self) -> Pointer:
         """Sets the size of a block, and finds room to pack it in. Returns what to free."""
         tiles = self.tiles
-        depth = self.most_depth = Variable(block_depth(tiles, self.problem))
-        fitting = block_columns(tiles, depth.value)
+        depth = self.most_depth = Variable(
+            _even_blocks(self.problem.depth.extent, MAX_DEPTH, tiles.lanes)
+        )
+        in_l2 = as_word(int(tiles.target.l2_bytes * L2_SHARE) // tiles.element_bytes) / depth.value
+        fitting = minimum(maximum(in_l2 & -tiles.width, tiles.width), MAX_COLUMNS)
         columns = self.most_columns = Variable(
             _even_blocks(self.columns.size, fitting, tiles.width)
         )
@@ -111,7 +107,11 @@ class Part:
         stack = on_stack(STACK_BYTES // tiles.element_bytes, tiles.element, LINE_BYTES)
         room, heap = Variable(stack.to_word()), Variable(0)
         strips = select(self.packs_left, kept_rows.value, 0)
-        needed = (columns.value + strips) * depth.value * tiles.element_bytes
+
+        def size(count: Expr, width: int) -> Expr:
+            return count / width * panel_size(tiles, depth.value, width)
+
+        needed = (size(columns.value, tiles.width) + size(strips, ROWS)) * tiles.element_bytes
         with when(needed > STACK_BYTES):
             heap.value = as_word(call_c("malloc", pointer(), needed + LINE_BYTES))
             with when(heap.value.ne(0)) as otherwise:
@@ -121,11 +121,11 @@ class Part:
         keeps = self.packs_left & (self.columns.size > columns.value)
         self.most_rows = Variable(select(keeps, kept_rows.value, self.rows.size))
         self.packed_right = Pointer.from_word(room.value, tiles.element)
-        self.packed_left = self.packed_right.at(columns.value * depth.value)
-        self.left_step = select(keeps, depth.value, 0)
+        self.packed_left = self.packed_right.at(size(columns.value, tiles.width))
+        self.strip_step = select(keeps, panel_size(tiles, depth.value, ROWS), 0)
         with when(self.packs_left):
             for k in loop(0, depth.value):
-                self.packed_depth.put(k, k * tiles.lanes)
+                self.packed_depth.put(k, k * ROWS)
         return Pointer.from_word(heap.value, word())
 
     def _add_layer(self, left: Pointer, right: Pointer, out: Pointer, rows: Range, k: Expr) -> None:
@@ -139,10 +139,10 @@ class Part:
             problem.columns.tabulate(Operand.OUT, n, columns, self.out_columns)
             self._prepare_panels(right, columns, depth)
             for m, count in blocks_of(*rows, MAX_ROWS):
-                ahead = minimum(rows.stop - m, MAX_ROWS + ROWS)  # the next strip is prefetched
+                ahead = minimum(rows.stop - m, MAX_ROWS + PADDING)  # to prefetch, and fill vectors
                 problem.rows.tabulate(Operand.LEFT, m, ahead, self.left_rows)
                 problem.rows.tabulate(Operand.OUT, m, count, self.out_rows)
-                packed = self.packed_left.at((m - rows.start) * self.left_step)
+                packed = self.packed_left.at((m - rows.start) / ROWS * self.strip_step)
                 with when(self.packs_left):
                     self._prepare_strips(left, count, depth, packed, n.eq(self.columns.start))
                 block = Block(
@@ -166,9 +166,10 @@ class Part:
         """Points the table of rows at their packed copy, which the first columns make."""
         tiles, table = self.tiles, self.left_rows
         with when(is_new):
-            pack(tiles, left, table, rows, self.left_depth, depth, packed, tiles.lanes)
+            is_cold = self._is_cold(self.problem.rows)
+            pack(tiles, Piece(left, table, rows, self.left_depth, depth, is_cold), packed, ROWS)
         for i in loop(0, rows + ROWS):
-            table.put(i, packed_offset(tiles, minimum(i, rows - 1), 0, depth, tiles.lanes))
+            table.put(i, i / ROWS * panel_size(tiles, depth, ROWS) + i % ROWS)
 
     def _prepare_panels(self, right: Pointer, columns: Expr, depth: Expr) -> None:
         """Packs a block from the first panel that cannot be read in place."""
@@ -180,11 +181,12 @@ class Part:
         first = in_place.value
 
         def packed(j: Expr) -> Pointer:
-            return self.packed_right.at(packed_offset(tiles, j, 0, depth, tiles.width))
+            return self.packed_right.at(j / tiles.width * panel_size(tiles, depth, tiles.width))
 
         with when(first < columns):
-            across, along = self.right_columns.at(first), self.right_depth
-            pack(tiles, right, across, columns - first, along, depth, packed(first), tiles.width)
+            across, is_cold = self.right_columns.at(first), self._is_cold(self.problem.columns)
+            piece = Piece(right, across, columns - first, self.right_depth, depth, is_cold)
+            pack(tiles, piece, packed(first), tiles.width)
         for j, count in blocks_of(0, columns, tiles.width):
             original = right.at(self.right_columns.get(j) + self.right_depth.get())
             Panel(
@@ -192,6 +194,10 @@ class Part:
                 select(j < first, self.problem.depth.stride(0, Operand.RIGHT), tiles.width),
                 self._is_dense(self.out_columns.at(j), count),
             ).write(self.panels, j / tiles.width)
+
+    def _is_cold(self, across: Group) -> Expr:
+        elements = across.extent * self.problem.depth.extent
+        return elements * self.tiles.element_bytes >= self.tiles.target.l2_bytes
 
     def _is_dense(self, table: Pointer, count: Expr) -> Expr:
         """Whether `count` columns are adjacent, and fill whole vectors."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from pullback.passes.cpu.library.blocks import Part, Range, block_columns, block_depth, is_spread
+from pullback.passes.cpu.library.blocks import Part, Range
 from pullback.passes.cpu.library.memory import Pointer, Variable, record
-from pullback.passes.cpu.library.offsets import Group, Operand
+from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.pool import run_tasks, thread_count
 from pullback.passes.cpu.library.problem import Problem, kernel_name
 from pullback.passes.cpu.library.statements import (
@@ -24,7 +24,8 @@ from pullback.passes.support.pointers import as_word, pointer, word
 
 MIN_TASK_BYTES = 1 << 20  # multiplications times their width: several microseconds
 # Packing an element of the right factor, and reading one of the left, in multiplications.
-_PACKING_COST, _READING_COST = 12, 4
+_PACKING_COST, _READING_COST = 12, 8
+_TASK_COLUMNS = 1024  # more tasks even out the load, but each packs the left factor again
 
 
 def define_kernel(symbols: Symbols, element: ir.Type) -> None:
@@ -85,8 +86,7 @@ def _share(tiles: Tiles, problem: Problem, threads: Expr) -> tuple[Expr, Expr, E
         cost = m * n + _PACKING_COST * n + _READING_COST * m
         with when(cost < least.value):
             least.value, height.value, width.value = cost, m, n
-    # A task per block of columns evens out the load, and is free unless they share packed rows.
-    blocks = ceil_div(width.value, block_columns(tiles, block_depth(tiles, problem)))
-    narrower = chunk(problem.columns, width.value, blocks, tiles.width)
-    packs_left = is_spread(tiles, problem, Operand.LEFT)
-    return ceil_div(batch, 4 * threads), height.value, select(packs_left, width.value, narrower)
+    narrower = chunk(
+        problem.columns, width.value, ceil_div(width.value, _TASK_COLUMNS), tiles.width
+    )
+    return ceil_div(batch, 4 * threads), height.value, narrower

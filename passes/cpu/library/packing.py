@@ -1,53 +1,68 @@
 """Copying part of a factor into panels, which the register tile reads in sequence."""
 
+from typing import Any, NamedTuple
+
 from mlir import ir
 
 from pullback.passes.cpu.library.memory import Int, Pointer
 from pullback.passes.cpu.library.offsets import are_adjacent
-from pullback.passes.cpu.library.statements import call_outlined, loop, round_up, when
-from pullback.passes.cpu.library.tiles import Tiles
+from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
+from pullback.passes.cpu.library.tiles import LINE_BYTES, Tiles
 from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, emit, select
+from pullback.passes.support.expr import Expr, emit, minimum, select
 
 
-def packed_offset(tiles: Tiles, i: Expr, k: Int, depth: Expr, width: Int) -> Expr:
-    """Where an element lands. A panel is `width` wide, a power of two, and all of `depth` long."""
-    lane = i & width - 1
-    return (i - lane) * round_up(depth, tiles.lanes) + lane + k * width
+class Piece(NamedTuple):
+    """The elements `source[across[i] + along[k]]`, for `i < count` and `k < depth`."""
+
+    source: Pointer
+    across: Pointer
+    count: Expr
+    along: Pointer
+    depth: Expr
+    is_cold: Expr  # the factor is too large to be in the caches
 
 
-def pack(
-    tiles: Tiles,
-    source: Pointer,
-    across: Pointer,
-    count: Expr,
-    along: Pointer,
-    depth: Expr,
-    packed: Pointer,
-    width: int,
-) -> None:
-    """Copies `source[across[i] + along[k]]` for `i < count` and `k < depth`."""
+def panel_size(tiles: Tiles, depth: Expr, width: Int) -> Expr:
+    """The elements from one panel to the next. Its last store may spill over by a vector."""
+    return round_up(depth, tiles.lanes) * width + LINE_BYTES // tiles.element_bytes
 
-    def build(
-        source: Pointer,
-        across: Pointer,
-        count: Expr,
-        along: Pointer,
-        depth: Expr,
-        packed: Pointer,
-        width: Expr,
-    ) -> None:
-        # Squares of one vector a side, in the order that reads the source most nearly in sequence.
-        lanes = tiles.lanes
-        depth_first = abs(along.get(1) - along.get(0)) < abs(across.get(1) - across.get(0))
-        for outer in loop(0, select(depth_first, count, depth), lanes):
-            for inner in loop(0, select(depth_first, depth, count), lanes):
-                i, k = select(depth_first, outer, inner), select(depth_first, inner, outer)
-                square = packed.at(packed_offset(tiles, i, k, depth, width))
-                _pack_square(lanes, source, across.at(i), along.at(k), square, width)
 
-    arguments = (source, across, count, along, depth, packed, width)
-    call_outlined(f"pullback_pack_{tiles.element}", build, *arguments)
+def pack(tiles: Tiles, piece: Piece, packed: Pointer, width: int) -> None:
+    """Copies element `i, k` to panel `i // width`, at `k * width + i % width`."""
+
+    def build(packed: Pointer, width: Expr, *fields: Any) -> None:
+        _pack(tiles, Piece(*fields), packed, width)
+
+    call_outlined(f"pullback_pack_{tiles.element}", build, packed, width, *piece)
+
+
+def _pack(tiles: Tiles, piece: Piece, packed: Pointer, width: Expr) -> None:
+    """Goes by squares of one vector a side, in the order nearest to the source's own."""
+    source, across, count, along, depth, is_cold = piece
+    lanes, size = tiles.lanes, panel_size(tiles, depth, width)
+    panels, layers = ceil_div(count, width), ceil_div(depth, lanes)
+    depth_first = abs(along.get(1) - along.get(0)) < abs(across.get(1) - across.get(0))
+
+    def prefetch(i: Expr, k: Expr) -> None:
+        """Asks for the square of the next outer trip, a jump that no processor foresees."""
+        start = source.at(select(depth_first, along.get(k), across.get(i)))
+        next_layer = along.at(minimum(k + lanes, depth))
+        ahead = next_layer.unless(depth_first, across.at(minimum(i + width, count)))
+        for line in range(lanes):
+            start.prefetch(ahead.get(line))
+
+    for outer in loop(0, select(depth_first, panels, layers)):
+        for inner in loop(0, select(depth_first, layers, panels)):
+            panel, k = select(depth_first, outer, inner), select(depth_first, inner, outer) * lanes
+            first, layer = panel * width, packed.at(panel * size + k * width)
+            # Backwards, so that what a square writes past the width is overwritten by the first.
+            last = (minimum(count - first, width) - 1) & -lanes
+            for back in loop(0, last + 1, lanes):
+                i = first + last - back
+                with when(is_cold):
+                    prefetch(i, k)
+                _pack_square(lanes, source, across.at(i), along.at(k), layer.at(i - first), width)
 
 
 def _pack_square(

@@ -16,9 +16,7 @@ from pullback.passes.support.pointers import word
 LINE_BYTES = 64
 ROWS = 6
 _SHORT_ROWS = 4  # with fewer, a tile waits on its additions and takes as long
-
-
-_LINES_AHEAD = 2  # of each row, per tile
+_LINES_AHEAD = 2  # prefetched of each row of the next strip, per tile
 
 
 class Block(NamedTuple):
@@ -107,8 +105,8 @@ class Tiles:
         per_line = LINE_BYTES // self.element_bytes
         first = step * (_LINES_AHEAD * per_line)
         for k in loop(first, minimum(first + _LINES_AHEAD * per_line, block.depth), per_line):
-            column = block.left.at(block.left_depth.get(k))
-            for row in range(ROWS):
+            for row in range(ROWS):  # staggered, since the rows of a packed strip share lines
+                column = block.left.at(block.left_depth.get(k + row * per_line // ROWS))
                 column.prefetch(block.left_rows.get(i + row))
 
     def _choose(self, tile: Block, panel: Panel, shapes: list[tuple[int, int]]) -> None:
@@ -148,7 +146,7 @@ class Tiles:
                 for start, total in zip(starts, totals, strict=True)
             ]
             with when(tile.accumulates) as overwrites:
-                for place, total in places:
+                for place, total in places:  # one by one, since windows may overlap
                     place.put(0, place.get(0, lanes) + total.value)
             with overwrites():
                 for place, total in places:

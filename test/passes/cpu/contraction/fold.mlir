@@ -85,3 +85,28 @@ func.func @narrow(%a: tensor<32x32xf16>, %b: tensor<32x32xf32>) -> tensor<32x32x
   %p = linalg.matmul ins(%a, %b : tensor<32x32xf16>, tensor<32x32xf32>) outs(%b : tensor<32x32xf32>) -> tensor<32x32xf32>
   return %p : tensor<32x32xf32>
 }
+
+// -----
+
+// The adjoint of a padded convolution reads windows instead of adding to them, and computes
+// only what the slice keeps.
+// CHECK-LABEL: func.func @overlapping_windows(
+// CHECK:         tensor.pad %{{.+}} low[0, 2] high[0, 2]
+// CHECK:         linalg.generic {indexing_maps = [affine_map<(d0, d1, d2, d3) -> (d2, d1 - d3 * 2 + 4)>
+// CHECK-SAME:      outs(%{{.+}} : tensor<8x40xf32>)
+// CHECK-NOT:     tensor.extract_slice
+func.func @overlapping_windows(%cotangent: tensor<16x40xf32>, %filter: tensor<16x8x3xf32>) -> tensor<8x40xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<8x44xf32>
+  %padded = linalg.generic {
+      indexing_maps = [affine_map<(c, x, f, u) -> (f, x)>, affine_map<(c, x, f, u) -> (f, c, u)>,
+                       affine_map<(c, x, f, u) -> (c, x + 2 * u)>],
+      iterator_types = ["parallel", "reduction", "reduction", "reduction"]}
+      ins(%cotangent, %filter : tensor<16x40xf32>, tensor<16x8x3xf32>) outs(%zeros : tensor<8x44xf32>) {
+  ^bb0(%a: f32, %b: f32, %sum: f32):
+    %product = arith.mulf %a, %b : f32
+    %total = arith.addf %sum, %product : f32
+    linalg.yield %total : f32
+  } -> tensor<8x44xf32>
+  %r = tensor.extract_slice %padded[0, 2] [8, 40] [1, 1] : tensor<8x44xf32> to tensor<8x40xf32>
+  return %r : tensor<8x40xf32>
+}

@@ -120,6 +120,26 @@ def test_convolutions_and_their_adjoints(name, computed):
     check_convolution(name, computed, "f32")
 
 
+@pytest.mark.parametrize(
+    ("channels", "dilation", "trimmed"), [(12, 1, 1), (12, 2, 2), (12, 1, 3), (1, 1, 1), (12, 1, 0)]
+)
+def test_the_adjoint_of_a_padded_convolution(channels, dilation, trimmed):
+    maps = [list("nfyx"), list("fcuv"), ["n", "c", f"y+{dilation}*u", "x+v"]]
+    shapes = [(2, 9, 25, 30), (9, channels, 3, 2), (2, channels, 25 + 2 * dilation, 31)]
+    kept = [2, channels, shapes[2][2] - 2 * trimmed, 30]
+    whole, part = ("tensor<" + "x".join(map(str, shape)) + "xf32>" for shape in (shapes[2], kept))
+    text = contraction("f", maps, shapes, "f32", accumulates=False)
+    text = text.replace(f") -> {whole} {{", f") -> {part} {{").replace(
+        f"return %r : {whole}",
+        f"""%s = tensor.extract_slice %r[0, 0, {trimmed}, 1] {kept} [1, 1, 1, 1]
+              : {whole} to {part}
+            return %s : {part}""",
+    )
+    arguments = random_operands(shapes, "f32")
+    tuned, plain = (pullback.parse(text, pipeline=name)["f"] for name in ("tuned", "plain"))
+    np.testing.assert_array_equal(tuned(*arguments), plain(*arguments))
+
+
 @pytest.mark.parametrize(("name", "type"), [("avx512", "f32"), ("neon", "f64"), ("sse", "f32")])
 def test_other_vector_widths(name, type, monkeypatch):
     monkeypatch.setenv("PULLBACK_TARGET", name)
