@@ -10,6 +10,7 @@ from pullback.passes.differentiate import Differentiate
 from pullback.passes.engine.prepare import lower
 from pullback.passes.engine.registry import RULES
 from pullback.passes.support.calls import make_direct
+from pullback.passes.support.cropping import crop_before_padding
 from pullback.passes.support.dce import remove_dead_code
 from pullback.passes.support.effects import Effects
 from pullback.passes.support.functions import Symbols
@@ -42,6 +43,7 @@ class Lower(Pass, flag="ad-lower"):
             for op in reversed(pending):
                 with before(op):
                     _lower(op)
+        crop_before_padding(module)
         run_upstream(module, "canonicalize")
         symbols = Symbols(module)
         effects = Effects(symbols)

@@ -7,6 +7,7 @@ from mlir import ir
 from pullback.dialect.fields import Callee
 from pullback.passes.support.calls import Inliner
 from pullback.passes.support.control import Values
+from pullback.passes.support.cropping import crop_before_padding
 from pullback.passes.support.dce import remove_dead_code
 from pullback.passes.support.effects import Effects
 from pullback.passes.support.expr import Expr
@@ -39,6 +40,7 @@ class Program:
         for stale in {"arg_attrs", "res_attrs", "no_inline"} & set(copy.attributes):
             del copy.attributes[stale]
         self._inliner.flatten(copy)
+        crop_before_padding(copy)
         self.symbols.enrol(copy, name)
         self.simplify(copy)
         return copy

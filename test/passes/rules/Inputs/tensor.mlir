@@ -101,3 +101,12 @@ func.func @left_columns(%x: tensor<?x?xf64>) -> tensor<?x?xf64> {
   %y = tensor.extract_slice %changed[0, 0] [%rows, %columns] [1, 1] : tensor<?x?xf64> to tensor<?x?xf64>
   return %y : tensor<?x?xf64>
 }
+
+func.func @negative_padding(%x: tensor<?x3xf64>, %border: f64) -> tensor<?x4xf64> {
+  %changed = math.sin %x : tensor<?x3xf64>
+  %y = tensor.pad %changed low[1, -1] high[-2, 2] {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %border : f64
+  } : tensor<?x3xf64> to tensor<?x4xf64>
+  return %y : tensor<?x4xf64>
+}
