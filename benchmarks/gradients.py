@@ -1,13 +1,11 @@
 """Times `jit(value_and_grad(f))` beside JAX's, on NumPy programs, after checking that they agree.
 
 Each side uses its default threads, and JAX gets its inputs already on its device. A ratio above 1
-means that Pullback is faster. First calls include tracing and compiling, with no disk cache.
+means that Pullback is faster. `first_call.py` times tracing and compiling.
 """
 
 import argparse
-import os
-import tempfile
-import time
+from collections import defaultdict
 
 import awkward  # noqa: F401 (registers its workloads)
 import jax
@@ -25,27 +23,16 @@ def check_agreement(name: str, ours: object, theirs: object) -> None:
         np.testing.assert_allclose(a, expected, rtol=0, atol=tolerance, err_msg=name, strict=True)
 
 
-def compare(name: str) -> tuple[float, float]:
-    """Prints a row, and returns how much faster later calls and the first call are."""
+def seconds_per_call(name: str) -> list[float]:
+    """Pullback's, then JAX's."""
     build = WORKLOADS[name][1]
     loss, arguments = build(np, pullback)
     ours = pullback.jit(pullback.value_and_grad(loss))
     loss, on_device = build(jax.numpy, jax.lax)
     theirs, on_device = jax.jit(jax.value_and_grad(loss)), jax.device_put(on_device)
     calls = (lambda: ours(*arguments), lambda: jax.block_until_ready(theirs(*on_device)))
-    results, firsts = [], []
-    for call in calls:
-        start = time.perf_counter()
-        results.append(call())
-        firsts.append(time.perf_counter() - start)
-    check_agreement(name, *results)
-    mine, other = race(*calls)
-    print(
-        f"{name:22}{mine * 1e3:10.3f}{other * 1e3:10.3f}{other / mine:8.2f}"
-        f"{firsts[0]:12.2f}{firsts[1]:8.2f}",
-        flush=True,
-    )
-    return other / mine, firsts[1] / firsts[0]
+    check_agreement(name, *(call() for call in calls))
+    return race(*calls)
 
 
 def main() -> None:
@@ -53,15 +40,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("select", nargs="*", help=f"workloads, or the groups {', '.join(groups)}")
     chosen = set(parser.parse_args().select)
-    names = [name for name, (group, _) in WORKLOADS.items() if not chosen or chosen & {name, group}]
-    if not names:
-        parser.error(f"no such workload; there are {', '.join(WORKLOADS)}")
+    if unknown := chosen - {*WORKLOADS, *groups}:
+        parser.error(f"no workload {min(unknown)}; there are {', '.join(WORKLOADS)}")
     jax.config.update("jax_enable_x64", True)
-    print(f"{'':22}{'ours, ms':>10}{'JAX, ms':>10}{'ratio':>8}{'first, s':>12}{'JAX':>8}")
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["PULLBACK_CACHE_DIR"] = cache
-        later, first = zip(*map(compare, names), strict=True)
-    print(f"later calls: {summary(later)}\nfirst calls: {summary(first)}")
+    print("| Workload | Group | Pullback, ms | JAX, ms | Ratio |\n| --- | --- | --: | --: | --: |")
+    ratios = defaultdict(list)
+    for name, (group, _) in WORKLOADS.items():
+        if not chosen or chosen & {name, group}:
+            ours, theirs = seconds_per_call(name)
+            ratios["Awkward sizes" if group == "awkward" else "Main suite"].append(theirs / ours)
+            times = f"{ours * 1e3:.3f} | {theirs * 1e3:.3f}"
+            print(f"| {name} | {group} | {times} | {theirs / ours:.2f} |", flush=True)
+    for suite, found in ratios.items():
+        print(f"\n{suite}, {len(found)} workloads: {summary(found)}.")
 
 
 if __name__ == "__main__":

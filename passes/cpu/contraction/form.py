@@ -16,6 +16,8 @@ from pullback.passes.support.walk import ops, producer
 
 # Below these, a call and its packing cost more than the register tile saves.
 MIN_PRODUCTS = 2048
+MIN_PLAIN_PRODUCTS = 20_000  # without windows, where loop nests keep a register tile too
+MIN_SMALLEST_MATRIX = 300  # elements, again without windows
 MIN_DEPTH = 4
 MIN_LONGER_SIDE = 8
 ASSUMED_SIZE = 256  # of a dynamic loop
@@ -108,21 +110,26 @@ class Contraction:
     def suits_kernel(self) -> bool:
         groups = self.groups()
         rows, columns, depth = map(self.extent, groups[1:])
+        products, operands = rows * columns * depth, (self.left, self.right, self.out)
+        smallest = products // max(rows, columns, depth, 1)
+        is_plain = all(access.loops == access.bare for access in operands)
+        if is_plain and (products < MIN_PLAIN_PRODUCTS or smallest < MIN_SMALLEST_MATRIX):
+            return False
         return (
             self.out.value.element in (types.f32(), types.f64())
             and set(groups.batch) <= self.out.bare
             and min(rows, columns) > 1
             and max(rows, columns) >= MIN_LONGER_SIDE
             and depth >= MIN_DEPTH
-            and rows * columns * depth >= MIN_PRODUCTS
+            and products >= MIN_PRODUCTS
         )
 
 
 def is_kernel_contraction(op: ir.Operation) -> bool:
     """Whether `op` will become a call to the kernel, so that nothing should be fused into it.
 
-    Tiny products, outer products and those with a vector stay loop nests: they reuse too little
-    for packing to pay, and gain from fusion.
+    Small products, thin ones and those with a vector stay loop nests: they reuse too little for
+    packing to pay, and gain from fusion.
     """
     contraction = Contraction.of(op)
     return contraction is not None and contraction.suits_kernel()

@@ -2,9 +2,7 @@
 
 from pullback.passes.cpu.formulas.reductions import neutral
 from pullback.passes.cpu.loops.statements import Store
-from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, lanes_of, padded, wide
-from pullback.passes.cpu.target import target
-from pullback.passes.support import types
+from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, lanes_of, wide
 from pullback.passes.support.expr import Expr, apply, constant, fma, is_nan, select
 
 
@@ -15,11 +13,16 @@ def empty_accumulator(store: Store, lanes: int) -> Expr:
 def add_term(writer: VectorWriter, store: Store, so_far: Expr) -> Expr:
     """An accumulator after the terms at the writer's position."""
     term, lanes = store.value, lanes_of(so_far)
-    is_dot = (store.combiner, term.kind) == ("arith.addf", "arith.mulf")
-    can_fuse = target().has_fma and types.width(term.type) >= 32 and lanes == writer.lanes
-    if is_dot and can_fuse and term not in writer.known:
+    fits = writer.varies(store.target) or writer.count == lanes
+    if fits and store.is_fusable_with(term) and term not in writer.known:
         return fma(*map(writer.vector, term.args), so_far)
-    return _combine(store, so_far, padded(writer.vector(term), lanes, _neutral(store)))
+    return _combine(store, so_far, terms_of(writer, store, lanes))
+
+
+def terms_of(writer: VectorWriter, store: Store, lanes: int) -> Expr:
+    """The terms at the writer's position, such that none is counted twice."""
+    terms = writer.vector(store.value)
+    return terms if writer.varies(store.target) else writer.once_each(terms, lanes, _neutral(store))
 
 
 def flush(writer: VectorWriter, store: Store, value: Expr) -> None:

@@ -11,7 +11,7 @@ from pullback.passes.cpu.formulas.reading import is_readable
 from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS, Aliases, effects_of, is_allocated_in
 from pullback.passes.cpu.loops.clusters import Schedule, Unit
 from pullback.passes.cpu.loops.merging import form_nests
-from pullback.passes.cpu.loops.statements import StatementReader
+from pullback.passes.cpu.loops.reading import StatementReader
 from pullback.passes.cpu.loops.tasks import write_cluster
 from pullback.passes.declaration import Pass
 from pullback.passes.support.functions import Symbols

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Axis, Extent, as_size
+from pullback.passes.cpu.formulas.extents import Axis, Extent, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.rewriting import cost, mover, reachable, rewriter
 from pullback.passes.cpu.loops.buffers import (
@@ -16,12 +16,17 @@ from pullback.passes.cpu.loops.buffers import (
     strides_of,
 )
 from pullback.passes.cpu.loops.clusters import Footprint
-from pullback.passes.cpu.loops.spans import Span
+from pullback.passes.cpu.loops.spans import Span, spans_of
 from pullback.passes.cpu.loops.statements import Statement
+from pullback.passes.cpu.loops.strategy import choose_strategy
 from pullback.passes.support import types
 
 # Rows shorter than this are joined end to end where memory allows, so that vectors are full.
 _SHORT_ROW = 128
+# One nest may take this many times the instructions of two, since it also saves memory traffic.
+_WORTH_MERGING = 1.1
+_TYPICAL_TILE = 2048  # points
+_MAX_WEIGHED = 16  # statements of a nest, which keeps the pass linear
 
 
 @dataclass
@@ -71,23 +76,39 @@ def form_nests(statements: Sequence[Statement], aliases: Aliases) -> list[Nest]:
         statements = [statement.unrolled() for statement in statements]
     nests: list[Nest] = []
     for statement in statements:
-        footprint, loops = Footprint(statement, aliases), len(statement.space)
+        footprint = Footprint(statement, aliases)
         last = max(
             (k for k, nest in enumerate(nests) if nest.footprint.conflicts(footprint)), default=-1
         )
         for nest in nests[max(last, 0) :]:
-            is_free = not statement.ordered and not nest.statements[0].ordered
-            if (
-                is_free
-                and nest.space == statement.space
-                and nest.footprint.shared_depth(footprint, loops) == loops
-            ):
+            if _can_join(nest, statement, footprint) and _gains(nest.statements, statement):
                 nest.statements.append(statement)
                 nest.footprint.absorb(footprint)
                 break
         else:
             nests.insert(last + 1, Nest([statement], footprint))
     return nests
+
+
+def _can_join(nest: Nest, statement: Statement, footprint: Footprint) -> bool:
+    loops = len(statement.space)
+    return (
+        not statement.ordered
+        and not nest.statements[0].ordered
+        and nest.space == statement.space
+        and nest.footprint.shared_depth(footprint, loops) == loops
+    )
+
+
+def _gains(earlier: Sequence[Statement], statement: Statement) -> bool:
+    """Whether one nest beats two. It may not, where they would order their loops differently."""
+    if len(statement.space) < 2 or len(earlier) > _MAX_WEIGHED:
+        return True
+    rows = max(_TYPICAL_TILE // estimate(statement.space[1:]), 1)
+    sizes = [estimate([size]) for size in statement.space]
+    spans = spans_of([min(sizes[0], rows), *sizes[1:]])
+    apart = sum(choose_strategy(part, spans).cost for part in (earlier, [statement]))
+    return choose_strategy([*earlier, statement], spans).cost <= apart * _WORTH_MERGING
 
 
 def relocated(

@@ -9,7 +9,9 @@ from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.reading import scalar
 from pullback.passes.cpu.formulas.rewriting import conditions, rewriter
-from pullback.passes.cpu.loops.accumulators import add_term, empty_accumulator, flush
+from pullback.passes.cpu.loops.accumulators import add_term, empty_accumulator, flush, terms_of
+from pullback.passes.cpu.loops.choices import choose_rows
+from pullback.passes.cpu.loops.jamming import choose_jam
 from pullback.passes.cpu.loops.spans import Span, add, carrying, remainder
 from pullback.passes.cpu.loops.statements import Statement
 from pullback.passes.cpu.loops.strategy import Strategy, choose_strategy, splits_at
@@ -32,14 +34,28 @@ def write_nest(
     writer: VectorWriter, body: Body, spans: Mapping[int, Span], strategy: Strategy | None = None
 ) -> None:
     """Runs `body` over `spans`."""
-    _NestWriter(body, spans, strategy or choose_strategy(body, spans)).level(0, writer, body, {})
+    strategy = strategy or choose_strategy(body, spans)
+    if strategy.axis is not None:
+        body = choose_rows(body, strategy.axis)
+    if jam := choose_jam(body, spans, strategy):
+        whole, left_over = spans[jam.loop].split(jam.copies)
+        jammed, spans = jam.body(body), {**spans, jam.loop: left_over}
+        with writer.scope():
+            nest = _NestWriter(jammed, {**spans, jam.loop: whole}, strategy, {jam.loop: jam.copies})
+            nest.level(0, writer, jammed, {})
+        if not any(left_over.counts):
+            return
+    _NestWriter(body, spans, strategy, {}).level(0, writer, body, {})
 
 
 class _NestWriter:
     """Each method writes the loop at `level` and all inside it, and returns the accumulators."""
 
-    def __init__(self, body: Body, spans: Mapping[int, Span], strategy: Strategy) -> None:
-        self.order, self.axis, self.width, self.lanes = strategy
+    def __init__(
+        self, body: Body, spans: Mapping[int, Span], strategy: Strategy, steps: Mapping[int, int]
+    ) -> None:
+        self.order, self.axis, self.width, self.lanes, _ = strategy
+        self.steps = [self.lanes if d == self.axis else steps.get(d, 1) for d in self.order]
         self.spans = [spans[loop] for loop in self.order]
         self.reductions = {
             (i, k): store
@@ -78,7 +94,7 @@ class _NestWriter:
         state = state | {key: state[key].astype(types.f64()) for key in sums}
         if (inner := self._terms(level + 1)) > _MAX_TERMS:
             return self._pieces(level, writer, body, state, span)
-        length = max(int(_TERMS_PER_BLOCK / inner), 1) * self._step(level)
+        length = max(int(_TERMS_PER_BLOCK / inner), 1) * self.steps[level]
 
         def block(offset: Expr, state: Accumulators) -> Accumulators:
             fresh = {k: empty_accumulator(self.reductions[k], lanes_of(state[k])) for k in sums}
@@ -87,13 +103,10 @@ class _NestWriter:
 
         return carrying(0, span.trips, length, state, block)
 
-    def _step(self, level: int) -> int:
-        return self.lanes if self.order[level] == self.axis else 1
-
     def _terms(self, level: int) -> float:
         """At most how many terms the loops from `level` inwards add to one lane."""
         return math.prod(
-            math.ceil(max(span.counts) / self._step(k)) if span.counts else math.inf
+            math.ceil(max(span.counts) / self.steps[k]) if span.counts else math.inf
             for k, span in enumerate(self.spans[level:], level)
         )
 
@@ -103,7 +116,8 @@ class _NestWriter:
         """Runs the vector loop in pieces, within which each choice goes one way in all lanes."""
         axis, (start, count, *_) = self.order[level], span
         if axis != self.axis:
-            return carrying(start, count, 1, state, self._trip(level, writer, body, 1))
+            trip = self._trip(level, writer, body, 1)
+            return carrying(start, count, self.steps[level], state, trip)
         tests = conditions(store.value for statement in body for store in statement.stores)
         edges = {test: _edge(test, axis) for test in tests if splits_at(test, axis)}
         if not edges:
@@ -170,6 +184,8 @@ def _write_point(writer: VectorWriter, body: Body, outer: Accumulators) -> Accum
         for k, store in enumerate(statement.stores):
             if (i, k) in state:
                 state[i, k] = add_term(writer, store, state[i, k])
+            elif store.combiner:
+                values[k] = terms_of(writer, store, writer.lanes)
             else:
                 values[k] = writer.vector(store.value)
         for k, value in values.items():  # only now, as a store may change what another reads

@@ -47,6 +47,14 @@ class Span(NamedTuple):
         trips = options[0] if len(options) == 1 else smaller(length, self.trips - offset)
         return Span(add(self.start, offset), trips, min(self.typical, length), options)
 
+    def split(self, step: int) -> tuple["Span", "Span"]:
+        """The most trips that are a multiple of `step`, and the rest."""
+        rests = tuple(dict.fromkeys(count % step for count in self.counts))
+        rest = rests[0] if len(rests) == 1 else remainder(self.trips, step)
+        wholes = tuple(count - count % step for count in self.counts)
+        whole = Span(self.start, self.trips - rest, self.typical, wholes)
+        return whole, Span(add(self.start, whole.trips), rest, step, rests)
+
     def scaled(self, factor: int) -> "Span":
         start, trips, typical, options = self
         return Span(

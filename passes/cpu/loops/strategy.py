@@ -15,6 +15,9 @@ from pullback.passes.cpu.target import target
 from pullback.passes.support import types
 
 _ACROSS_LANES = 10  # the instructions that combine the lanes of an accumulator
+# A body of at most this many instructions is light, and one of more is heavy.
+_LIGHT, _HEAVY = 24, 160
+_TRANSPOSED_TRIPS = 32  # the most that run inside the vector loop, to use up cache lines
 
 
 class Strategy(NamedTuple):
@@ -24,6 +27,14 @@ class Strategy(NamedTuple):
     axis: int | None = None
     width: int = 1
     lanes: int = 1
+    cost: float = 0
+    """About how many instructions a point then takes."""
+
+
+def choose_strategy(statements: Sequence[Statement], spans: Mapping[int, Span]) -> Strategy:
+    model = _Model(statements, spans)
+    vectors = (model.along(axis) for axis in reversed(list(spans)) if model.allows(axis))
+    return min([model.in_scalars(), *vectors], key=lambda strategy: strategy.cost)
 
 
 def register_width(everything: Sequence[Node]) -> int:
@@ -42,116 +53,109 @@ def splits_at(condition: Node, axis: int) -> bool:
     )
 
 
-class _Nest:
+class _Model:
+    """Counts the instructions of a nest."""
+
     def __init__(self, statements: Sequence[Statement], spans: Mapping[int, Span]) -> None:
         self.statements, self.spans = statements, spans
-        self.stores = [store for statement in statements for store in statement.stores]
-        self.targets = {store.target for store in self.stores}
-        everything = list(reachable(store.value for store in self.stores))
-        self.loads = [
-            node for node in everything if node.kind == nodes.LOAD and node not in self.targets
-        ]
+        self.is_ordered = any(statement.ordered for statement in statements)
+        stores = [store for statement in statements for store in statement.stores]
+        self.targets = {store.target for store in stores}
+        self.totals = [store.target for store in stores if store.combiner]
+        self.stored = [store.target for store in stores if store.kept and not store.combiner]
+        everything = list(reachable(store.value for store in stores))
+        self.loads = [n for n in everything if n.kind == nodes.LOAD and n not in self.targets]
         self.choices = [node for node in everything if node.kind == nodes.CHOOSE]
-        self.arithmetic = sum(cost(node) for node in everything if node.kind != nodes.LOAD)
+        arithmetic = sum(cost(node) for node in everything if node.kind != nodes.LOAD)
+        self.body = arithmetic + len(self.loads) + len(self.stored) + len(self.totals) + 1
         self.width = register_width([*everything, *self.targets])
 
     def allows(self, axis: int) -> bool:
-        for statement in self.statements:
-            for place in statement.writes:
-                if statement.ordered and not separating_axes(place, axis):
-                    return False
-                if any(nodes.stride(index, axis) is None for index in place.args):
-                    return False
-        return True
+        return all(
+            (not statement.ordered or separating_axes(place, axis))
+            and all(nodes.stride(index, axis) is not None for index in place.args)
+            for statement in self.statements
+            for place in statement.writes
+        )
 
-    def scattered(self, axis: int) -> int:
-        """The extra instructions per vector, for accesses that are not contiguous."""
-        extra = 0
+    def in_scalars(self) -> Strategy:
+        order = list(self.spans)
+        trips = {loop: span.typical for loop, span in self.spans.items()}
+        flushes = sum(2 / _between_flushes(place, order, trips) for place in self.totals)
+        return Strategy(order, cost=self.body + flushes)
+
+    def along(self, axis: int) -> Strategy:
+        order, points = self._order(axis), self.spans[axis].typical
+        edges = len({c.args[0] for c in self.choices if splits_at(c.args[0], axis)})
+        vectors = min(math.ceil(points / self.width) + edges, points)
+        trips = {loop: span.typical for loop, span in self.spans.items()} | {axis: vectors}
+        flushes = sum(
+            (2 + 2 * self._by_lane(place, axis) if place.moves_with(axis) else _ACROSS_LANES)
+            / _between_flushes(place, order, trips)
+            for place in self.totals
+        )
+        scattered = self._scattered(axis, order[-1])
+        total = vectors * (self.body + flushes) + points / self.width * scattered + 2
+        return Strategy(order, axis, self.width, self._lanes(axis, scattered), total / points)
+
+    def _by_lane(self, access: Node, axis: int) -> int:
+        """The extra instructions of an access that has to be made one lane at a time."""
+        return 2 * self.width * (access.moves_with(axis) and vector_stride(access, axis) != 1)
+
+    def _scattered(self, axis: int, innermost: int) -> int:
+        """The extra instructions per vector, for what is not contiguous."""
+        extra = sum(self._by_lane(place, axis) for place in self.stored)
         for load in self.loads:
             step = vector_stride(load, axis)
-            if step is None or abs(step) > MAX_SHUFFLED_STRIDE:
-                extra += 2 * self.width * load.moves_with(axis)
-            elif step not in (0, 1):
-                extra += abs(step) + 1
-        for store in self.stores:
-            if (
-                store.kept
-                and store.target.moves_with(axis)
-                and vector_stride(store.target, axis) != 1
-            ):
-                extra += 2 * self.width
+            if not load.moves_with(innermost) or step in (0, 1):
+                continue
+            is_shuffled = step is not None and abs(step) <= MAX_SHUFFLED_STRIDE
+            extra += abs(step or 0) + 1 if is_shuffled else self._by_lane(load, axis)
         for choice in self.choices:
             if choice.args[0].moves_with(axis) and not splits_at(choice.args[0], axis):
                 extra += self.width * sum(map(cost, reachable([choice])))
         return extra
 
-    @property
-    def scalar_cost(self) -> int:
-        return self.arithmetic + len(self.loads) + sum(store.kept for store in self.stores) + 1
-
-    def vector_cost(self, axis: int) -> float:
-        """The instructions per point, with vectors along `axis`."""
-        trips = self.spans[axis].typical
-        edges = len({c.args[0] for c in self.choices if splits_at(c.args[0], axis)})
-        vectors = min(math.ceil(trips / self.width) + edges, trips)
-        total = vectors * self.scalar_cost + trips / self.width * self.scattered(axis) + 2
-        for store in self.stores:
-            if store.combiner and not store.target.moves_with(axis):
-                others = (
-                    s.typical
-                    for d, s in self.spans.items()
-                    if d != axis and not store.target.moves_with(d)
-                )
-                total += _ACROSS_LANES / math.prod(others)
-        return total / trips
-
-    def order(self, axis: int) -> list[int]:
+    def _order(self, axis: int) -> list[int]:
         others = [loop for loop in self.spans if loop != axis]
         if any(choice.args[0].moves_with(axis) for choice in self.choices):
             return [*others, axis]
         reduced = [d for d in others if not any(place.moves_with(d) for place in self.targets)]
+        inside: list[int] = []
         if reduced and any(place.moves_with(axis) for place in self.targets):
             inside = reduced  # so that the accumulators stay in registers
-        elif reduced:
-            return [*(d for d in others if d not in reduced), *reduced, axis]
-        else:  # a transposed access uses up each cache line while it has it
-            strided = [
-                a for a in (*self.loads, *self.targets) if memory_stride(a, axis) not in (0, 1, -1)
-            ]
-            inside = [
-                d
-                for d in others
-                if self.spans[d].typical <= 32 and any(memory_stride(a, d) == 1 for a in strided)
-            ]
-            if any(
-                statement.ordered or store.combiner
-                for statement in self.statements
-                for store in statement.stores
-            ):
-                inside = []
-        return [*(d for d in others if d not in inside), axis, *inside]
+        elif not reduced and not self.totals and not self.is_ordered:
+            inside = [loop for loop in others if self._is_transposed(loop, axis)]
+        outside = sorted((d for d in others if d not in inside), key=reduced.__contains__)
+        if self.is_ordered and [*outside, *inside] != others:
+            return [*others, axis]
+        return [*outside, axis, *inside]
 
-    def registers(self, axis: int) -> int:
-        """How many registers each value takes. Several hide latency, but cost compile time."""
-        if self.scattered(axis):
-            return 1
-        is_light_reduction = self.scalar_cost <= 24 and any(s.combiner for s in self.stores)
-        most = 4 if is_light_reduction else 2 if self.scalar_cost <= 160 else 1
-        span = self.spans[axis]
-        most = min(most, max(span.typical // self.width, 1))
-        usual = span.counts[0] if span.counts else 0
-        return next((n for n in range(most, most // 2, -1) if usual % (n * self.width) == 0), most)
+    def _is_transposed(self, loop: int, axis: int) -> bool:
+        """Whether a short loop runs along the cache lines of an access that vectors run across."""
+        return self.spans[loop].typical <= _TRANSPOSED_TRIPS and any(
+            memory_stride(access, loop) == 1 and memory_stride(access, axis) not in (0, 1, -1)
+            for access in (*self.loads, *self.targets)
+        )
+
+    def _lanes(self, axis: int, scattered: int) -> int:
+        """Several registers to a value hide latency, but cost compile time."""
+        span, width = self.spans[axis], self.width
+        by_lane = scattered or any(self._by_lane(place, axis) for place in self.totals)
+        if by_lane or self.body > _HEAVY:
+            return width
+        most = 4 if self.totals and self.body <= _LIGHT else 2
+        while most > 1 and most * len(self.totals) > target().registers * 3 // 4:
+            most //= 2
+        needed = math.ceil(span.typical / width)
+        return width * min(most, 1 << (needed - 1).bit_length())
 
 
-def choose_strategy(statements: Sequence[Statement], spans: Mapping[int, Span]) -> Strategy:
-    nest = _Nest(statements, spans)
-    costs = {axis: nest.vector_cost(axis) for axis in reversed(list(spans)) if nest.allows(axis)}
-    axis = min(costs, key=costs.__getitem__, default=None)
-    if axis is None or costs[axis] >= nest.scalar_cost:
-        return Strategy(list(spans))
-    order = nest.order(axis)
-    if any(statement.ordered for statement in statements) and [d for d in order if d != axis] != [
-        d for d in spans if d != axis
-    ]:
-        order = [*(d for d in spans if d != axis), axis]
-    return Strategy(order, axis, nest.width, nest.width * nest.registers(axis))
+def _between_flushes(place: Node, order: Sequence[int], trips: Mapping[int, int]) -> int:
+    """How many terms an accumulator gathers in a register, before it goes to memory."""
+    count = 1
+    for loop in reversed(order):
+        if place.moves_with(loop):
+            break
+        count *= trips[loop]
+    return count

@@ -1,8 +1,8 @@
 """Writing formulas for several consecutive trips of a loop at once."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import add
 
 from mlir import ir
 
@@ -10,9 +10,10 @@ from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.loops.buffers import memory_stride, strides_of
+from pullback.passes.cpu.loops.spans import add
 from pullback.passes.support import types
 from pullback.passes.support.control import branch
-from pullback.passes.support.expr import Expr, constant, create, emit
+from pullback.passes.support.expr import Expr, as_index, constant, create, emit
 
 # Up to this stride, one wide load and a shuffle beat a load per lane.
 MAX_SHUFFLED_STRIDE = 4
@@ -38,30 +39,26 @@ def wide(element: ir.Type, lanes: int) -> ir.Type:
 
 
 def shuffle(a: Expr, b: Expr, picks: Sequence[int]) -> Expr:
-    return emit(
-        "vector.shuffle", wide(a.element, len(picks)), [a, b], mask=ir.DenseI64ArrayAttr.get(picks)
-    )
+    mask = ir.DenseI64ArrayAttr.get(list(picks))
+    return emit("vector.shuffle", wide(a.element, len(picks)), [a, b], mask=mask)
 
 
 def lane(vector: Expr, position: int) -> Expr:
-    return emit(
-        "vector.extract",
-        vector.element,
-        [vector],
-        static_position=ir.DenseI64ArrayAttr.get([position]),
-    )
+    return emit("vector.extract", vector.element, [vector], static_position=_place(position))
 
 
-def padded(value: Expr, lanes: int, filler: int | float) -> Expr:
-    """`value` in the first lanes of a wider vector."""
-    if (count := lanes_of(value)) == lanes:
-        return value
-    if count == 1:
-        rest = constant(filler, wide(value.element, lanes))
-        return emit(
-            "vector.insert", rest.type, [value, rest], static_position=ir.DenseI64ArrayAttr.get([0])
-        )
-    return shuffle(value, constant(filler, value.type), [min(k, count) for k in range(lanes)])
+def _place(position: int) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get([position])
+
+
+def _lane_trips(count: int) -> list[int]:
+    """Which of `count` trips each lane makes.
+
+    LLVM takes apart a vector whose length is no power of two wherever it crosses a branch. So any
+    other count is covered by two halves that overlap, and some trips are computed twice.
+    """
+    half = (1 << (count - 1).bit_length()) // 2
+    return [*range(half), *range(count - half, count)] if half else [0]
 
 
 def across_lanes(combiner: str, vector: Expr) -> Expr:
@@ -85,20 +82,50 @@ class VectorWriter(Writer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.axis, self.lanes = 0, 1
+        self.axis, self.trips = 0, [0]  # for each lane, how far it is from `start`
         self.start: Expr
 
-    def at(self, axis: int, start: Expr, lanes: int) -> "VectorWriter":
-        """A writer for `lanes` trips of a loop from `start`, which sees what this one has built."""
+    def at(self, axis: int, start: Expr, count: int) -> "VectorWriter":
+        """A writer for `count` trips of a loop from `start`, which sees what this one has built."""
         inner = VectorWriter()
         inner.known = dict(self.known)
-        if lanes > 1:
-            inner.axis, inner.lanes, inner.start = axis, lanes, start
+        if count > 1:
+            inner.axis, inner.trips, inner.start = axis, _lane_trips(count), start
         else:
             inner.known[nodes.loop(axis)] = start
             if self.lanes > 1:
-                inner.axis, inner.lanes, inner.start = self.axis, self.lanes, self.start
+                inner.axis, inner.trips, inner.start = self.axis, self.trips, self.start
         return inner
+
+    @property
+    def lanes(self) -> int:
+        return len(self.trips)
+
+    @property
+    def count(self) -> int:
+        """How many different trips the lanes make."""
+        return self.trips[-1] + 1
+
+    def once_each(self, value: Expr, lanes: int, filler: int | float) -> Expr:
+        """`value` in `lanes` lanes, with `filler` in those that repeat a trip or make none."""
+        if self.count == lanes:
+            return value
+        if self.lanes == 1:
+            rest = constant(filler, wide(value.element, lanes))
+            return emit("vector.insert", rest.type, [value, rest], static_position=_place(0))
+        first = set(self._first_lanes)
+        picks = [k if k in first else self.lanes + k % self.lanes for k in range(lanes)]
+        return shuffle(value, constant(filler, value.type), picks)
+
+    @property
+    def _first_lanes(self) -> list[int]:
+        return [self.trips.index(trip) for trip in range(self.count)]
+
+    @property
+    def _runs(self) -> list[range]:
+        """The lanes, as stretches that make consecutive trips."""
+        length = self.lanes if self.count == self.lanes else self.lanes // 2
+        return [range(k, k + length) for k in range(0, self.lanes, length)]
 
     def varies(self, node: Node) -> bool:
         return self.lanes > 1 and node.moves_with(self.axis)
@@ -119,13 +146,17 @@ class VectorWriter(Writer):
             return super().build(node)
         kind, args, type = node.kind, node.args, wide(node.type, self.lanes)
         if kind == nodes.LOOP:
-            return emit("vector.broadcast", type, [self.start]) + emit("vector.step", type)
+            trips = ir.DenseElementsAttr.get(
+                [ir.IntegerAttr.get(node.type, k) for k in self.trips], type
+            )
+            steps = emit("arith.constant", type, value=trips)
+            return emit("vector.broadcast", type, [self.start]) + steps
         if kind == nodes.LOAD:
             return self.fetch(node)
         if kind == nodes.LINEAR:
             offset, scales = nodes.terms(node)
             parts = (self.vector(atom) * scale for atom, scale in scales.items())
-            return reduce(add, parts, constant(offset, type))
+            return reduce(operator.add, parts, constant(offset, type))
         if kind == nodes.NEGATIVE:
             return self(args[0]) < 0
         if kind == nodes.GUARD:
@@ -133,7 +164,7 @@ class VectorWriter(Writer):
             return self.vector(args[0])
         if kind == nodes.CHOOSE:
             if self.varies(args[0]):
-                return self._lane_by_lane(node)
+                return self._lane_by_lane(node, _Lane.__call__)
             return branch(
                 self(args[0]), lambda: self._wide_side(args[1]), lambda: self._wide_side(args[2])
             )[0]
@@ -147,34 +178,38 @@ class VectorWriter(Writer):
         """Reads memory, even if this load has been built before."""
         if not self.varies(load):
             return self.load(load)
-        step, lanes = vector_stride(load, self.axis), self.lanes
+        step, buffer = vector_stride(load, self.axis), load.data.value
+        if step == 1:
+            type = wide(load.type, len(self._runs[0]))
+            parts = [
+                emit("vector.load", type, [buffer, *_Lane(self, run[0]).all(load.args)])
+                for run in self._runs
+            ]
+            return parts[0] if len(parts) == 1 else shuffle(parts[0], parts[1], range(self.lanes))
         if not step or abs(step) > MAX_SHUFFLED_STRIDE:
-            parts = [_Lane(self, k).load(load) for k in range(lanes)]
-            return emit("vector.from_elements", wide(load.type, lanes), parts)
-        lowest, span = 0 if step > 0 else lanes - 1, (lanes - 1) * abs(step) + 1
-        operands = [load.data.value, *_Lane(self, lowest).all(load.args)]
-        loaded = emit("vector.load", wide(load.type, span), operands)
-        return (
-            loaded
-            if step == 1
-            else shuffle(loaded, loaded, [(k - lowest) * step for k in range(lanes)])
-        )
+            return self._lane_by_lane(load, _Lane.load)
+        lowest = 0 if step > 0 else self.lanes - 1
+        type = wide(load.type, (self.count - 1) * abs(step) + 1)
+        spread = emit("vector.load", type, [buffer, *_Lane(self, lowest).all(load.args)])
+        return shuffle(spread, spread, [(trip - self.trips[lowest]) * step for trip in self.trips])
 
     def store(self, target: Node, value: Expr) -> None:
         buffer = target.data.value
         if not self.varies(target):
             create("memref.store", [], [value, buffer, *self.all(target.args)])
         elif vector_stride(target, self.axis) == 1:
-            create("vector.store", [], [value, buffer, *_Lane(self, 0).all(target.args)])
+            for run in self._runs:
+                part = value if len(run) == self.lanes else shuffle(value, value, run)
+                create("vector.store", [], [part, buffer, *_Lane(self, run[0]).all(target.args)])
         else:
-            for k in range(self.lanes):
-                create(
-                    "memref.store", [], [lane(value, k), buffer, *_Lane(self, k).all(target.args)]
-                )
+            for k in self._first_lanes:
+                place = _Lane(self, k).all(target.args)
+                create("memref.store", [], [lane(value, k), buffer, *place])
 
-    def _lane_by_lane(self, node: Node) -> Expr:
-        parts = [_Lane(self, k)(node) for k in range(self.lanes)]
-        return emit("vector.from_elements", wide(node.type, self.lanes), parts)
+    def _lane_by_lane(self, node: Node, build: Callable[["_Lane", Node], Expr]) -> Expr:
+        parts = [build(_Lane(self, k), node) for k in self._first_lanes]
+        type = wide(node.type, self.lanes)
+        return emit("vector.from_elements", type, [parts[trip] for trip in self.trips])
 
 
 class _Lane(Writer):
@@ -190,7 +225,7 @@ class _Lane(Writer):
         if not vectors.varies(node):
             return super().build(node) if built is None else built
         if node.kind == nodes.LOOP:
-            return vectors.start + self._position if self._position else vectors.start
+            return as_index(add(vectors.start, vectors.trips[self._position]))
         # A load may stand for a store that was never made, so it must come from the vector.
         return (
             lane(built, self._position)

@@ -6,14 +6,15 @@
 #channel = affine_map<(n, c, p) -> (c)>
 #each = affine_map<(i) -> (i)>
 
-// Two maps share a loop, and the buffer between them is gone. The tail is one narrower vector.
+// Two maps share a loop, and the buffer between them is gone. The tail is two halves that overlap.
 // CHECK-LABEL: func.func @siblings(
 // CHECK-NOT:     memref.alloc
 // CHECK:         scf.for
 // CHECK:           %[[E:.+]] = math.exp {{.*}} : vector<16xf32>
 // CHECK-NEXT:      math.tanh %[[E]]
 // CHECK-NOT:     scf.for
-// CHECK:         math.exp {{.*}} : vector<5xf32>
+// CHECK-COUNT-2: vector.load {{.*}} vector<4xf32>
+// CHECK:         math.exp {{.*}} : vector<8xf32>
 func.func @siblings(%x: memref<101xf32>, %y: memref<101xf32>) {
   %t = memref.alloc() : memref<101xf32>
   linalg.exp ins(%x : memref<101xf32>) outs(%t : memref<101xf32>)
@@ -177,5 +178,47 @@ func.func @search(%x: memref<4096xf32>, %best: memref<f32>) {
       %next = arith.select %wins, %a, %so_far : f32
       linalg.yield %next : f32
     }
+  return
+}
+
+// A small product keeps several rows of its result in registers, and loads each vector once for all.
+// CHECK-LABEL: func.func @small_product(
+// CHECK:         scf.for {{.*}} -> (vector<16xf32>, vector<16xf32>, vector<16xf32>, vector<16xf32>)
+// CHECK:           vector.load
+// CHECK-NOT:       vector.load
+// CHECK:           scf.yield
+func.func @small_product(%a: memref<8x16xf32>, %b: memref<16x16xf32>, %c: memref<8x16xf32>) {
+  linalg.matmul ins(%a, %b : memref<8x16xf32>, memref<16x16xf32>) outs(%c : memref<8x16xf32>)
+  return
+}
+
+// A choice of row becomes a choice of index, and leaves no branch.
+// CHECK-LABEL: func.func @rolled_rows(
+// CHECK-NOT:     scf.if
+// CHECK:         arith.select {{.*}} : index
+// CHECK:         math.exp
+// CHECK-NOT:     math.exp
+// CHECK:         return
+func.func @rolled_rows(%x: memref<9x64xf32>, %y: memref<9x64xf32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  linalg.generic {indexing_maps = [#cell], iterator_types = ["parallel", "parallel"]} outs(%y : memref<9x64xf32>) {
+  ^bb0(%out: f32):
+    %i = linalg.index 0 : index
+    %j = linalg.index 1 : index
+    %above = arith.subi %i, %c1 : index
+    %wraps = arith.cmpi slt, %above, %c0 : index
+    %v = scf.if %wraps -> f32 {
+      %a = memref.load %x[%c8, %j] : memref<9x64xf32>
+      %e = math.exp %a : f32
+      scf.yield %e : f32
+    } else {
+      %a = memref.load %x[%above, %j] : memref<9x64xf32>
+      %e = math.exp %a : f32
+      scf.yield %e : f32
+    }
+    linalg.yield %v : f32
+  }
   return
 }

@@ -50,18 +50,18 @@ func.func @batch_sum(%a: tensor<4x64x16xf32>, %b: tensor<4x16x48xf32>, %c: tenso
 // A loop splits to see through a reshape, as attention's heads need.
 // CHECK-LABEL: func.func @heads(
 // CHECK-NOT:     linalg.transpose
-// CHECK:         linalg.generic {{.*}} : tensor<2x3x32x32xf32>, tensor<2x32x3x16xf32>) outs({{.*}} : tensor<2x32x3x16xf32>)
+// CHECK:         linalg.generic {{.*}} : tensor<2x3x32x32xf32>, tensor<2x32x3x24xf32>) outs({{.*}} : tensor<2x32x3x24xf32>)
 // CHECK-NOT:     linalg.transpose
-func.func @heads(%p: tensor<6x32x32xf32>, %v: tensor<2x32x3x16xf32>) -> tensor<2x32x3x16xf32> {
-  %zeros = arith.constant dense<0.0> : tensor<6x32x16xf32>
-  %e = tensor.empty() : tensor<2x3x32x16xf32>
-  %t = linalg.transpose ins(%v : tensor<2x32x3x16xf32>) outs(%e : tensor<2x3x32x16xf32>) permutation = [0, 2, 1, 3]
-  %b = tensor.collapse_shape %t [[0, 1], [2], [3]] : tensor<2x3x32x16xf32> into tensor<6x32x16xf32>
-  %c = linalg.batch_matmul ins(%p, %b : tensor<6x32x32xf32>, tensor<6x32x16xf32>) outs(%zeros : tensor<6x32x16xf32>) -> tensor<6x32x16xf32>
-  %w = tensor.expand_shape %c [[0, 1], [2], [3]] output_shape [2, 3, 32, 16] : tensor<6x32x16xf32> into tensor<2x3x32x16xf32>
-  %f = tensor.empty() : tensor<2x32x3x16xf32>
-  %r = linalg.transpose ins(%w : tensor<2x3x32x16xf32>) outs(%f : tensor<2x32x3x16xf32>) permutation = [0, 2, 1, 3]
-  return %r : tensor<2x32x3x16xf32>
+func.func @heads(%p: tensor<6x32x32xf32>, %v: tensor<2x32x3x24xf32>) -> tensor<2x32x3x24xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<6x32x24xf32>
+  %e = tensor.empty() : tensor<2x3x32x24xf32>
+  %t = linalg.transpose ins(%v : tensor<2x32x3x24xf32>) outs(%e : tensor<2x3x32x24xf32>) permutation = [0, 2, 1, 3]
+  %b = tensor.collapse_shape %t [[0, 1], [2], [3]] : tensor<2x3x32x24xf32> into tensor<6x32x24xf32>
+  %c = linalg.batch_matmul ins(%p, %b : tensor<6x32x32xf32>, tensor<6x32x24xf32>) outs(%zeros : tensor<6x32x24xf32>) -> tensor<6x32x24xf32>
+  %w = tensor.expand_shape %c [[0, 1], [2], [3]] output_shape [2, 3, 32, 24] : tensor<6x32x24xf32> into tensor<2x3x32x24xf32>
+  %f = tensor.empty() : tensor<2x32x3x24xf32>
+  %r = linalg.transpose ins(%w : tensor<2x3x32x24xf32>) outs(%f : tensor<2x32x3x24xf32>) permutation = [0, 2, 1, 3]
+  return %r : tensor<2x32x3x24xf32>
 }
 
 // -----

@@ -149,9 +149,9 @@ def test_other_vector_widths(name, type, monkeypatch):
 
 
 def test_infinities_stay_in_their_row_and_column():
-    text = contraction("f", ["mk", "nk", "mn"], [(13, 21), (19, 21), (13, 19)], "f64", False)
-    a, b, stale = np.ones((13, 21)), np.ones((19, 21)), np.full((13, 19), np.nan)
+    text = contraction("f", ["mk", "nk", "mn"], [(37, 21), (43, 21), (37, 43)], "f64", False)
+    a, b, stale = np.ones((37, 21)), np.ones((43, 21)), np.full((37, 43), np.nan)
     a[-1, -1] = b[-1, -1] = np.inf
-    expected = np.full((13, 19), 21.0)
+    expected = np.full((37, 43), 21.0)
     expected[-1] = expected[:, -1] = np.inf
     np.testing.assert_array_equal(pullback.parse(text)["f"](a, b, stale), expected)
