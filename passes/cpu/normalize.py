@@ -15,7 +15,7 @@ from pullback.passes.support.walk import before, replace, walk
 _LOWERED = frozenset(
     {
         *("ad.stop_gradient", "arith.scaling_extf", "arith.scaling_truncf", "linalg.softmax"),
-        *("math.clampf", "math.sincos", "scf.forall"),
+        *("math.clampf", "math.sincos", "scf.forall", "scf.parallel"),
         *("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat"),
     }
 )
@@ -31,7 +31,8 @@ class Normalize(Pass, flag="ad-normalize"):
         while pending := [op for op in walk(module) if op.name in _LOWERED]:
             for op in reversed(pending):
                 with before(op):
-                    values = in_order(op) if op.name == "scf.forall" else lower(op, RULES[op.name])
+                    is_loop = op.name.startswith("scf.")
+                    values = in_order(op) if is_loop else lower(op, RULES[op.name])
                 if values is None:
                     raise Unsupported.at(
                         op, f"cannot compile '{op.name}' on a tensor of unknown rank"

@@ -79,33 +79,43 @@ def execute_region(ctx: Expansion, op: ir.Operation) -> Values:
     return Mapping().inline(body(op), [])
 
 
-@expansion("scf.forall")
-def forall(ctx: Expansion, op: ir.Operation) -> Values:
+@expansion("scf.forall", "scf.parallel")
+def parallel_loop(ctx: Expansion, op: ir.Operation) -> Values:
     return in_order(op)
 
 
 def in_order(op: ir.Operation) -> Values:
-    """The iterations write disjoint parts, so running them in order is one valid schedule."""
-    bounds = list(zip(*join_sizes(op, 0, "staticLowerBound", "staticUpperBound", "staticStep")))  # noqa: B905
-    block = body(op)
-    *contents, writes = ops(block)
-
-    def iteration(indices: list[Expr], shared: list[Expr]) -> Values:
-        mapping = Mapping().bind(block.arguments, [*indices, *shared])
-        mapping.clone_all(contents)
-        outputs = Mapping().bind(list(block.arguments)[len(bounds) :], shared)
-        for write in ops(body(writes)):
-            piece, dest = write.operands[0], write.operands[1]
-            part = Slice.of(write).map(lambda size: Expr(mapping[size]))
-            outputs[dest] = part.insert(mapping[piece], outputs[dest])
-        return list(outputs.values())
+    """The iterations are independent, so running them in order is one valid schedule."""
+    block, operands = body(op), exprs(op.operands)
+    *contents, last = ops(block)
+    if op.name == "scf.forall":
+        limits = join_sizes(op, 0, "staticLowerBound", "staticUpperBound", "staticStep")
+    else:
+        rank = len(block.arguments)
+        limits = [[*operands[k * rank : (k + 1) * rank]] for k in range(3)]
+    bounds = list(zip(*limits, strict=True))
 
     def nest(indices: list[Expr], shared: list[Expr]) -> Values:
-        if len(indices) == len(bounds):
-            return iteration(indices, shared)
-        inner = for_op(
-            bounds[len(indices)], shared, lambda i, carries: nest([*indices, i], carries)
-        )
-        return list(inner.results)
+        if len(indices) < len(bounds):
+            step = lambda i, carries: nest([*indices, i], carries)  # noqa: E731
+            return list(for_op(bounds[len(indices)], shared, step).results)
+        mapping = Mapping(zip(block.arguments, [*indices, *shared], strict=False))
+        mapping.clone_all(contents)
+        return (_write_slices if op.name == "scf.forall" else _reduce)(last, mapping, shared)
 
-    return nest([], exprs(op.operands)[len(op.operands) - len(op.results) :])
+    return nest([], operands[len(operands) - len(op.results) :])
+
+
+def _write_slices(in_parallel: ir.Operation, mapping: Mapping, shared: list[Expr]) -> Values:
+    arguments = list(in_parallel.block.arguments)
+    outputs = Mapping().bind(arguments[len(arguments) - len(shared) :], shared)
+    for write in ops(body(in_parallel)):
+        piece, dest = write.operands[0], write.operands[1]
+        part = Slice.of(write).map(lambda size: Expr(mapping[size]))
+        outputs[dest] = part.insert(mapping[piece], outputs[dest])
+    return list(outputs.values())
+
+
+def _reduce(reduce: ir.Operation, mapping: Mapping, so_far: list[Expr]) -> Values:
+    pairs = zip(so_far, mapping.all(reduce.operands), strict=True)
+    return [mapping.inline(body(reduce, k), pair)[0] for k, pair in enumerate(pairs)]

@@ -9,7 +9,7 @@ from pullback.passes.engine.forward import Forward
 from pullback.passes.engine.registry import forward, reverse
 from pullback.passes.engine.reverse import Reverse
 from pullback.passes.support import arrays, tensors
-from pullback.passes.support.expr import Expr, Size, exprs
+from pullback.passes.support.expr import Expr, Size, as_index, check, exprs
 from pullback.passes.support.shapes import shape
 from pullback.passes.support.slices import Slice
 from pullback.passes.support.walk import attribute
@@ -32,9 +32,18 @@ def insert(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
         ctx.add(dest, tensors.insert(tensors.zeros_like(written), cotangent, at))
 
 
+def _disjoint(part: Slice) -> Slice:
+    """Checks that a slice names no element twice, since its adjoint would then lose terms."""
+    for size, stride in zip(part.sizes, part.strides, strict=True):
+        if not isinstance(stride, int) or stride == 0:
+            message = "cannot differentiate a slice with stride 0; write it as a broadcast"
+            check(as_index(stride).ne(0) | (as_index(size) <= 1), message)
+    return part
+
+
 @linear("tensor.extract_slice")
 def extract_slice(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
-    source, part = op.operands[0], Slice.of(op)
+    source, part = op.operands[0], _disjoint(Slice.of(op))
 
     def accumulate(sums: Expr | None) -> Expr:
         if sums is None:
@@ -46,7 +55,7 @@ def extract_slice(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
 
 @linear("tensor.insert_slice")
 def insert_slice(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
-    piece, dest, part = op.operands[0], op.operands[1], Slice.of(op)
+    piece, dest, part = op.operands[0], op.operands[1], _disjoint(Slice.of(op))
     if ctx.is_active(piece):
         written = part.extract(cotangent)
         # As a view, it would make bufferization copy the whole tensor for the write below.

@@ -102,6 +102,18 @@ def test_narrow_floats_accumulate_in_f32(type, dtype):
     assert (gradient.dtype, gradient) == (dtype, 8192)
 
 
+def test_a_slice_that_repeats_an_element_is_refused():
+    text = """
+    func.func @f(%x: tensor<5xf64>, %stride: index) -> tensor<3xf64> {
+      %y = tensor.extract_slice %x[0] [3] [%stride] : tensor<5xf64> to tensor<3xf64>
+      return %y : tensor<3xf64>
+    }"""
+    adjoint = transform(text, "ad-vjp")["f_vjp"]
+    assert adjoint(np.ones(5), 2, np.ones(3))[1].tolist() == [1, 0, 1, 0, 1]
+    with pytest.raises(ValueError, match="stride 0"):
+        adjoint(np.ones(5), 0, np.ones(3))
+
+
 def test_a_sparse_gradient_collects_the_rows_of_a_loop():
     text = """
     func.func @f(%table: tensor<9x2xf64>, %n: index) -> tensor<1x2xf64> {

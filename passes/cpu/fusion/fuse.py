@@ -172,7 +172,7 @@ class _Fusion:
             if user not in readers:
                 readers.append(user)
         updates = (u for u in readers if u.name == "tensor.insert_slice" and u.operands[1] == value)
-        put_back = [*map(replaced_slice, updates)]  # those are read once, with the update
+        put_back = [*filter(None, map(replaced_slice, updates))]  # read once, with the update
         slices = [u for u in readers if u.name == "tensor.extract_slice" and u not in put_back]
         whole = sum(user.name != "tensor.extract_slice" for user in readers)
         return Readers(whole + sum(map(_share_read, slices)), bool(slices), is_compared)

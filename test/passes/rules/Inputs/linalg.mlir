@@ -173,3 +173,27 @@ func.func @checks_alone(%x: !vector) -> !vector {
   %y = math.log %x : !vector
   return %y : !vector
 }
+
+func.func @named_maps(%x: !matrix, %y: !matrix, %v: !vector, %c: i1) -> (!matrix, !matrix) {
+  %a = linalg.map { arith.divf } ins(%x, %y : !matrix, !matrix) outs(%x : !matrix)
+  %b = linalg.elementwise kind=#linalg.elementwise_kind<mul> indexing_maps = [#both, #column, #both]
+      ins(%a, %v : !matrix, !vector) outs(%x : !matrix) -> !matrix
+  %r = linalg.reciprocal ins(%b : !matrix) outs(%x : !matrix) -> !matrix
+  %p = linalg.powf ins(%y, %r : !matrix, !matrix) outs(%x : !matrix) -> !matrix
+  %m = linalg.max ins(%p, %x : !matrix, !matrix) outs(%x : !matrix) -> !matrix
+  %t = linalg.transpose ins(%m : !matrix) outs(%x : !matrix) permutation = [1, 0]
+  %s = arith.select %c, %t, %a : !matrix
+  return %s, %t : !matrix, !matrix
+}
+
+func.func @named_products(%a: tensor<2x3x4xf64>, %b: tensor<2x4x3xf64>, %c: tensor<3x3xf64>,
+                          %v: tensor<3xf64>, %s: tensor<f64>) -> tensor<f64> {
+  %p = linalg.batch_reduce_matmul ins(%a, %b : tensor<2x3x4xf64>, tensor<2x4x3xf64>)
+      outs(%c : tensor<3x3xf64>) -> tensor<3x3xf64>
+  %q = linalg.contract indexing_maps = [affine_map<(i, j, k) -> (k, i)>, affine_map<(i, j, k) -> (j, k)>,
+                                        affine_map<(i, j, k) -> (i, j)>]
+      ins(%p, %c : tensor<3x3xf64>, tensor<3x3xf64>) outs(%c : tensor<3x3xf64>) -> tensor<3x3xf64>
+  %w = linalg.vecmat ins(%v, %q : tensor<3xf64>, tensor<3x3xf64>) outs(%v : tensor<3xf64>) -> tensor<3xf64>
+  %y = linalg.dot ins(%w, %v : tensor<3xf64>, tensor<3xf64>) outs(%s : tensor<f64>) -> tensor<f64>
+  return %y : tensor<f64>
+}

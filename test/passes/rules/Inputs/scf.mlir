@@ -172,3 +172,23 @@ func.func @unstructured_loop_with_calls(%x: f64) -> f64 {
   %y = arith.addf %t, %x : f64
   return %y : f64
 }
+
+func.func @parallel_reductions(%x: tensor<3x4xf64>, %s: f64) -> (f64, f64) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c3 = arith.constant 3 : index
+  %r:2 = scf.parallel (%i, %j) = (%c0, %c1) to (%c3, %c3) step (%c1, %c1) init (%s, %s) -> (f64, f64) {
+    %v = tensor.extract %x[%i, %j] : tensor<3x4xf64>
+    %e = math.exp %v : f64
+    scf.reduce(%e, %v : f64, f64) {
+    ^bb0(%a: f64, %b: f64):
+      %sum = arith.addf %a, %b : f64
+      scf.reduce.return %sum : f64
+    }, {
+    ^bb0(%a: f64, %b: f64):
+      %product = arith.mulf %a, %b : f64
+      scf.reduce.return %product : f64
+    }
+  }
+  return %r#0, %r#1 : f64, f64
+}
