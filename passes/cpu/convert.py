@@ -1,7 +1,7 @@
 """The last steps: whatever is left becomes loops, then branches, then the LLVM dialect."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mlir import ir
 
@@ -22,6 +22,13 @@ from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import before, body, by_name, ops, replace
 
 _SOURCES = ("arith.bitcast", "arith.constant", "llvm.load", "memref.load", "vector.load")
+_INTRINSICS = {
+    f"math.{name}"
+    for name in (
+        *("absf", "absi", "ceil", "copysign", "cos", "ctlz", "exp", "floor", "fma", "log"),
+        *("powf", "roundeven", "rsqrt", "sin", "sqrt", "tanh", "trunc"),
+    )
+}
 
 
 class PlainLoops(Pass, flag="ad-plain-loops"):
@@ -46,42 +53,46 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
             for op in found[name]:
                 with before(op):
                     replace(op, [expand(Expr(op.operands[0]))])
-        run_upstream(
-            module,
-            "func.func(lower-vector-multi-reduction,convert-vector-to-scf{full-unroll})",
-            "math-extend-to-supported-types",
-            "convert-math-to-funcs",
-            "fold-memref-alias-ops",
-            "expand-strided-metadata",
-            "lower-affine",
-            "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
-            "convert-scf-to-cf",
-        )
+        names = {name for name, present in found.items() if present}
+        run_upstream(module, *_to_branches(names, has_bf16=has_bf16))
         return_at_markers(module)
         for function in Symbols(module).functions():
             if not is_entry(function) and not is_declaration(function):
                 function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
-        run_upstream(
-            module,
-            "arith-expand{include-bf16}",
-            "convert-vector-to-llvm",
-            "convert-math-to-llvm{approximate-log1p=false}",
-            "convert-math-to-libm",
-            "convert-vector-to-llvm",
-            "finalize-memref-to-llvm",
-            "convert-func-to-llvm",
-            "convert-arith-to-llvm",
-            "convert-index-to-llvm",
-            "convert-cf-to-llvm",
-            "convert-ub-to-llvm",
-            "reconcile-unrealized-casts",
-        )
+        run_upstream(module, *_to_llvm(names))
         if has_bf16:
             fence_bf16_bits(module)
         for op in ops(body(module)):
             # Weak, so that the functions of a module, compiled apart, can share one definition.
             if op.name == "llvm.mlir.global" and name_of(op).startswith(VARIABLE_PREFIX):
                 op.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<weak>")
+
+
+# A pass costs time even with nothing to do, so these leave out what the ops in `names` never need.
+def _to_branches(names: set[str], *, has_bf16: bool) -> Iterator[str]:
+    if any(name.startswith(("vector.multi_reduction", "vector.transfer")) for name in names):
+        yield "func.func(lower-vector-multi-reduction,convert-vector-to-scf{full-unroll})"
+    if any(name.startswith("math.") for name in names):
+        yield "math-extend-to-supported-types"
+    if names & {"math.fpowi", "math.ipowi"}:
+        yield "convert-math-to-funcs"
+    yield from ("fold-memref-alias-ops", "expand-strided-metadata", "lower-affine")
+    if has_bf16:
+        yield "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}"
+    yield "convert-scf-to-cf"
+
+
+def _to_llvm(names: set[str]) -> Iterator[str]:
+    yield "arith-expand{include-bf16}"
+    if any(name.startswith("vector.") for name in names):
+        yield "convert-vector-to-llvm"
+    yield "convert-math-to-llvm{approximate-log1p=false}"
+    if any(name.startswith("math.") for name in names - _INTRINSICS):
+        yield from ("convert-math-to-libm", "convert-vector-to-llvm")  # lane by lane
+    yield from ("finalize-memref-to-llvm", "convert-func-to-llvm", "convert-arith-to-llvm")
+    if any(name.startswith("index.") for name in names):
+        yield "convert-index-to-llvm"
+    yield from ("convert-cf-to-llvm", "convert-ub-to-llvm", "reconcile-unrealized-casts")
 
 
 def _expm1(x: Expr) -> Expr:

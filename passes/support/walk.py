@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from mlir import ir
@@ -12,11 +13,17 @@ from pullback.dialect.value import Value
 
 def ops(block: ir.Block) -> list[ir.Operation]:
     """The ops of a block, terminator included, in a list that is safe to erase from."""
-    return [op.operation for op in block.operations]
+    contents = block.operations
+    # The bindings end an iteration with a C++ exception, which costs more than a few ops.
+    return [op.operation for op in islice(contents, len(contents))]
 
 
 def blocks(op: ir.Operation) -> list[ir.Block]:
-    return [block for region in op.regions for block in region.blocks]
+    regions = op.regions
+    if not len(regions):
+        return []
+    lists = [regions[k].blocks for k in range(len(regions))]
+    return [block for each in lists for block in islice(each, len(each))]
 
 
 def body(op: ir.Operation, region: int = 0) -> ir.Block:
