@@ -6,6 +6,7 @@ Such a part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 import inspect
 import re
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
 import pullback
@@ -15,6 +16,7 @@ from pullback.dialect.declaration import OPS
 from pullback.passes import catalog
 from pullback.passes.options import options_of
 from pullback.runtime.limits import GIB, Limits, variable
+from pullback.trace.table import FUNCTIONS, MEMBERS, name_of
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
 
@@ -106,7 +108,39 @@ API_SECTIONS = {
     "inspection": "Exports and reports",
 }
 
+
+def numpy_functions():
+    """The dispatch table, by the module of `pullback.numpy` that fills each part of it."""
+    import_module("pullback.numpy")
+    topics = {title: [] for title in NUMPY_TOPICS}
+    for key, implementation in FUNCTIONS.items():
+        module = getattr(implementation, "func", implementation).__module__.rpartition(".")[2]
+        [title] = [title for title, modules in NUMPY_TOPICS.items() if module in modules.split()]
+        name = (key if isinstance(key, str) else name_of(key)).removeprefix("numpy.")
+        is_plain = inspect.isfunction(key) or inspect.isbuiltin(key) or module == "from_scipy"
+        if not name.startswith("_operator"):
+            topics[title].append(f"pnp.{name}" if is_plain else name)
+    topics["Methods and attributes"] = MEMBERS
+    rows = [(title, ", ".join(f"`{n}`" for n in sorted(names))) for title, names in topics.items()]
+    return table(("Topic", "Functions"), rows)
+
+
+NUMPY_TOPICS = {
+    "Ufuncs": "ufuncs",
+    "Special functions": "special",
+    "Reductions and statistics": "reductions statistics cumulative",
+    "Sorting and searching": "sorting searching",
+    "Selection and indexing": "selection indexing",
+    "New arrays and diagonals": "creation diagonals",
+    "Shapes": "shapes joining padding",
+    "Signals and polynomials": "signals polynomials",
+    "Products": "products contractions",
+    "Linear algebra": "factorizations norms",
+    "From SciPy": "from_scipy",
+}
+
 PARTS = {
+    "numpy functions": numpy_functions,
     "api": api,
     "ops": ops,
     "passes": lambda: passes("differentiation"),

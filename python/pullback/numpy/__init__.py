@@ -5,7 +5,7 @@ functions make are traced, so traced values can index them and be assigned to th
 traced values count as arrays.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as _numpy
 
@@ -15,6 +15,7 @@ from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch
     cumulative,
     diagonals,
     factorizations,
+    from_scipy,
     indexing,
     joining,
     namespace,
@@ -33,13 +34,14 @@ from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch
     ufuncs,
 )
 
-__all__ = [*_numpy.__all__]
+if TYPE_CHECKING:
+    from numpy import *  # noqa: F403
+else:
+    __all__ = [*_numpy.__all__]
 
+    def __dir__() -> list[str]:
+        return __all__
 
-def __dir__() -> list[str]:
-    return __all__
-
-
-def __getattr__(name: str) -> Any:
-    globals()[name] = found = namespace.counterpart(getattr(_numpy, name))
-    return found
+    def __getattr__(name: str) -> Any:
+        globals()[name] = found = namespace.counterpart(name)
+        return found

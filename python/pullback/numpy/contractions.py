@@ -66,12 +66,16 @@ def contracted(a: Term, b: Term, kept: Labels) -> Term:
         for array, labels in terms
     )
     loops = [sizes[label] for label in order]
-    if len(order) > len(kept):
+    summed = tuple(range(len(kept), len(order)))
+    if summed and (set(x.loops) != set(y.loops) or dtype.kind != "f"):
         result = primitives.contract(loops, x, y, range(len(kept)))
     else:
+        # No element is used twice, so no matrix kernel would help; and the derivative of a plain
+        # product has zero times infinity as zero, which `sqrt(x @ x)` needs at the origin.
         multiply = operator.and_ if dtype.kind == "b" else operator.mul
         spread = (layout.rearrange(array, loops, follows) for array, follows in (x, y))
-        result = primitives.elementwise(multiply, *spread)
+        products: Traced = primitives.elementwise(multiply, *spread)
+        result = np.sum(products, summed) if summed else products
     return Term(traced(result, dtype), kept)
 
 

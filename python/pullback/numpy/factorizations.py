@@ -57,11 +57,11 @@ def _matrices(x: Any) -> Traced:
     return a
 
 
-def _square(x: Any) -> Traced:
+def square(x: Any) -> Traced:
     a, message = _matrices(x), "Last 2 dimensions of the array must be square"
-    if (square := a.shape[-2] == a.shape[-1]) is False:
+    if (matches := a.shape[-2] == a.shape[-1]) is False:
         raise BadMatrix(message)
-    require(square, message, "linalg")
+    require(matches, message, "linalg")
     return a
 
 
@@ -87,7 +87,7 @@ def _computed(
 
 def solved(a: Any, b: Any, **options: Any) -> Traced:
     """`np.linalg.solve`, with the attributes of `ad.solve`."""
-    a, b = _square(a), traced(b)
+    a, b = square(a), traced(b)
     if b.ndim == 1:
         return fresh(solved(a, b[:, None], **options)[..., 0])
     if not b.ndim:
@@ -106,25 +106,25 @@ implements(np.linalg.solve)(lambda a, b: solved(a, b))
 
 
 def inv(a: Any, **options: Any) -> Traced:
-    a = _square(a)
+    a = square(a)
     return solved(a, eye(a.shape[-1], dtype=_common_dtype(a)), **options)
 
 
 implements(np.linalg.inv)(lambda a: inv(a))
-implements(np.linalg.det)(lambda a: _computed(Det, [_square(a)], [])[0])
-implements(np.linalg.slogdet)(lambda a: SlogdetResult(*_computed(SlogDet, [_square(a)], [], [])))
+implements(np.linalg.det)(lambda a: _computed(Det, [square(a)], [])[0])
+implements(np.linalg.slogdet)(lambda a: SlogdetResult(*_computed(SlogDet, [square(a)], [], [])))
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Traced:
-    a = _square(a)
+    a = square(a)
     return fresh(cholesky(a.mT).mT) if upper else _computed(Cholesky, [a], a.shape[-2:])[0]
 
 
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     one_of("UPLO", UPLO.upper(), "L", "U")
-    a, op = _square(a), partial(Eigh, upper=UPLO.upper() == "U")
+    a, op = square(a), partial(Eigh, upper=UPLO.upper() == "U")
     return EighResult(*_computed(op, [a], a.shape[-1:], a.shape[-2:]))
 
 
@@ -242,7 +242,7 @@ def cond(x: Any, p: Any = None) -> Traced:
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Traced:
-    a, n = _square(a), operator.index(n)
+    a, n = square(a), operator.index(n)
     if n == 0:
         return layout.broadcast_to(eye(a.shape[-1], dtype=a.dtype), a.shape)
     squares = [a if n > 0 else inv(a)]

@@ -21,9 +21,10 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
-from pullback.trace.errors import BadValue
+from pullback.trace.errors import BadIndex, BadValue
+from pullback.trace.graph import Size
 from pullback.trace.primitives import iota, result_type
-from pullback.trace.sizes import is_one, product, require
+from pullback.trace.sizes import as_position, is_one, product, require, wrap_position
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import Tracer
 
@@ -100,9 +101,25 @@ def append(arr: Any, values: Any, axis: Any = None) -> Traced:
     return concatenate([arr, values], axis)
 
 
+def _is_position(obj: Any) -> bool:
+    return not isinstance(obj, slice) and not np.ndim(obj) and traced(obj).dtype.kind in "iu"
+
+
+def _checked_position(obj: Any, size: Size, last: Size) -> Size:
+    at = as_position(obj)
+    if (valid := (-size <= at) & (at <= last)) is False:
+        raise BadIndex(f"index {at} is out of bounds for an axis with size {size}")
+    require(valid, "an index is out of bounds for its axis", "index")
+    return at if isinstance(at, int) and at >= 0 else wrap_position(at, size)
+
+
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     a, axis = along(arr, axis)
+    if _is_position(obj):
+        at = _checked_position(obj, a.shape[axis], a.shape[axis] - 1)
+        earlier, later = (a[on_axis(axis, part)] for part in (np.s_[:-1], np.s_[1:]))
+        return np.where(iota(earlier.shape, axis) < at, earlier, later)
     obj = obj if isinstance(obj, slice | list) else concrete(obj, "what is deleted")
     return np.take(a, np.delete(np.arange(static(a.shape[axis], "delete")), obj), axis)
 
@@ -110,11 +127,18 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
     a, axis = along(arr, axis)
-    size, values = static(a.shape[axis], "insert"), traced(values, a.dtype)
-    at = np.arange(size)[obj] if isinstance(obj, slice) else concrete(obj, "where values go")
+    size, values = a.shape[axis], traced(values, a.dtype)
     values = values[(None,) * (a.ndim - values.ndim)]
-    if not at.ndim:
+    if _is_position(obj):
         values = np.moveaxis(values, 0, axis)
+        first, count = _checked_position(obj, size, size), values.shape[axis]
+        both = concatenate([a, layout.broadcast_to(values, replaced(a.shape, axis, count))], axis)
+        k = iota([size + count], 0)
+        return np.take(
+            both, np.select([k < first, k < first + count], [k, k - first + size], k - count), axis
+        )
+    size = static(size, "insert")
+    at = np.arange(size)[obj] if isinstance(obj, slice) else concrete(obj, "where values go")
     count = static(values.shape[axis], "insert") if at.size == 1 else at.size
     order = np.insert(np.arange(size), at, size + np.arange(count))
     values = layout.broadcast_to(values, replaced(a.shape, axis, count))

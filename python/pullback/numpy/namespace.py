@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,9 @@ from pullback.trace.primitives import asarray
 from pullback.trace.state import state
 from pullback.trace.tracer import apply_function
 
+# A large result of these is cheaper to compute where it is used than to read from memory.
+_FORMULAS, _MOST_STORED = (np.arange, np.eye, np.identity, np.tri), 64
+
 
 def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which also finds traced arrays in lists, and whose results can be assigned to."""
@@ -27,7 +31,11 @@ def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
             return apply_function(function, args, kwargs)
         result = function(*args, **kwargs)
         is_new = type(result) is np.ndarray and result is not kwargs.get("out")
-        return asarray(result) if is_new and is_supported(result.dtype) else result
+        if not is_new or not is_supported(result.dtype):
+            return result
+        if function in _FORMULAS and result.size > _MOST_STORED:
+            return apply_function(function, args, kwargs)
+        return asarray(result)
 
     return traced
 
@@ -45,17 +53,37 @@ class _Joiner:
         return self._join([np.r_[part] if isinstance(part, slice) else part for part in parts])
 
 
-def counterpart(item: Any) -> Any:
-    """What stands for one of NumPy's names."""
-    if item is np.linalg:
-        module = ModuleType("pullback.numpy.linalg", item.__doc__)
-        vars(module).update({name: counterpart(getattr(item, name)) for name in item.__all__})
-        return module
-    if item is np.r_:
-        return _Joiner(
-            item, lambda parts: np.concatenate([*map(np.atleast_1d, map(asarray, parts))])
-        )
-    if item is np.c_:
-        return _Joiner(item, lambda parts: np.column_stack([*map(asarray, parts)]))
+def _row(parts: list[Any]) -> Any:
+    return np.concatenate([np.atleast_1d(asarray(part)) for part in parts])
+
+
+def _columns(parts: list[Any]) -> Any:
+    return np.column_stack([*map(asarray, parts)])
+
+
+def _version_of(item: Any) -> Any:
     is_function = callable(item) and not isinstance(item, np.ufunc | type)
     return _tracing(item) if is_function and table.lookup(item) else item
+
+
+class _Mirror(ModuleType):
+    """A module of NumPy's or SciPy's, with the same names."""
+
+    def __getattr__(self, name: str) -> Any:
+        if self.__name__ == "scipy" and name in ("linalg", "special"):
+            found: Any = _Mirror(f"scipy.{name}")
+        else:
+            found = _version_of(getattr(import_module(self.__name__), name))
+        setattr(self, name, found)
+        return found
+
+
+def counterpart(name: str) -> Any:
+    """What a name of `pullback.numpy` stands for."""
+    special = {
+        "linalg": _Mirror("numpy.linalg"),
+        "scipy": _Mirror("scipy"),
+        "r_": _Joiner(np.r_, _row),
+        "c_": _Joiner(np.c_, _columns),
+    }
+    return special.get(name) or _version_of(getattr(np, name))

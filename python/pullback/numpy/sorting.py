@@ -114,8 +114,8 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     only("method", method, *_METHODS)
     a, axes = traced(a), axes_of(traced(a), axis)
     interpolates = method in ("linear", "midpoint")
-    dtype, q = result_type(inexact(a), q) if interpolates else a.dtype, traced(q, np.float64)
     require(np.all((q >= 0) & (q <= 1)), "quantiles must be in [0, 1], and percentiles in [0, 100]")
+    dtype, q = result_type(inexact(a), q) if interpolates else a.dtype, traced(q, np.float64)
     kept = [size for k, size in enumerate(a.shape) if k not in axes]
     count = product(a.shape[k] for k in axes)
     rows = layout.reshape(traced(np.moveaxis(a, axes, range(-len(axes), 0))), [*kept, count])

@@ -220,7 +220,7 @@ def digamma(x: Expr) -> Expr:
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
     direct = log(far) - 0.5 / far - polynomial(like(far, 1) / far / far, terms)
     for k in reversed(range(_STIRLING_FROM)):
-        direct -= 1 / (y + k)
+        direct -= 1 / (y + k if k else y)
     angle = _fraction_of_pi(select(x < 0, x, 0.5))
     reflected = select(_is_pole(x), math.nan, direct - math.pi * cos(angle) / sin(angle))
     return select(x < 0, reflected, direct)

@@ -205,6 +205,38 @@ _comparison(np.equal, Expr.eq, "eq")
 _comparison(np.not_equal, Expr.ne, "ne")
 
 
+def _with_kink(ufunc: np.ufunc, square: Callable[..., Traced]) -> None:
+    """Lets a result be squared without the kink at zero that the two steps would each have."""
+
+    @ufunc_with(ufunc)
+    def apply(*arrays: Traced, dtype: DType) -> Traced:
+        result = elementwise(_CODE[ufunc][kind_of(dtype)], *arrays, dtype=dtype)
+        result.node.square = partial(square, *map(fresh, arrays))
+        return result
+
+
+_with_kink(np.sqrt, lambda x: np.where(x < 0, math.nan, x))
+_with_kink(np.hypot, lambda x, y: x * x + y * y)
+_with_kink(np.absolute, np.square)
+_with_kink(np.fabs, np.square)
+
+
+@ufunc_with(np.multiply)
+def multiply(a: Traced, b: Traced, dtype: DType) -> Traced:
+    if a.node is b.node and a.node.square:
+        return a.node.square()
+    return elementwise(_CODE[np.multiply][kind_of(dtype)], a, b)
+
+
+ufunc_with(np.square)(lambda x, dtype: whole_power(x, 2))
+
+
+def whole_power(x: Traced, exponent: int) -> Traced:
+    if x.node.square and exponent % 2 == 0:
+        return whole_power(x.node.square(), exponent // 2)
+    return elementwise(partial(scalars.whole_power, exponent=exponent), x)
+
+
 @ufunc_with(np.power, np.float_power)
 def power(base: Traced, exponent: Traced, dtype: DType) -> Traced:
     value = None if exponent.ndim else literal(exponent)
@@ -214,7 +246,7 @@ def power(base: Traced, exponent: Traced, dtype: DType) -> Traced:
     if value is not None and value == 0.5:
         return np.sqrt(base)
     if value is not None and abs(value) <= _LARGEST_UNROLLED_POWER and value == int(value):
-        return elementwise(partial(scalars.whole_power, exponent=int(value)), base)
+        return whole_power(base, int(value))
     return elementwise(_CODE[np.power][kind_of(dtype)], base, exponent)
 
 

@@ -61,7 +61,7 @@ def dispatch(
 
 def _is_constant(cell: Cell) -> bool:
     node = cell.node
-    return not node.depends & DERIVATIVES and (node.value is not None or node.recipe is not None)
+    return not node.has_derivative and (node.value is not None or node.recipe is not None)
 
 
 def _call(

@@ -54,6 +54,7 @@ class Node:
     value: Array | None = None
     recipe: Recipe | None = None
     polynomial: Polynomial | None = None
+    square: "Callable[[], Tracer] | None" = None  # smoother than this node times itself
     # The node that this one only rearranges, and the axis of ours that each of its own follows.
     source: "tuple[Node, Sequence[int | None]] | None" = None
 

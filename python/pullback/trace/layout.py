@@ -135,6 +135,11 @@ def _shape_of(box: Box) -> list[Size]:
     return [entry.size for entry in box if isinstance(entry, Window)]
 
 
+def _is_empty(box: Box) -> bool:
+    """Such a box may start at the end of an axis, which the IR does not allow."""
+    return any(same_size(size, 0) for size in _shape_of(box))
+
+
 def _covers(box: Box, x: Tracer) -> bool:
     return all(
         isinstance(entry, Window) and same_shape(entry, (0, size, 1))
@@ -147,6 +152,8 @@ def read_box(x: Tracer, box: Box) -> Tracer:
     if _covers(box, x):
         return Tracer(x.node)
     spec = Spec(_shape_of(box), x.dtype)
+    if _is_empty(box):
+        return full(spec.shape, x.dtype.type(0))
     if not spec.shape:
         return record(lambda value, at: tensors.extract(value, indices(at)), x, box, like=spec)
     return record(lambda value, at: _slice(at).extract(value), x, box, like=spec)
@@ -157,6 +164,8 @@ def write_box(x: Tracer, box: Box, piece: Tracer) -> Tracer:
     piece = broadcast_to(astype(piece, x.dtype), _shape_of(box))
     if _covers(box, x):
         return piece
+    if _is_empty(box):
+        return Tracer(x.node)
 
     def build(value: Expr, at: list[Any], new: Expr) -> Expr:
         return (

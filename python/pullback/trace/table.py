@@ -56,7 +56,10 @@ def name_of(function: Any) -> str:
         return f"scipy.special.{name}"
     if getattr(function, "__objclass__", None) is np.ufunc:
         return f"ufunc.{name}"
-    return f"{module}.{name}" if (module := getattr(function, "__module__", None)) else str(name)
+    module = getattr(function, "__module__", None)
+    if module and module.startswith("scipy."):
+        module = module.partition("._")[0]
+    return f"{module}.{name}" if module else str(name)
 
 
 def lookup(function: object) -> Implementation | None:

@@ -38,7 +38,8 @@ _NUMBER = (
 _ARRAY = (
     "a traced array cannot become an ordinary ndarray, which would drop its derivative. NumPy "
     "does not dispatch np.array([x, y]), np.asarray(x), ordinary[x] or assignment into np.zeros: "
-    "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]"
+    "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]. For ordinary.dot(x) write "
+    "ordinary @ x, and for SciPy's logsumexp, cho_solve and the like, pullback.numpy.scipy"
 )
 _SYMBOLIC: dict[np.ufunc, Callable[..., Polynomial]] = {
     np.negative: operator.neg,

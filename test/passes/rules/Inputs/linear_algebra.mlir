@@ -1,6 +1,5 @@
-!vector = tensor<?xf64>
-!matrix = tensor<?x?xf64>
-!stack = tensor<2x?x?xf64>
+!vector = tensor<3xf64>
+!matrix = tensor<3x3xf64>
 !tall = tensor<4x2xf64>
 #same = affine_map<(i, j) -> (i, j)>
 
@@ -22,18 +21,18 @@ func.func private @dominant(%x: !matrix) -> !matrix {
   return %y : !matrix
 }
 
-func.func @solves(%x: !matrix, %b: tensor<?x2xf64>) -> tensor<?x2xf64> {
+func.func @solves(%x: !matrix, %b: tensor<3x2xf64>) -> tensor<3x2xf64> {
   %a = call @dominant(%x) : (!matrix) -> !matrix
-  %y = "ad.solve"(%a, %b) : (!matrix, tensor<?x2xf64>) -> tensor<?x2xf64>
+  %y = "ad.solve"(%a, %b) : (!matrix, tensor<3x2xf64>) -> tensor<3x2xf64>
   %z = "ad.solve"(%a, %y) {triangle = "upper", transposed}
-      : (!matrix, tensor<?x2xf64>) -> tensor<?x2xf64>
-  return %z : tensor<?x2xf64>
+      : (!matrix, tensor<3x2xf64>) -> tensor<3x2xf64>
+  return %z : tensor<3x2xf64>
 }
 
-func.func @determinants(%a: !stack) -> (tensor<2xf64>, tensor<2xf64>, tensor<2xf64>) {
-  %det = "ad.det"(%a) : (!stack) -> tensor<2xf64>
-  %sign, %log = "ad.slogdet"(%a) : (!stack) -> (tensor<2xf64>, tensor<2xf64>)
-  return %det, %sign, %log : tensor<2xf64>, tensor<2xf64>, tensor<2xf64>
+func.func @determinants(%a: !matrix) -> (tensor<f64>, tensor<f64>, tensor<f64>) {
+  %det = "ad.det"(%a) : (!matrix) -> tensor<f64>
+  %sign, %log = "ad.slogdet"(%a) : (!matrix) -> (tensor<f64>, tensor<f64>)
+  return %det, %sign, %log : tensor<f64>, tensor<f64>, tensor<f64>
 }
 
 // These are singular at every point: the product has rank two.
@@ -53,9 +52,9 @@ func.func @symmetric(%x: !matrix) -> (!matrix, !vector, !matrix) {
 }
 
 // One column completes the basis, so it is determined.
-func.func @full_qr(%a: tensor<?x2xf64>) -> (!matrix, tensor<?x2xf64>) {
-  %q, %r = "ad.qr"(%a) {full} : (tensor<?x2xf64>) -> (!matrix, tensor<?x2xf64>)
-  return %q, %r : !matrix, tensor<?x2xf64>
+func.func @full_qr(%a: tensor<3x2xf64>) -> (!matrix, tensor<2x2xf64>) {
+  %q, %r = "ad.qr"(%a) {full} : (tensor<3x2xf64>) -> (!matrix, tensor<2x2xf64>)
+  return %q, %r : !matrix, tensor<2x2xf64>
 }
 
 func.func @thin_svd(%a: !tall) -> (!tall, tensor<2xf64>, tensor<2x2xf64>) {

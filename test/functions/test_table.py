@@ -1,0 +1,51 @@
+"""Every traced function against NumPy: value, shape and dtype, both modes, and under vmap."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from numpy_cases import expressions, faults, faults_with_dynamic_axes
+from pullback.trace.table import FUNCTIONS, MEMBERS, lookup, name_of
+
+pytestmark = pytest.mark.usefixtures("plain_pipeline")
+
+GROUP = 8
+TEXT = Path(__file__).with_name("table.txt").read_text()
+SECTIONS = {
+    name: lines.strip().splitlines()
+    for name, lines in re.findall(r"^\[(\w+)\]\n(.*?)(?=^\[\w+\]$|\Z)", TEXT, re.M | re.S)
+}
+
+
+def cases(section, *, dynamic=False):
+    lines = [line for line in SECTIONS[section] if not (dynamic and line.startswith("static: "))]
+    return [text for line in lines for text in expressions(line.removeprefix("static: "))]
+
+
+def in_groups(check, texts):
+    """Compile time grows faster than the size of one function."""
+    return [fault for k in range(0, len(texts), GROUP) for fault in check(texts[k : k + GROUP])]
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_section(section):
+    assert in_groups(faults, cases(section)) == []
+
+
+def test_a_sample_with_dynamic_axes():
+    texts = [text for section in SECTIONS for text in cases(section, dynamic=True)]
+    assert in_groups(faults_with_dynamic_axes, texts[::5]) == []
+
+
+def test_every_numeric_ufunc_is_traced():
+    ufuncs = [getattr(np, name) for name in np.__all__ if type(vars(np).get(name)) is np.ufunc]
+    assert [ufunc for ufunc in ufuncs if not lookup(ufunc)] == [np.isnat]
+
+
+def test_every_function_has_a_case():
+    names = [key if isinstance(key, str) else name_of(key) for key in FUNCTIONS]
+    calls = [re.sub(r"^numpy|^scipy.special|^scipy|^ufunc", "", name) + "(" for name in names]
+    missing = [call for call in calls if call not in TEXT and "operator" not in call]
+    assert missing + [name for name in MEMBERS if not re.search(rf"(?<!np)\.{name}\b", TEXT)] == []
