@@ -86,6 +86,17 @@ def test_loops_run_over_dynamic_axes():
             np.testing.assert_allclose(got, expected)
 
 
+def test_a_nest_of_sums_from_python_numbers_is_traced_once():
+    traces = []
+
+    def nest(x, depth):
+        traces.append(depth)
+        return fori_loop(0, 2, lambda _, total: total + nest(x, depth - 1), 0.0) if depth else x
+
+    assert jit(lambda x: nest(x, 5) * np.float32(1))(np.float64(0.1)) == pytest.approx(3.2, 1e-15)
+    assert traces == [5, 4, 3, 2, 1, 0]
+
+
 def test_a_python_number_in_the_carry_takes_the_dtype_of_the_body():
     assert jit(triangular)(X.astype("f4")).dtype == np.float32
 

@@ -11,7 +11,7 @@ from pullback.passes.support.slices import Slice, cast
 from pullback.trace import sizes, trees
 from pullback.trace.dispatch import direct
 from pullback.trace.errors import BadType
-from pullback.trace.graph import Spec
+from pullback.trace.graph import Node, Spec
 from pullback.trace.nesting import Inner, converted, traced_leaf, traced_leaves
 from pullback.trace.primitives import asarray, astype, fits, record, result_type
 from pullback.trace.state import state
@@ -24,14 +24,17 @@ class Carry:
         self._inits, self._structure = traced_leaves(init, self._what)
         self._specs = [array.spec for array in self._inits]
         self._weak = [array.weak for array in self._inits]
+        self._nodes: list[Node] = []  # of the latest `parameters`
 
     def parameters(self, scope: Inner, frozen: str | None = None) -> Any:
-        return self._structure.unflatten(
+        arrays = [
             scope.parameter(spec, weak=weak, frozen=frozen)
             for spec, weak in zip(self._specs, self._weak, strict=True)
-        )
+        ]
+        self._nodes = [array.node for array in arrays]
+        return self._structure.unflatten(arrays)
 
-    def accept(self, returned: Any) -> list[Tracer] | None:
+    def accept(self, scope: Inner, returned: Any) -> list[Tracer] | None:
         """The leaves of the next carry, or None if the body must be traced again.
 
         That happens when a Python number, such as an initial `0`, takes on a dtype.
@@ -44,7 +47,10 @@ class Carry:
         for k, (array, spec) in enumerate(zip(arrays, self._specs, strict=True)):
             if self._weak[k] and not array.shape:
                 dtype = result_type(spec.dtype.type(0).item(), array)
-                if dtype != spec.dtype or not array.weak:
+                is_alike = dtype == spec.dtype == array.dtype
+                if is_alike and _only_accumulates(scope, self._nodes[k], array, arrays):
+                    self._weak[k] = array.weak
+                elif dtype != spec.dtype or not array.weak:
                     self._specs[k], self._weak[k], settled = Spec((), dtype), array.weak, False
         return [self._fitted(k, array) for k, array in enumerate(arrays)] if settled else None
 
@@ -67,6 +73,17 @@ class Carry:
         for result, weak in zip(results, self._weak, strict=True):
             result.weak = weak
         return self._structure.unflatten(results)
+
+
+def _only_accumulates(scope: Inner, old: Node, new: Tracer, carry: Sequence[Tracer]) -> bool:
+    """Whether one plain op, which gives `new`, is all that sees `old`.
+
+    It then cannot matter that `old` was a Python number. Tracing again regardless would double
+    the time with each level of a nest of loops that start from `0.0`.
+    """
+    uses = [equation for equation in scope.equations if old in equation.inputs]
+    is_one_step = [use.results for use in uses] == [[new.node]] and not uses[0].bodies
+    return is_one_step and all(array.node is not old for array in carry)
 
 
 def keeping_sizes(updated: Sequence[Expr], carries: Sequence[Expr]) -> list[Expr]:

@@ -151,7 +151,7 @@ def _counted(
             new, y = step(counter, carry.parameters(scope))
             outputs, structure = traced_leaves(y, f"the y of {name}")
             outputs = obeying_modes(outputs)
-            updated = carry.accept(new)
+            updated = carry.accept(scope, new)
     stacks = [
         _empty([sizes.as_size(upper), *(_hoisted(s, scope) for s in y.shape)], y) for y in outputs
     ]
@@ -209,7 +209,7 @@ def while_loop(cond_fun: Callable[[C], Any], body_fun: Callable[[C], C], init_va
     carry, updated = Carry("while_loop", init_val), None
     while updated is None:
         with (step := Inner("body of while_loop")).entered():
-            updated = carry.accept(body_fun(carry.parameters(step)))
+            updated = carry.accept(step, body_fun(carry.parameters(step)))
     with (test := Inner("condition of while_loop")).entered():
         frozen = "the carry in the condition of while_loop; update it in the body"
         going_on = _predicate(cond_fun(carry.parameters(test, frozen)), "while_loop")
