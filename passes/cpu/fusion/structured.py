@@ -29,6 +29,9 @@ from pullback.passes.support.walk import defining_block, is_used
 
 # A reduction of at most this many terms is written out, which makes it a map.
 SHORT_REDUCTION = 4
+# A gather of dynamic size may read each element any number of times, so it computes what it reads
+# only if the source is this much larger than its estimate.
+_UNSURE_MARGIN = 32
 
 
 def absorb_structured(known: Definitions, op: ir.Operation) -> None:
@@ -72,7 +75,8 @@ class _Absorber:
         return self._read(access.value, indices, is_window or not loops <= access.loops)
 
     def _gather(self, source: Value, indices: list[Node]) -> Node:
-        is_sparse = 2 * estimate(self.space) <= estimate(self.known.extents.shape(source))
+        margin = 2 if all(isinstance(size, int) for size in self.space) else _UNSURE_MARGIN
+        is_sparse = margin * estimate(self.space) <= estimate(self.known.extents.shape(source))
         moved = 0
         for index in indices:
             moved |= index.loops
