@@ -103,7 +103,8 @@ def write_jacobian(matrix: SparseMatrix) -> Json:
     return {name: [*a[:30].tolist(), a[-1].item()] for name, a in matrix._asdict().items()}
 
 
+jit_for_any_size = jit(dynamic_axes={"scene": 0})
 FUNCTIONS = {
-    "objective": Function(jit(errors), read, write_errors),
-    "jacobian": Function(jit(jacobian), read, write_jacobian),
+    "objective": Function(jit_for_any_size(errors), read, write_errors),
+    "jacobian": Function(jit_for_any_size(jacobian), read, write_jacobian),
 }

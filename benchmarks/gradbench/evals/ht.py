@@ -94,4 +94,8 @@ def read(input: Json) -> tuple[Array, Hand, Measurements]:
     return floats(input["theta"]), hand, measured
 
 
-FUNCTIONS = {"objective": Function(jit(errors), read), "jacobian": Function(jit(jacobian), read)}
+jit_for_any_size = jit(dynamic_axes={"measured": 0})
+FUNCTIONS = {
+    "objective": Function(jit_for_any_size(errors), read),
+    "jacobian": Function(jit_for_any_size(jacobian), read),
+}

@@ -50,7 +50,8 @@ def write(gradients: tuple[Array, Array]) -> Json:
     return np.concatenate(gradients, axis=None).tolist()
 
 
+jit_for_any_length = jit(dynamic_axes={"text": 0})
 FUNCTIONS = {
-    "objective": Function(jit(loss), read),
-    "jacobian": Function(jit(grad(loss, argnums=(0, 1))), read, write),
+    "objective": Function(jit_for_any_length(loss), read),
+    "jacobian": Function(jit_for_any_length(grad(loss, argnums=(0, 1))), read, write),
 }
