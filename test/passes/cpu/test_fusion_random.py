@@ -165,6 +165,35 @@ class Program:
         total = self.generic(loops, [(x, dims(range(loops)))], (init, dims(kept)), body, array)
         return self.combine(x, total, kept) if self.random.random() < 0.6 else total
 
+    def sum_of_products(self, loops, ins, indices, array):
+        body = "%p = arith.mulf %a, %b : T\n%r = arith.addf %o, %p : T"
+        return self.generic(loops, ins, (self.full(array.shape, 0), indices), body, array)
+
+    def product(self, x):
+        """One axis of `x` times a matrix, which may be transposed."""
+        rank, columns = len(x.shape), self.random.choice(SIZES[:10])
+        axis = self.random.randrange(rank)
+        if np.abs(x.array).sum(axis).max() > 1e4 or x.array.size * columns > 10 * MAX_ELEMENTS:
+            return x
+        order = self.random.choice([1, -1])
+        matrix = self.input([x.shape[axis], columns][::order])
+        array = np.tensordot(x.array, matrix.array, (axis, 0 if order == 1 else 1))
+        ins = [(x, dims(range(rank))), (matrix, dims([axis, rank][::order]))]
+        kept = [rank if loop == axis else loop for loop in range(rank)]
+        return self.sum_of_products(rank + 1, ins, dims(kept), np.moveaxis(array, -1, axis))
+
+    def window(self, x):
+        """A convolution along one axis."""
+        rank, width, step = len(x.shape), self.random.choice([2, 3, 4]), self.random.choice([1, 2])
+        axis = self.random.randrange(rank)
+        if x.shape[axis] < width or self.varies(x.shape[axis]) or np.abs(x.array).max() > 1e4:
+            return x
+        weights, whole = self.input([width]), dims(range(rank))
+        windows = np.lib.stride_tricks.sliding_window_view(x.array, width, axis)
+        array = windows.take(range(0, windows.shape[axis], step), axis) @ weights.array
+        slid = [f"{step} * {d} + d{rank}" if d == whole[axis] else d for d in whole]
+        return self.sum_of_products(rank + 1, [(x, slid), (weights, dims([rank]))], whole, array)
+
     def box(self, shape):
         steps = [self.random.choice([1, 1, 1, 2, 5]) for _ in shape]
         starts = [self.random.choice([0, 0, min(1, n - 1), n // 2]) for n in shape]
@@ -316,7 +345,7 @@ class Program:
         self.pool.append(self.input(shape))
         steps = [self.binary, self.broadcast, self.costly, self.reduce] * 2
         steps += [self.transpose, self.slice, self.update, self.concat, self.roll, self.pad]
-        steps += [self.reshape, self.gather, self.loop]
+        steps += [self.reshape, self.gather, self.loop, self.product, self.product, self.window]
         for _ in range(self.random.randint(4, 14)):
             usable = [t for t in self.pool if t.shape and t.array.size <= MAX_ELEMENTS]
             made = self.random.choice(steps)(self.random.choice(usable[-3:]))

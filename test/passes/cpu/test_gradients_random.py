@@ -47,6 +47,13 @@ def distances(x, y, axis):
     return np.moveaxis(nearest, 0, axis)
 
 
+def low_rank(x, y, axis):
+    """Products of every small and thin shape."""
+    rows, basis = np.moveaxis(x, axis, -1), np.sin(np.arange(5.0))
+    factor = np.mean(y, tuple(k for k in range(y.ndim) if k != axis))[:, None] * basis + 0.1
+    return np.moveaxis(np.tanh(0.1 * rows @ factor) @ factor.T, -1, axis) + y
+
+
 def recurrence(x, y, axis):
     def step(state, row):
         state = np.tanh(0.5 * state + row)
@@ -77,6 +84,7 @@ STEPS = [
     lambda x, y, axis: np.swapaxes(np.cos(np.swapaxes(x, axis, -1)), axis, -1) + y,
     gather,
     distances,
+    low_rank,
 ]
 
 
