@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from mlir import ir
 
@@ -65,7 +66,9 @@ class Node:
         return self.kind == CONSTANT or self.kind == NOTHING
 
 
-_TABLE: ContextVar[dict[Any, Node]] = ContextVar("formulas")
+P = ParamSpec("P")
+R = TypeVar("R")
+_TABLE: ContextVar[dict[Any, Any]] = ContextVar("formulas")
 
 
 @contextmanager
@@ -78,11 +81,25 @@ def formulas() -> Iterator[None]:
         _TABLE.reset(token)
 
 
+def remembered(function: Callable[P, R]) -> Callable[P, R]:
+    """Caches a function of nodes for as long as their scope lasts."""
+
+    @wraps(function)
+    def recall(*args: P.args, **kwargs: P.kwargs) -> R:
+        table, key = _TABLE.get(), (function, args, *kwargs.items())
+        if key not in table:
+            table[key] = function(*args, **kwargs)
+        return cast(R, table[key])
+
+    return recall
+
+
 def intern(kind: str, type: ir.Type, args: Sequence[Node] = (), data: Any = None) -> Node:
     table, arguments = _TABLE.get(), tuple(args)
     # The text of a float tells -0.0 from 0.0, and makes NaN equal itself.
     key = (kind, type, arguments, repr(data) if isinstance(data, float) else data)
-    if (node := table.get(key)) is None:
+    node: Node | None = table.get(key)
+    if node is None:
         node = table[key] = Node(kind, type, arguments, data, len(table))
     return node
 

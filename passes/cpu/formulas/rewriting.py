@@ -105,6 +105,7 @@ _SIMPLE_MATH = {f"math.{name}" for name in ("absf", "absi", "copysign", "floor",
 _TRANSCENDENTAL = 25
 
 
+@nodes.remembered
 def cost(node: Node) -> int:
     """Roughly how many simple instructions one node takes. Integers and masks are free."""
     kind = node.kind

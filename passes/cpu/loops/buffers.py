@@ -107,6 +107,7 @@ def through_views(buffer: Value, indices: Sequence[Node]) -> tuple[Value, Sequen
     return buffer, indices
 
 
+@nodes.remembered
 def strides_of(buffer: Value) -> list[int | None]:
     strides, _ = ir.MemRefType(buffer.type).get_strides_and_offset()
     return [None if stride == DYNAMIC else stride for stride in strides]
@@ -116,6 +117,7 @@ def is_contiguous(buffer: Value) -> bool:
     return isinstance(ir.MemRefType(buffer.type).layout, ir.AffineMapAttr)
 
 
+@nodes.remembered
 def memory_stride(load: Node, along: int) -> int | None:
     """How many elements a load moves per step of a loop, or None if that is not one number."""
     total = 0
