@@ -265,9 +265,8 @@ def _weighted(sign: int) -> Callable[..., Node | None]:
 def _multiply_integers(type: ir.Type, a: Node, b: Node) -> Node | None:
     if not _are_small(type, a, b):
         return None
-    return (
-        linear([(b, a.data)]) if a.is_constant else linear([(a, b.data)]) if b.is_constant else None
-    )
+    factor, other = (a, b) if a.is_constant else (b, a)
+    return linear([(other, factor.data)]) if factor.is_constant else None
 
 
 def _are_small(type: ir.Type, *nodes: Node) -> bool:

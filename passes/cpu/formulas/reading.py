@@ -152,21 +152,21 @@ class Reader:
             return affine(
                 from_affine(layout.results[0]), args[: layout.n_dims], args[layout.n_dims :]
             )
-        if (
-            name == "arith.cmpi"
-            and predicate(op) == "slt"
-            and args[1].is_constant
-            and args[1].data == 0
-        ):
-            is_cast = args[0].kind == "arith.index_cast" and types.width(args[0].type) == 64
-            tested = args[0].args[0] if is_cast else args[0]
-            if isinstance(tested.type, ir.IndexType):
-                return nodes.negative(tested)
+        if name == "arith.cmpi" and predicate(op) == "slt" and (test := _sign_test(*args)):
+            return test
         if checks and ("div" in name or "rem" in name) and not types.is_float(op.result.type):
             args[1] = _guarded_once(args[1], checks)
         stored = op.attributes
         attributes = tuple((key, stored[key]) for key in stored if key not in _HINTS)
         return nodes.operation(name, op.result.type, args, attributes)
+
+
+def _sign_test(x: Node, bound: Node) -> Node | None:
+    """`x < bound` in the form that loops can be split at, if that is an index below zero."""
+    if x.kind == "arith.index_cast" and types.width(x.type) == 64:
+        x = x.args[0]
+    is_sign = bound.is_constant and bound.data == 0 and isinstance(x.type, ir.IndexType)
+    return nodes.negative(x) if is_sign else None
 
 
 def read_body(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 from mlir import ir
@@ -48,9 +48,8 @@ class Writer:
             return self(node.args[0]) < self(nodes.index(0))
         if kind == nodes.CHOOSE:
             condition, then, otherwise = node.args
-            return branch(self(condition), lambda: self._side(then), lambda: self._side(otherwise))[
-                0
-            ]
+            sides = partial(self._side, then), partial(self._side, otherwise)
+            return branch(self(condition), *sides)[0]
         if kind == nodes.GUARD:
             self.check(self(node.args[1]), node)
             return self(node.args[0])

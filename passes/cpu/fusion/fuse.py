@@ -1,40 +1,31 @@
 """The fusion pass."""
 
-import math
-
 from mlir import ir
 
-from pullback.dialect.value import Value
-from pullback.passes.cpu.contraction.form import is_kernel_contraction
 from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import formulas
-from pullback.passes.cpu.formulas.reading import is_plain, is_readable
 from pullback.passes.cpu.fusion.carries import scalarize_carries
 from pullback.passes.cpu.fusion.dead_updates import drop_unread_updates
-from pullback.passes.cpu.fusion.definitions import Definitions, Readers
+from pullback.passes.cpu.fusion.definitions import Definitions
 from pullback.passes.cpu.fusion.invariants import hoist_invariants
-from pullback.passes.cpu.fusion.movement import HANDLERS, moves_in_loop, replaced_slice
 from pullback.passes.cpu.fusion.scatters import absorb_scatter
 from pullback.passes.cpu.fusion.structured import absorb_structured
 from pullback.passes.cpu.fusion.updates import write_carries
+from pullback.passes.cpu.fusion.uses import HANDLERS, Uses
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop
-from pullback.passes.support.expr import predicate
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.shapes import keeps_size
-from pullback.passes.support.structured import Structured
 from pullback.passes.support.walk import (
     before,
     blocks,
     body,
-    constant_value,
     defining_block,
     is_used,
     ops,
     producer,
     terminator,
-    users,
     walk,
 )
 
@@ -60,9 +51,9 @@ class Fuse(Pass, flag="ad-fuse"):
 
 class _Fusion:
     def __init__(self) -> None:
-        self.known = Definitions(self._readers)
+        self.uses = Uses()
+        self.known = Definitions(self.uses.readers)
         self.replaced: list[ir.Operation] = []
-        self._fusable: dict[Value, bool] = {}  # by the first result of an op
 
     def run(self, block: ir.Block) -> None:
         with formulas():
@@ -87,7 +78,7 @@ class _Fusion:
                 self._keep(last)
 
     def _absorb(self, op: ir.Operation) -> bool:
-        if not self._is_fusable(op):
+        if not self.uses.is_fusable(op):
             return False
         if op.name in HANDLERS:
             return HANDLERS[op.name](self.known, op)
@@ -148,66 +139,9 @@ class _Fusion:
             self._keep(terminator(loop.body))
         known.extents = outer
 
-    def _readers(self, value: Value) -> Readers:
-        home, is_compared = defining_block(value), False
-        readers: list[ir.Operation] = []
-        for use in value.uses:
-            user = use.owner.operation
-            parent = user.block.owner.operation
-            if user.name == "tensor.extract" and parent.name.startswith("linalg."):
-                user, is_compared = parent, is_compared or _is_compared(user.result)
-            elif user.name in ("linalg.generic", "linalg.fill"):
-                element = body(user).arguments[use.operand_number]
-                if not is_used(element):
-                    continue
-                is_compared = is_compared or _is_compared(element)
-            elif user.name == "tensor.dim":
-                continue
-            is_carry = user.name == "scf.yield" and parent.name == "scf.for"
-            is_near = user.block == home or (
-                user.name == "tensor.extract_slice" and moves_in_loop(user)
-            )
-            if not is_near or not (is_carry or self._is_fusable(user)):
-                return Readers(math.inf)
-            if user not in readers:
-                readers.append(user)
-        updates = (u for u in readers if u.name == "tensor.insert_slice" and u.operands[1] == value)
-        put_back = [*filter(None, map(replaced_slice, updates))]  # read once, with the update
-        slices = [u for u in readers if u.name == "tensor.extract_slice" and u not in put_back]
-        whole = sum(user.name != "tensor.extract_slice" for user in readers)
-        return Readers(whole + sum(map(_share_read, slices)), bool(slices), is_compared)
-
-    def _is_fusable(self, op: ir.Operation) -> bool:
-        if not len(op.results):
-            return False
-        if (answer := self._fusable.get(op.results[0])) is None:
-            answer = self._fusable[op.results[0]] = _is_fusable(op)
-        return answer
-
-
-def _is_compared(element: Value) -> bool:
-    return any(
-        user.name == "arith.cmpf"
-        and predicate(user) == "oeq"
-        and all(constant_value(side) is None for side in user.operands)
-        for user in users(element)
-    )
-
 
 def _has_tensor_result(op: ir.Operation) -> bool:
     return isinstance(op.results[0].type, ir.RankedTensorType | ir.UnrankedTensorType)
-
-
-def _is_fusable(op: ir.Operation) -> bool:
-    if not all(is_plain(types.element(r.type)) for r in op.results):
-        return False
-    if op.name in ("tensor.dim", "tensor.extract"):
-        return types.is_tensor(op.operands[0].type)
-    if not types.is_tensor(op.results[0].type):
-        return False
-    return op.name in HANDLERS or (
-        Structured.matches(op) and is_readable(op) and not is_kernel_contraction(op)
-    )
 
 
 def _destinations(op: ir.Operation) -> range:
@@ -229,13 +163,3 @@ def _resized_carries(loop: ir.Operation) -> set[int]:
         for axis, size in enumerate(types.static_shape(result.type))
         if size is None and not keeps_size(loop, slot, axis)
     }
-
-
-def _share_read(extract_slice: ir.Operation) -> float:
-    part, whole = (
-        types.static_shape(v.type) for v in (extract_slice.result, extract_slice.operands[0])
-    )
-    if None in whole or None in part or len(extract_slice.operands) > 1:
-        return 1
-    share = math.prod(filter(None, part)) / math.prod(filter(None, whole))
-    return share - 1e-9  # or the shares of a partition may add up to more than 1

@@ -7,6 +7,7 @@ from mlir import ir
 
 from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
+from pullback.passes.cpu.aliases import is_buffer
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in
@@ -23,10 +24,6 @@ _NO_ACCESS = {
     *("memref.alloc", "memref.alloca", "memref.get_global", "linalg.index", "linalg.yield"),
 }
 CACHE_LINE = 64
-
-
-def is_buffer(value: Value) -> bool:
-    return isinstance(value.type, ir.MemRefType | ir.UnrankedMemRefType)
 
 
 class Aliases:

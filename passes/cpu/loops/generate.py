@@ -1,5 +1,6 @@
 """The pass that turns linalg ops on buffers into loops."""
 
+import itertools
 from collections.abc import Iterator
 
 from mlir import ir
@@ -51,15 +52,16 @@ def _is_statement(op: ir.Operation) -> bool:
 def _lower_block(block: ir.Block, aliases: Aliases, extents: Extents) -> list[ir.Operation]:
     """Writes loops for the statements in a block, at any depth, and returns their ops."""
     *contents, last = ops(block)
-    statements = {op for op in contents if _is_statement(op)}
+    flags = [*map(_is_statement, contents)]
     reader, schedule = StatementReader(aliases, extents), Schedule(aliases)
-    replaced = list(statements)
-    for op in contents:
-        if op in statements:
+    replaced = list(itertools.compress(contents, flags))
+    has_statements = bool(replaced)
+    for op, is_statement in zip(contents, flags, strict=True):
+        if is_statement:
             if (statement := reader.read(op)).stores:
                 schedule.add_statement(statement)
             continue
-        if statements:
+        if has_statements:
             effects = effects_of(op)
             reader.note_writes(effects.writes)
             schedule.add_op(op, effects)
@@ -79,7 +81,7 @@ def _lower_block(block: ir.Block, aliases: Aliases, extents: Extents) -> list[ir
 
 def _private(cluster: Unit, block: ir.Block) -> set[Value]:
     """The buffers that are allocated for a cluster's own use."""
-    own = {statement.op for statement in cluster.statements}
+    own = [statement.op for statement in cluster.statements]
     written = {place.data.value for statement in cluster.statements for place in statement.writes}
     return {
         buffer

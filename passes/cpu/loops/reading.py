@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.cpu.aliases import is_buffer
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import mover, reachable
-from pullback.passes.cpu.loops.buffers import Aliases, is_buffer, through_views
+from pullback.passes.cpu.loops.buffers import Aliases, through_views
 from pullback.passes.cpu.loops.gates import Gates
 from pullback.passes.cpu.loops.order import LoopOrder
 from pullback.passes.cpu.loops.statements import Statement, Store, separates

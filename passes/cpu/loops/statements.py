@@ -1,21 +1,25 @@
 """A linalg op on buffers, as stores of formulas over a space of loops."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mlir import ir
 
+from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extent, estimate
-from pullback.passes.cpu.formulas.nodes import Node, Source
-from pullback.passes.cpu.formulas.rewriting import loads, mover
+from pullback.passes.cpu.formulas.nodes import Has, Node, Source
+from pullback.passes.cpu.formulas.rewriting import loads, mover, rewriter
 from pullback.passes.cpu.target import target
 from pullback.passes.support import types
 
 # Innermost loops of at most this many trips are written out, up to this many copies.
-SHORT_LOOP, MAX_COPIES = 4, 16
+_SHORT_LOOP, _MAX_COPIES = 4, 16
+_MIN_OUTER_TRIPS = 16  # for vectors to run along the loops that are left
+
+Move = Callable[[Node], Node]
 
 
 @dataclass(frozen=True)
@@ -106,13 +110,9 @@ class Statement:
         """How many loops remain once the short innermost ones are written out."""
         count = len(self.space)
         while count > 1 and not (self.ordered and count > self.divisible):
-            last = self.space[count - 1]
-            if not isinstance(last, int) or last > SHORT_LOOP:
-                break
-            if (
-                estimate(self.space[count - 1 :]) > MAX_COPIES
-                or estimate(self.space[: count - 1]) < 16
-            ):
+            outer, inner = self.space[: count - 1], self.space[count - 1 :]
+            is_short = estimate(inner[:1]) <= _SHORT_LOOP and estimate(inner) <= _MAX_COPIES
+            if not is_short or estimate(outer) < _MIN_OUTER_TRIPS:
                 break
             count -= 1
         return count
@@ -148,3 +148,18 @@ def separating_axes(access: Node, loop: int) -> list[int]:
 
 def separates(access: Node, loops: Iterable[int]) -> bool:
     return all(separating_axes(access, loop) for loop in loops)
+
+
+def roots_of(statements: Sequence[Statement]) -> list[Node]:
+    return [node for s in statements for store in s.stores for node in (store.target, store.value)]
+
+
+def relocated(statements: Sequence[Statement], moves: Mapping[Value, Move]) -> list[Statement]:
+    """The statements, with each access to a buffer in `moves` replaced by what that makes of it."""
+
+    def moved(node: Node) -> Node:
+        move = moves.get(node.data.value) if node.kind == nodes.LOAD else None
+        return move(node) if move else node
+
+    rewrite = rewriter({}, lambda node: node.has & Has.LOAD, finish=moved)
+    return [statement.rewritten(rewrite) for statement in statements] if moves else list(statements)

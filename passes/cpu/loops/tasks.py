@@ -1,24 +1,23 @@
-"""Writing a cluster: its tasks, their tiles, and the scratch memory between its nests."""
+"""Writing a cluster: its tasks, their tiles, and the nests in a tile."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 
 from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extents, as_size, estimate
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.extents import Extents, estimate
 from pullback.passes.cpu.formulas.reading import size_node
-from pullback.passes.cpu.loops.buffers import allocate
-from pullback.passes.cpu.loops.merging import Nest, join_rows, relocated
+from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.nests import Body, write_nest
 from pullback.passes.cpu.loops.partials import Partials
+from pullback.passes.cpu.loops.rows import join_rows
+from pullback.passes.cpu.loops.scratch import find_scratch, fits_on_stack, keep_in_registers
 from pullback.passes.cpu.loops.skipping import rare_change, write_where
 from pullback.passes.cpu.loops.spans import Span, each, quotient, remainder, spans_of
-from pullback.passes.cpu.loops.statements import Statement, Store, separates
+from pullback.passes.cpu.loops.statements import Move, Statement, relocated, separates
 from pullback.passes.cpu.loops.strategy import Strategy
 from pullback.passes.cpu.loops.tiling import Tiling, choose_tiling
 from pullback.passes.cpu.loops.vectors import VectorWriter
@@ -28,18 +27,13 @@ from pullback.passes.support.slices import split_sizes
 
 # A nest with less than this share of a tile's instructions is not worth vectorizing.
 _MINOR_SHARE = 0.01
-_MAX_STACK_BYTES = 64 * 1024
-# With no more than this many elements to a row, vectors run across the rows of a tile.
-_NARROW_ROW = 16
-
-Move = Callable[[Node], Node]
 
 
 def write_cluster(
     nests: Sequence[Nest], depth: int, private: Collection[Value], extents: Extents
 ) -> None:
     """Runs nests that can share `depth` outer loops. Nothing else touches `private` buffers."""
-    _keep_in_registers(nests, private)
+    keep_in_registers(nests, private)
     tiling = choose_tiling(nests, depth)
     if tiling is not None:
         _TiledCluster(nests, tiling, private, extents).write()
@@ -47,17 +41,6 @@ def write_cluster(
     with _kernel() if any(nest.space for nest in nests) else nullcontext():
         for nest in nests:
             _write(VectorWriter(), nest.statements, spans_of(nest.space))
-
-
-def _keep_in_registers(nests: Sequence[Nest], private: Collection[Value]) -> None:
-    fetched = {load.data.value for nest in nests for load in nest.fetched()}
-    unread = {buffer for buffer in private if buffer not in fetched}
-
-    def marked(store: Store) -> Store:
-        return replace(store, kept=False) if store.target.data.value in unread else store
-
-    for nest in nests:
-        nest.statements = [replace(s, stores=[*map(marked, s.stores)]) for s in nest.statements]
 
 
 @contextmanager
@@ -108,119 +91,63 @@ class _TiledCluster:
     def __init__(
         self, nests: Sequence[Nest], tiling: Tiling, private: Collection[Value], extents: Extents
     ) -> None:
-        self.nests, self.tiling, self.extents = nests, tiling, extents
-        self.depth = len(tiling.sizes)
+        self.nests, self.tiling, self.depth = nests, tiling, len(tiling.sizes)
+        self.scratch = find_scratch(nests, tiling, private, extents)
         self.partials: dict[Value, Partials] = {}
-        accesses: dict[Value, list[Node]] = {}
-        for nest in nests:
-            for load in nest.fetched():
-                accesses.setdefault(load.data.value, []).append(load)
-            for statement in nest.statements:
-                for store in statement.stores:
-                    buffer = store.target.data.value
-                    if store.kept:
-                        accesses.setdefault(buffer, []).append(store.target)
-                    is_shared = tiling.is_parallel and not separates(
-                        store.target, range(self.depth)
-                    )
-                    if is_shared and buffer not in self.partials:
-                        self.partials[buffer] = Partials(
-                            statement, store, tiling.tasks, extents.shape(buffer)
-                        )
-        # For each buffer that a tile has to itself, the axis that follows each shared loop.
-        self.scratch = {
-            buffer: axes
-            for buffer, found in accesses.items()
-            if buffer in private and (axes := self._tiled_axes(found))
-        }
-
-    def _tiled_axes(self, accesses: Sequence[Node]) -> list[int] | None:
-        axes = []
-        for loop in map(nodes.loop, range(self.depth)):
-            common = (
-                k for k in range(len(accesses[0].args)) if all(a.args[k] is loop for a in accesses)
-            )
-            if (axis := next(common, None)) is None:
-                return None
-            axes.append(axis)
-        return axes
-
-    def _layout(self, buffer: Value) -> list[int]:
-        """The axes of a buffer that its scratch keeps, in their order there."""
-        shape, axes = self.extents.shape(buffer), self.scratch[buffer]
-        rest = [axis for axis in range(len(shape)) if axis not in axes]
-        inner_loops = any(
-            len(nest.space) > self.depth and buffer in nest.buffers for nest in self.nests
-        )
-        if estimate(shape[axis] for axis in rest) <= _NARROW_ROW and not inner_loops:
-            return [*rest, axes[-1]]
-        return sorted([*rest, axes[-1]])
-
-    def _scratch_sizes(self, buffer: Value) -> list[Size]:
-        shape, tiled = self.extents.shape(buffer), self.scratch[buffer][-1]
-        return [
-            self.tiling.rows if axis == tiled else as_size(shape[axis])
-            for axis in self._layout(buffer)
-        ]
+        for statement in (s for nest in nests for s in nest.statements if tiling.is_parallel):
+            for store in statement.stores:
+                buffer = store.target.data.value
+                if buffer not in self.partials and not separates(store.target, range(self.depth)):
+                    shape = extents.shape(buffer)
+                    self.partials[buffer] = Partials(statement, store, tiling.tasks, shape)
 
     def write(self) -> None:
-        tiling = self.tiling
-        sizes = {buffer: self._scratch_sizes(buffer) for buffer in self.scratch}
-        elements = {buffer: types.element(buffer.type) for buffer in self.scratch}
-        is_static = all(isinstance(size, int) for each in sizes.values() for size in each)
-        total = sum(estimate(sizes[b]) * types.width(elements[b]) // 8 for b in sizes)
-        on_stack = tiling.is_parallel and is_static and total <= _MAX_STACK_BYTES
-        shared = (
-            {} if on_stack else {b: allocate([tiling.tasks, *sizes[b]], elements[b]) for b in sizes}
-        )
-
-        def task(number: Size) -> None:
-            own = {
-                b: allocate([1, *sizes[b]], elements[b], on_stack=True) for b in sizes if on_stack
-            }
-            with _kernel():
-                self._task(number, own or shared, 0 if on_stack else number)
-
-        if tiling.is_parallel:
-            _forall(tiling.tasks, task)
+        tasks, scratch = self.tiling.tasks, self.scratch
+        if self.tiling.is_parallel and fits_on_stack(scratch):
+            _forall(tasks, lambda n: self._task(n, [s.allocate(1, on_stack=True) for s in scratch]))
+        elif self.tiling.is_parallel:
+            storage = [s.allocate(tasks) for s in scratch]
+            _forall(tasks, lambda n: self._task(n, storage, copy=n))
         else:
-            task(0)
+            self._task(0, [s.allocate(1) for s in scratch])
         if self.partials:
             with _kernel():
                 for partials in self.partials.values():
                     _write_alone(partials.combining())
 
-    def _task(self, number: Size, scratch: dict[Value, Expr], slot: Size) -> None:
-        tiling, task = self.tiling, size_node(number)
-        for partials in self.partials.values():
-            _write_alone(partials.clearing(task))
-        moves: dict[Value, Move] = {b: partial(own.moved, task) for b, own in self.partials.items()}
-        tiles = tiling.tiles
-        first, stop = (quotient(tiles * n, tiling.tasks) for n in (number, number + 1))
-        each(first, stop - first, 1, lambda tile: self._tile(tile, moves, scratch, size_node(slot)))
+    def _task(self, number: Size, storage: Sequence[Value], copy: Size = 0) -> None:
+        """Runs an equal share of the tiles, with that `copy` of each scratch buffer."""
+        task, slot = size_node(number), size_node(copy)
 
-    def _tile(
-        self, tile: Expr, moves: dict[Value, Move], scratch: dict[Value, Expr], slot: Node
-    ) -> None:
-        tiling, writer, last = self.tiling, VectorWriter(), self.depth - 1
-        counts = [*tiling.sizes[:-1], tiling.strips]
-        for loop in range(last, 0, -1):
-            writer.known[nodes.loop(loop)] = as_index(remainder(tile, counts[loop]))
-            tile = as_index(quotient(tile, counts[loop]))
-        writer.known[nodes.loop(0)] = tile
-        strip = tiling.strip(writer.known.pop(nodes.loop(last)))
-        row = nodes.linear([(nodes.loop(last), 1), (size_node(strip.start), -1)])
+        def tile(position: Expr) -> None:
+            writer, strip = self._enter(position)
+            row = nodes.linear([(nodes.loop(self.depth - 1), 1), (size_node(strip.start), -1)])
+            moves: dict[Value, Move] = {b: partial(p.moved, task) for b, p in self.partials.items()}
+            for scratch, memory in zip(self.scratch, storage, strict=True):
+                moves[scratch.buffer] = partial(scratch.moved, memory, slot, row)
+            self._write_nests(writer, strip, moves)
 
-        def to_scratch(access: Node) -> Node:
-            buffer = access.data.value
-            tiled = self.scratch[buffer][-1]
-            indices = [row if axis == tiled else access.args[axis] for axis in layouts[buffer]]
-            return nodes.load(Source(scratch[buffer], access.data.version), [slot, *indices])
+        with _kernel():
+            for partials in self.partials.values():
+                _write_alone(partials.clearing(task))
+            tiles = self.tiling.tiles
+            first, stop = (quotient(tiles * n, self.tiling.tasks) for n in (number, number + 1))
+            each(first, stop - first, 1, tile)
 
-        layouts = {buffer: self._layout(buffer) for buffer in scratch}
-        moves = moves | dict.fromkeys(scratch, to_scratch)
+    def _enter(self, tile: Expr) -> tuple[VectorWriter, Span]:
+        """A writer that knows where a tile's outer loops stand, and the trips of its last."""
+        counts, positions = [*self.tiling.sizes[:-1], self.tiling.strips], []
+        for count in reversed(counts[1:]):
+            positions.append(as_index(remainder(tile, count)))
+            tile = as_index(quotient(tile, count))
+        *outer, strip = [tile, *reversed(positions)]
+        writer = VectorWriter()
+        writer.known.update((nodes.loop(loop), position) for loop, position in enumerate(outer))
+        return writer, self.tiling.strip(strip)
+
+    def _write_nests(self, writer: VectorWriter, strip: Span, moves: dict[Value, Move]) -> None:
         work = [nest.cost * estimate(nest.space[self.depth :]) for nest in self.nests]
         for nest, own in zip(self.nests, work, strict=True):
-            spans = {last: strip} | spans_of(nest.space, self.depth)
+            spans = {self.depth - 1: strip} | spans_of(nest.space, self.depth)
             is_minor = own < _MINOR_SHARE * sum(work) and len(spans) == 1
             _write(writer, relocated(nest.statements, moves), spans, is_minor=is_minor)

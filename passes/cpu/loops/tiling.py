@@ -1,10 +1,9 @@
 """Choosing the tiles of a cluster, and the tasks that share them out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
-from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.loops.buffers import CACHE_LINE, memory_stride
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.spans import Span, larger, quotient, smaller
@@ -19,7 +18,10 @@ from pullback.passes.support.shapes import product
 _TASK_WORK = 40_000
 _MAX_TASKS = 32
 # Sums are taken per tile first, so this bounds their rounding error too.
-_MAX_TILE = 1024
+_MAX_ROWS = 1024
+# With no more than this many elements to a row, vectors run across the rows of a tile.
+NARROW_ROW = 16
+_WIDEST_VECTOR = 32  # lanes, in several registers
 
 
 def _is_static(space: Sequence[Extent]) -> bool:
@@ -33,7 +35,7 @@ class Tiling:
     sizes: Sequence[Size]
     rows: Size
     typical_rows: int
-    tasks: Size
+    tasks: Size = 1
 
     @property
     def strips(self) -> Size:
@@ -65,7 +67,7 @@ def _row_bytes(nests: Sequence[Nest], depth: int, *, exact: bool = False) -> Siz
     """The memory that one trip of the loop `depth - 1` touches, by estimate or at run time."""
     rows: dict[object, tuple[int, list[Extent]]] = {}
     for nest in nests:
-        for access in _in_memory(nest):
+        for access in nest.in_memory():
             if access.moves_with(depth - 1):
                 inner = [
                     size for d, size in enumerate(nest.space) if d >= depth and access.moves_with(d)
@@ -82,63 +84,59 @@ def _row_bytes(nests: Sequence[Nest], depth: int, *, exact: bool = False) -> Siz
     return larger(sum(parts), 1)
 
 
-def _in_memory(nest: Nest) -> list[Node]:
-    return [
-        *nest.fetched(),
-        *(store.target for s in nest.statements for store in s.stores if store.kept),
-    ]
-
-
 def _is_transposed(nests: Sequence[Nest], loop: int) -> bool:
     """Whether some access runs along memory with `loop`, and across it with a loop inside."""
     return any(
         access.loops >> loop + 1 and memory_stride(access, loop) == 1
         for nest in nests
-        for access in _in_memory(nest)
+        for access in nest.in_memory()
     )
 
 
 def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
-    """Tiles at most `limit` outer loops, so that a tile fits the first cache. Builds its sizes."""
+    """Tiles at most `limit` outer loops, so that a tile fits the first cache. Builds its sizes.
+
+    None means that one task can run each nest whole.
+    """
     if not limit:
         return None
-    budget, space = target().l1_bytes * 3 // 4, nests[0].space
-    depth = next(
-        (
-            d
-            for d in range(1, limit)
-            if (estimate([_row_bytes(nests, d)]) <= budget and _is_static_or_last(nests, d, limit))
-            or _is_transposed(nests, d - 1)
-        ),
-        limit,
-    )
-    inner = [nest.space[depth:] for nest in nests]
-    points = max(map(estimate, inner))
-    least = 32 if points <= 16 else CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
-    typical = max(min(budget // estimate([_row_bytes(nests, depth)]), _MAX_TILE), least)
-    typical -= typical % (32 if typical >= 64 else 8 if typical >= 8 else 1)
-    sizes, rows = [*map(as_size, space[:depth])], typical
-    if not all(map(_is_static, inner)):
-        rows = larger(
-            smaller(quotient(budget, _row_bytes(nests, depth, exact=True)), _MAX_TILE), least
-        )
-    elif isinstance(last := sizes[-1], int):
-        step = 8 if typical >= 32 else 1
-        even = (n for n in range(typical, typical // 2, -step) if last % n == 0)
-        typical = rows = last if last <= typical else next(even, typical)
-    rows = larger(smaller(rows, sizes[-1]), 1) if not isinstance(rows, int) else rows
-    tiles = Tiling(sizes, rows, typical, 1).tiles
-    tasks = smaller(
-        smaller(quotient(sum(map(_work, nests)), _TASK_WORK), _most_tasks(nests, depth)), tiles
-    )
-    tiling = Tiling(sizes, rows, typical, larger(tasks, 1))
+    depth = next((d for d in range(1, limit) if _is_deep_enough(nests, d, limit)), limit)
+    sizes = [*map(as_size, nests[0].space[:depth])]
+    tiling = Tiling(sizes, *_choose_rows(nests, depth, sizes[-1]))
+    tiles, worthwhile = tiling.tiles, quotient(sum(map(_work, nests)), _TASK_WORK)
+    tasks = smaller(smaller(worthwhile, _most_tasks(nests, depth)), tiles)
+    tiling = replace(tiling, tasks=larger(tasks, 1))
     is_whole = len(nests) == 1 or (isinstance(tiles, int) and tiles == 1)
     return None if is_whole and not tiling.is_parallel else tiling
 
 
-def _is_static_or_last(nests: Sequence[Nest], depth: int, limit: int) -> bool:
+def _tile_bytes() -> int:
+    return target().l1_bytes * 3 // 4
+
+
+def _is_deep_enough(nests: Sequence[Nest], depth: int, limit: int) -> bool:
     """A dynamic loop that can be tiled is not left inside a tile, since it may be long."""
-    return _is_static(nests[0].space[depth:limit])
+    fits = estimate([_row_bytes(nests, depth)]) <= _tile_bytes()
+    return (fits and _is_static(nests[0].space[depth:limit])) or _is_transposed(nests, depth - 1)
+
+
+def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, int]:
+    """How many of `size` trips of the last shared loop go in a tile, and about how many that is."""
+    inner = [nest.space[depth:] for nest in nests]
+    if max(map(estimate, inner)) <= NARROW_ROW:
+        least = _WIDEST_VECTOR
+    else:
+        least = CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
+    rows = max(min(_tile_bytes() // estimate([_row_bytes(nests, depth)]), _MAX_ROWS), least)
+    rows -= rows % (_WIDEST_VECTOR if rows >= 2 * _WIDEST_VECTOR else 8 if rows >= 8 else 1)
+    if not all(map(_is_static, inner)):
+        fitting = quotient(_tile_bytes(), _row_bytes(nests, depth, exact=True))
+        return larger(smaller(larger(smaller(fitting, _MAX_ROWS), least), size), 1), rows
+    if isinstance(size, int):  # a few rows less are better than a ragged last tile
+        step = 8 if rows >= _WIDEST_VECTOR else 1
+        even = (n for n in range(rows, rows // 2, -step) if size % n == 0)
+        rows = size if size <= rows else next(even, rows)
+    return rows, rows
 
 
 def _most_tasks(nests: Sequence[Nest], depth: int) -> int:

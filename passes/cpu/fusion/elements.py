@@ -1,0 +1,101 @@
+"""Formulas for the ops that make a tensor of scalars, or take one from it."""
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.extents import as_size
+from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.reading import scalar, size_node
+from pullback.passes.cpu.formulas.writing import Writer
+from pullback.passes.cpu.fusion.definitions import (
+    Definitions,
+    is_tiny,
+    points,
+)
+from pullback.passes.support import types
+from pullback.passes.support.walk import (
+    constant_value,
+    defining_block,
+)
+
+
+def filler(value: Value) -> Node:
+    """A scalar that fills a tensor. A zero there is where an accumulation starts."""
+    node = scalar(value)
+    is_zero = node.is_constant and repr(node.data) == "0.0"
+    return nodes.nothing(node.type) if is_zero else node
+
+
+def define_splat(known: Definitions, op: ir.Operation, shaped: Value, node: Node) -> bool:
+    known.define(op, op.result, known.extents.shape(shaped), lambda _: node)
+    return True
+
+
+def _empty(known: Definitions, op: ir.Operation) -> bool:
+    return define_splat(known, op, op.result, nodes.nothing(types.element(op.result.type)))
+
+
+def _splat(known: Definitions, op: ir.Operation) -> bool:
+    return define_splat(known, op, op.result, filler(op.operands[0]))
+
+
+def _fill(known: Definitions, op: ir.Operation) -> bool:
+    value, dest = op.operands
+    return value.type == types.element(dest.type) and define_splat(known, op, dest, filler(value))
+
+
+def _constant(known: Definitions, op: ir.Operation) -> bool:
+    if (value := constant_value(op.result)) is None:
+        return False
+    return define_splat(known, op, op.result, nodes.number(value, types.element(op.result.type)))
+
+
+def _from_elements(known: Definitions, op: ir.Operation) -> bool:
+    shape = known.extents.shape(op.result)
+    if not is_tiny(shape):
+        return False
+    elements = dict(zip(points(shape), op.operands, strict=True))
+    known.define(op, op.result, shape, lambda at: scalar(elements[tuple(i.data for i in at)]))
+    return True
+
+
+def _dim(known: Definitions, op: ir.Operation) -> bool:
+    extent = known.extents.canonical(op.result)
+    if op.operands[0] not in known or extent == op.result:
+        return False
+    op.result.replace_all_uses_with(Writer()(size_node(as_size(extent))))
+    return True
+
+
+def _extract(known: Definitions, op: ir.Operation) -> bool:
+    source, *indices = op.operands
+    if source not in known:
+        return False
+    in_loop = defining_block(source) != op.block
+    node = known.read(source, [*map(scalar, indices)], repeated=in_loop)
+    op.result.replace_all_uses_with(Writer()(node))
+    return True
+
+
+def _insert(known: Definitions, op: ir.Operation) -> bool:
+    value, dest, *indices = op.operands
+    place, shape = [*map(scalar, indices)], known.extents.shape(dest)
+    if dest not in known or not is_tiny(shape) or not all(i.is_constant for i in place):
+        return False
+    known.define(
+        op, op.result, shape, lambda at: scalar(value) if at == place else known.read(dest, at)
+    )
+    return True
+
+
+HANDLERS = {
+    "tensor.empty": _empty,
+    "tensor.splat": _splat,
+    "linalg.fill": _fill,
+    "arith.constant": _constant,
+    "tensor.from_elements": _from_elements,
+    "tensor.dim": _dim,
+    "tensor.extract": _extract,
+    "tensor.insert": _insert,
+}

@@ -1,0 +1,225 @@
+"""Formulas for slices, and for tensors that are put together: updates, pads, concatenations."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.cpu.formulas import nodes
+from pullback.passes.cpu.formulas.extents import Extent, as_size
+from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.reading import positions_in, size_node
+from pullback.passes.cpu.formulas.rewriting import moved_to
+from pullback.passes.cpu.formulas.writing import Writer
+from pullback.passes.cpu.fusion.definitions import (
+    CHEAP,
+    MAX_CHOICES,
+    Definitions,
+    is_tiny,
+    ranges_of,
+)
+from pullback.passes.cpu.fusion.elements import filler
+from pullback.passes.cpu.fusion.updates import write_piece
+from pullback.passes.support import tensors, types
+from pullback.passes.support.expr import Size
+from pullback.passes.support.slices import Slice, join_sizes
+from pullback.passes.support.walk import (
+    attribute,
+    body,
+    defining_block,
+    ops,
+    users,
+    yielded,
+)
+
+_MAX_USERS = 8
+
+
+def _extract_slice(known: Definitions, op: ir.Operation) -> bool:
+    source, box = op.operands[0], Slice.of(op)
+    found, ranges = known.get(source), ranges_of(box.shape)
+    # A loop that takes another slice each time reads each element about once.
+    repeated = (
+        found is not None
+        and defining_block(source) != op.block
+        and not (moves_in_loop(op) and found.costs_at_most(CHEAP))
+    )
+    known.define(
+        op,
+        op.result,
+        box.shape,
+        lambda at: known.read(source, positions_in(box, at), ranges, repeated=repeated),
+    )
+    return True
+
+
+def moves_in_loop(extract_slice: ir.Operation) -> bool:
+    return any(
+        defining_block(size) == extract_slice.block for size in list(extract_slice.operands)[1:]
+    )
+
+
+def _within(
+    indices: Sequence[Node],
+    starts: Sequence[Node],
+    stops: Sequence[Node | None],
+    inside: Callable[[list[Node]], Node],
+    outside: Node,
+) -> Node:
+    """`inside(position in the box)` in a box, which has no stop where it runs to the end."""
+    relative = [
+        nodes.linear([(i, 1), (start, -1)]) for i, start in zip(indices, starts, strict=True)
+    ]
+    tests = []  # each with the outcome that means inside
+    for index, shifted, stop in zip(indices, relative, stops, strict=True):
+        if shifted is not index:
+            tests.append((nodes.negative(shifted), False))
+        if stop is not None:
+            tests.append((nodes.negative(nodes.linear([(index, 1), (stop, -1)])), True))
+    if any(test.is_constant and bool(test.data) != wanted for test, wanted in tests):
+        return outside
+    node = inside(relative)
+    for test, wanted in reversed(tests):
+        node = nodes.choose(test, node, outside) if wanted else nodes.choose(test, outside, node)
+    return node
+
+
+def _sum(*sizes: Size) -> Node:
+    return nodes.linear((size_node(size), 1) for size in sizes)
+
+
+def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
+    piece, dest, box = op.operands[0], op.operands[1], Slice.of(op)
+    found, shape = known.get(dest), known.extents.shape(dest)
+    if (
+        found is None
+        or not known.can_inline(found)
+        or any(not isinstance(step, int) or step != 1 for step in box.strides)
+        or (is_tiny(shape) and len(op.operands) > 2)
+    ):
+        known.replace(op.result, write_piece(known, piece, box, known.in_memory(dest, fresh=True)))
+        return True
+    starts = [*map(size_node, box.offsets)]
+    stops = [
+        None if known.extents.canonical(size) == extent or stop is _static(extent) else stop
+        for size, extent, stop in zip(
+            box.sizes, shape, map(_sum, box.offsets, box.sizes), strict=True
+        )
+    ]
+
+    increment = _increment(known, op)
+
+    def inside(place: list[Node]) -> Node:
+        kept = [i for axis, i in enumerate(place) if axis not in box.dropped]
+        return known.read(piece, kept) if increment is None else moved_to(increment, kept)
+
+    def element(place: Sequence[Node]) -> Node:
+        old = known.read(dest, place)
+        if increment is None:
+            return _within(place, starts, stops, inside, old)
+        added = _within(place, starts, stops, inside, nodes.nothing(old.type))
+        return nodes.operation("arith.addf", old.type, [old, added])
+
+    known.define(op, op.result, shape, element)
+    return True
+
+
+def _increment(known: Definitions, insert_slice: ir.Operation) -> Node | None:
+    """What an `insert_slice` adds, if its piece is the slice that it replaces plus something."""
+    piece, taken = known.get(insert_slice.operands[0]), replaced_slice(insert_slice)
+    old = None if taken is None else known.get(taken.result)
+    if piece is None or piece.node is None or old is None or not known.can_inline(piece):
+        return None
+    if piece.node.kind != "arith.addf" or old.node not in piece.node.args:
+        return None
+    return piece.node.args[piece.node.args[0] is old.node]
+
+
+def replaced_slice(insert_slice: ir.Operation) -> ir.Operation | None:
+    """An op that takes out the very slice that this one puts back."""
+    put = Slice.of(insert_slice)
+    for user in users(insert_slice.operands[1])[:_MAX_USERS]:
+        if user.name == "tensor.extract_slice" and vars(Slice.of(user)) == vars(put):
+            return user
+    return None
+
+
+def _static(extent: Extent) -> Node | None:
+    return nodes.index(extent) if isinstance(extent, int) else None
+
+
+def _pad(known: Definitions, op: ir.Operation) -> bool:
+    source, (value,) = op.operands[0], yielded(body(op))
+    if len(ops(body(op))) > 1 or defining_block(value) == body(op):
+        return False
+    low, high = join_sizes(op, 1, "static_low", "static_high")
+    sizes = [*map(as_size, known.extents.shape(source))]
+    stops = [
+        None if size_node(after) is nodes.index(0) else _sum(start, size)
+        for start, size, after in zip(low, sizes, high, strict=True)
+    ]
+    shape = [_extent(_sum(*parts)) for parts in zip(low, sizes, high, strict=True)]
+    starts, inside = [*map(size_node, low)], partial(known.read, source)
+    known.define(op, op.result, shape, lambda at: _within(at, starts, stops, inside, filler(value)))
+    return True
+
+
+def _extent(size: Node) -> Extent:
+    return int(size.data) if size.is_constant else Writer()(size)
+
+
+def _concat(known: Definitions, op: ir.Operation) -> bool:
+    pieces, axis = list(op.operands), attribute(op, "dim").value
+    columns = list(zip(*map(known.extents.shape, pieces), strict=True))
+    lengths = [as_size(length) for length in columns[axis]]
+    ends = [nodes.index(0)]
+    for length in lengths:
+        ends.append(nodes.linear([(ends[-1], 1), (size_node(length), 1)]))
+    shape = [
+        _extent(ends[-1]) if k == axis else known.extents.unify(column)
+        for k, column in enumerate(columns)
+    ]
+    if len(pieces) > MAX_CHOICES:
+        known.replace(op.result, _concat_in_place(known, op, shape, ends, lengths))
+        return True
+
+    def element(at: Sequence[Node], k: int = 0) -> Node:
+        def in_piece() -> Node:
+            shifted = nodes.linear([(at[axis], 1), (ends[k], -1)])
+            return known.read(pieces[k], [*at[:axis], shifted, *at[axis + 1 :]])
+
+        if k == len(pieces) - 1:
+            return in_piece()
+        here = nodes.negative(nodes.linear([(at[axis], 1), (ends[k + 1], -1)]))
+        if here.is_constant:
+            return in_piece() if here.data else element(at, k + 1)
+        return nodes.choose(here, in_piece(), element(at, k + 1))
+
+    known.define(op, op.result, shape, element)
+    return True
+
+
+def _concat_in_place(
+    known: Definitions,
+    op: ir.Operation,
+    shape: Sequence[Extent],
+    starts: Sequence[Node],
+    lengths: Sequence[Size],
+) -> Value:
+    """Computes each of many pieces straight into its place."""
+    axis, sizes = attribute(op, "dim").value, [*map(as_size, shape)]
+    whole = tensors.empty(sizes, types.element(op.result.type))
+    for piece, start, length in zip(op.operands, starts, lengths, strict=False):
+        offsets = [as_size(_extent(start)) if k == axis else 0 for k in range(len(sizes))]
+        box = Slice.box(offsets, [*sizes[:axis], length, *sizes[axis + 1 :]])
+        whole = write_piece(known, piece, box, whole)
+    return whole
+
+
+HANDLERS = {
+    "tensor.extract_slice": _extract_slice,
+    "tensor.insert_slice": _insert_slice,
+    "tensor.pad": _pad,
+    "tensor.concat": _concat,
+}
