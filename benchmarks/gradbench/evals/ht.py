@@ -9,8 +9,8 @@ from evals import Array, Function, Json, floats
 from evals.rotations import rotate
 from pullback import fori_loop, jacfwd, jit, vmap
 
-# The wrist is bone 0. Each finger then has four bones, of which the first three move.
-KNUCKLES = 1 + 4 * np.arange(5)
+# The wrist is bone 0. Each finger then has four bones, of which the last three move.
+KNUCKLES = 2 + 4 * np.arange(5)
 
 
 class Hand(NamedTuple):
