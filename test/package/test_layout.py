@@ -25,7 +25,7 @@ LAYERS = [
     ["trace"],
     ["numpy"],
     ["transforms"],
-    ["cli"],
+    ["cli", "pytorch"],
 ]
 
 

@@ -58,6 +58,31 @@ def test_transformer_encoder_layer():
     assert_gradients_agree(model, lambda out: (out**4).sum(), torch.randn(3, 20, 32))
 
 
+def test_bert_with_padding_and_tied_weights():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+    config = transformers.BertConfig(vocab_size=20, num_hidden_layers=1, **sizes)
+    ids = torch.tensor([[5, 0, 7, 7, 0], [3, 1, 9, 0, 0]])
+    model = transformers.BertForMaskedLM(config).eval()
+    assert_gradients_agree(model, lambda out: out["loss"], ids, labels=ids.flip(1))
+
+
+def test_lstm():
+    model = nn.LSTM(6, 10, batch_first=True, bidirectional=True)
+    assert_gradients_agree(model, lambda out: (out[0] ** 2).sum(), torch.randn(3, 4, 6))
+
+
+def test_kinds_of_convolution():
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 24, 3, stride=2, padding=1), nn.GroupNorm(2, 24), nn.SiLU()),
+        *(nn.Conv2d(24, 24, 3, padding=1, groups=24), nn.Hardswish()),
+        *(nn.Conv2d(24, 48, 3, padding=2, dilation=2, groups=2), nn.MaxPool2d(2)),
+        *(nn.ConvTranspose2d(48, 8, 3, 2, 1, 1), nn.Upsample(scale_factor=2, mode="bilinear")),
+        *(nn.Unflatten(1, (2, 4)), nn.Conv3d(2, 12, 3, padding=1), nn.Flatten(2)),
+        nn.Conv1d(12, 10, 5, padding="same"),
+    )
+    assert_gradients_agree(model, lambda out: (out**2).mean(), torch.randn(2, 3, 16, 16))
+
+
 class Lambda(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -75,6 +100,16 @@ def test_tanh_gelu_and_cumsum_are_exact():
     np.testing.assert_allclose(rest["sum"], their_rest["sum"].detach(), atol=1e-14)
 
 
+def test_assignment_through_a_mask():
+    def clipped(w):
+        rows = w[:, None] * w
+        rows[w > 1] = 0.5
+        rows[rows < -1] = 2
+        return rows
+
+    assert_gradients_agree(Lambda(clipped), lambda out: (out**3).sum())
+
+
 def test_dynamic_batch_and_pickling():
     model = nn.Sequential(nn.Linear(20, 30), nn.Tanh(), nn.Linear(30, 4))
     function, parameters = pullback.from_torch(model, torch.randn(5, 20), dynamic_batch=True)
@@ -90,7 +125,18 @@ def without_grad(w):
     return square * w
 
 
-@pytest.mark.parametrize("body", [lambda w: w * w.detach(), without_grad])
+class StraightThrough(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.round())
+    backward = staticmethod(lambda _, cotangent: cotangent)
+
+
+def padded_lookup(w):
+    return nn.functional.embedding(torch.arange(3), w[:, None], padding_idx=1)
+
+
+@pytest.mark.parametrize(
+    "body", [lambda w: w * w.detach(), without_grad, StraightThrough.apply, padded_lookup]
+)
 def test_a_lost_detach_warns(body):
     with pytest.warns(UserWarning, match="do not survive export") as caught:
         pullback.from_torch(Lambda(body))

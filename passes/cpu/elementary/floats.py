@@ -55,6 +55,11 @@ class Wide(NamedTuple):
         high = a * b
         return cls(high, fma(a, b, -high))
 
+    @classmethod
+    def reciprocal(cls, x: Expr) -> "Wide":
+        high = like(x, 1) / x
+        return cls(high, fma(-high, x, 1) * high)
+
     def times(self, high: Like, low: Like | None = None) -> "Wide":
         product = Wide.product(self.high, high)
         rest = fma(self.low, high, product.low)

@@ -1,7 +1,10 @@
 """Logarithms and powers."""
 
 import math
+import operator
+from collections.abc import Callable
 from fractions import Fraction
+from typing import TypeVar
 
 from pullback.passes.cpu.elementary.coefficients import LOG, LOG_TAIL
 from pullback.passes.cpu.elementary.exponential import exp
@@ -13,9 +16,13 @@ from pullback.passes.cpu.elementary.floats import (
     polynomial,
     shift_right,
 )
+from pullback.passes.cpu.target import target
 from pullback.passes.support.expr import Expr, copysign, floor, fma, like, select, sqrt
 
 MAX_MULTIPLIED_POWER = 16
+_MAX_ROUNDED_POWER = 4  # beyond it, the roundings of plain products could add up to over 3 ulp
+
+_Number = TypeVar("_Number", Expr, Wide)
 
 
 def log(x: Expr) -> Expr:
@@ -47,14 +54,27 @@ def constant_power(x: Expr, y: float) -> Expr | None:
     if y == 0:
         return like(x, 1)
     if abs(y) == 0.5:
-        result = select(x.eq(-math.inf), math.inf, abs(sqrt(x)))
-    elif abs(y) <= MAX_MULTIPLIED_POWER and y == int(y):
-        result = x
-        for digit in f"{abs(int(y)):b}"[1:]:
-            result = result * result * x if digit == "1" else result * result
-    else:
+        root = select(x.eq(-math.inf), math.inf, abs(sqrt(x)))
+        return root if y > 0 else like(x, 1) / root
+    if abs(y) > MAX_MULTIPLIED_POWER or y != int(y):
         return None
-    return result if y > 0 else like(x, 1) / result
+    if -1 <= y <= _MAX_ROUNDED_POWER:
+        return _by_squaring(x if y > 0 else like(x, 1) / x, abs(int(y)), operator.mul)
+    if not target().has_fma:
+        return None
+    base = Wide(x, like(x, 0)) if y > 0 else Wide.reciprocal(x)
+    high, low = _by_squaring(base, abs(int(y)), lambda a, b: a.times(*b))
+    return select(abs(low) < abs(high), high + low, high)  # at 0 and infinity, `low` is no number
+
+
+def _by_squaring(
+    base: _Number, exponent: int, times: Callable[[_Number, _Number], _Number]
+) -> _Number:
+    result = base
+    for digit in f"{exponent:b}"[1:]:
+        result = times(result, result)
+        result = times(result, base) if digit == "1" else result
+    return result
 
 
 def _decompose(x: Expr) -> tuple[Expr, Expr]:

@@ -9,6 +9,7 @@ from pullback.dialect.errors import Error
 from pullback.runtime.arrays import Array, as_array
 from pullback.runtime.errors import WrongType
 from pullback.runtime.module import parse
+from pullback.transforms.controls import stop_gradient
 
 if TYPE_CHECKING:
     from pullback.pytorch.exporter import Exported
@@ -43,7 +44,8 @@ def from_torch(
 class TorchFunction:
     """A module's `forward`, as a pure function of its parameters and arguments.
 
-    `mlir` holds it as text. That takes the parameters, the buffers, then the array arguments.
+    `mlir` holds it as text. That takes the parameters, the buffers, each embedding table that has a
+    padding row once more, and then the array arguments.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class TorchFunction:
         self.__name__, self.mlir = name, exported.text
         self._function = parse(exported.text)["main"]
         self._inputs, self._outputs = exported.inputs, exported.outputs
-        self._parameters, self._buffers = parameters, buffers
+        self._parameters, self._buffers, self._frozen = parameters, buffers, exported.frozen
 
     def __call__(self, parameters: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(parameters, Mapping):
@@ -67,9 +69,12 @@ class TorchFunction:
         ):
             if names:
                 raise WrongType(f"{self.__name__} {fault} {_listed(sorted(names))}")
-        weights = (parameters[name] for name in self._parameters)
+        weights = {name: _without_torch(parameters[name]) for name in self._parameters}
+        frozen = (stop_gradient(weights[name]) for name in self._frozen)
         arrays = self._inputs.arrays_of((args, kwargs), self.__name__)
-        results = self._function(*map(_without_torch, (*weights, *self._buffers, *arrays)))
+        results = self._function(
+            *weights.values(), *self._buffers, *frozen, *map(_without_torch, arrays)
+        )
         return self._outputs.filled(results if isinstance(results, tuple) else [results])
 
 

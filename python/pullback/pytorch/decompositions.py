@@ -14,6 +14,7 @@ def decompositions() -> dict[Any, Any]:
         **get_decomposition_table(),
         aten.cumsum.default: _cumsum,
         aten.gelu.default: _gelu,
+        aten.index_put.default: _masked_fill,
         aten.var_mean.correction: _var_mean,
     }
 
@@ -36,6 +37,14 @@ def _cumsum(x: Any, dim: int, *, dtype: Any = None) -> Any:
         total = total + torch.cat([zeros, total.narrow(dim, 0, length - reach)], dim)
         reach *= 2
     return total
+
+
+def _masked_fill(x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+    """`x[mask] = number`, which torch-mlir lowers to a scan and a scatter."""
+    mask, *others = indices
+    if mask is None or mask.dtype != torch.bool or others or values.ndim or accumulate:
+        return NotImplemented
+    return torch.where(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), values.to(x), x)
 
 
 def _var_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:

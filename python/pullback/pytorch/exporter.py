@@ -14,9 +14,8 @@ from torch_mlir import fx
 from pullback.dialect.errors import Error, Unsupported
 from pullback.pytorch.decompositions import decompositions
 from pullback.pytorch.skeleton import Skeleton
+from pullback.pytorch.stops import ExplicitStops, padded_tables, warn_of_lost_stops
 from pullback.runtime.errors import WrongType
-
-aten = torch.ops.aten
 
 # What torch-mlir leaves in dialects of its own, and what to do about it.
 _FOREIGN_OP = re.compile(r"(?<![\w@#!.])(tm_tensor|ml_program|torch|torch_c)\.[\w.]+")
@@ -30,6 +29,7 @@ class Exported(NamedTuple):
     text: str
     inputs: Skeleton
     outputs: Skeleton
+    frozen: list[str]  # the parameters that are passed again, after the buffers, as constants
 
 
 def export(
@@ -44,15 +44,16 @@ def export(
     examples = [
         torch.as_tensor(np.array(a)) if _is_numpy(a) else a.detach().clone() for a in arrays
     ]
-    flat = (*(tensor.detach() for tensor in state.values()), *examples)
+    frozen = padded_tables(module)
+    held = [tensor.detach() for tensor in (*state.values(), *map(state.__getitem__, frozen))]
     shapes = None
     if dynamic_batch:
         batch = {0: torch.export.Dim.DYNAMIC}
-        shapes = ((*[None] * len(state), *(batch if x.ndim else None for x in examples)),)
-    pure = _Pure(module, list(state), inputs)
+        shapes = ((*[None] * len(held), *(batch if x.ndim else None for x in examples)),)
+    pure = _Pure(module, list(state), frozen, inputs)
     with _explained(f"torch.export cannot trace {name}"), torch.enable_grad():
-        program = torch.export.export(pure, flat, dynamic_shapes=shapes, strict=False)
-    _warn_of_lost_detaches(program.graph, name)
+        program = torch.export.export(pure, (*held, *examples), dynamic_shapes=shapes, strict=False)
+    warn_of_lost_stops(program.graph, name)
     with _explained(f"torch-mlir cannot lower {name}"):
         lowered = fx.export_and_import(
             program, output_type="linalg-on-tensors", decomposition_table=decompositions()
@@ -61,7 +62,7 @@ def export(
     if found := _FOREIGN_OP.search(text):
         remedy = _REMEDIES.get(found[1], "torch-mlir does not support that op")
         raise Unsupported(f"{name} exports with '{found[0]}', which cannot be compiled: {remedy}")
-    return Exported(text, inputs, pure.outputs())
+    return Exported(text, inputs, pure.outputs(), frozen)
 
 
 def _is_numpy(value: object) -> bool:
@@ -75,7 +76,7 @@ def _is_array(value: object) -> bool:
 class _Pure(torch.nn.Module):
     """A module with no state, which takes another's state and arguments as flat tensors."""
 
-    def __init__(self, module: Any, names: list[str], inputs: Skeleton) -> None:
+    def __init__(self, module: Any, names: list[str], frozen: list[str], inputs: Skeleton) -> None:
         super().__init__()
         # The exporter would find an attribute that is a module, and undo any that is assigned.
         seen: list[Skeleton] = []
@@ -88,8 +89,11 @@ class _Pure(torch.nn.Module):
                 name: tensor if name in learned else tensor.clone()
                 for name, tensor in zip(names, tensors, strict=False)
             }
-            args, kwargs = inputs.filled(tensor.clone() for tensor in tensors[len(names) :])
-            result = torch.func.functional_call(module, state, args, kwargs)
+            rest = iter(tensors[len(names) :])
+            stops = ExplicitStops([(state[name], next(rest)) for name in frozen])
+            args, kwargs = inputs.filled(tensor.clone() for tensor in rest)
+            with stops:
+                result = torch.func.functional_call(module, state, args, kwargs)
             outputs, results = Skeleton.split(result, _is_array)
             for constant in outputs.constants.values():
                 if not isinstance(constant, bool | int | float | str):
@@ -118,25 +122,3 @@ def _explained(failure: str) -> Iterator[None]:
     except Exception as error:
         cause = "\n".join(str(error).strip().splitlines()[:4])[:600]
         raise Unsupported(f"{failure}: {cause}") from error
-
-
-def _warn_of_lost_detaches(graph: Any, name: str) -> None:
-    """MLIR cannot say where a gradient stops, so we would let it through."""
-    carriers = set()
-    for node in graph.nodes:
-        value = node.meta.get("val")
-        if node.op == "placeholder":
-            carries = node.name.startswith("tensors")
-        else:
-            carries = any(source in carriers for source in node.all_input_nodes)
-        if not carries or (isinstance(value, torch.Tensor) and not value.is_floating_point()):
-            continue
-        carriers.add(node)
-        switches_mode = node.target is torch.ops.higher_order.wrap_with_set_grad_enabled
-        if node.target in (aten.detach.default, aten.detach_.default) or switches_mode:
-            warnings.warn(
-                f"{name} uses detach() or no_grad(), which do not survive export: gradients will "
-                "flow through them. Apply pullback.stop_gradient outside the module instead",
-                stacklevel=4,
-            )
-            return

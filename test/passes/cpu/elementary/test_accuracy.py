@@ -136,8 +136,8 @@ def test_special_values(name, type):
 
 
 def test_constant_powers():
-    exponents = [0.0, 1.0, 2.0, 3.0, 7.0, -1.0, -6.0, 16.0, 0.5, -0.5, 2.5]
-    type = "tensor<9xf64>"
+    exponents = [0.0, 1.0, 2.0, 3.0, 4.0, 7.0, -1.0, -2.0, -7.0, 16.0, 0.5, -0.5, 2.5]
+    type = "tensor<209xf64>"
     lines = [
         f"%e{k} = arith.constant dense<{e}> : {type}\n%r{k} = math.powf %x, %e{k} : {type}"
         for k, e in enumerate(exponents)
@@ -148,11 +148,12 @@ def test_constant_powers():
         {chr(10).join(lines)}
         return {", ".join(f"%r{k}" for k in range(len(exponents)))} : {types}
       }}""")["f"]
-    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.7, 0.3, 123.4])
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.7, 1e160, -1e-52]
+    x = np.concatenate([special, np.random.default_rng(0).uniform(0.1, 9, 200)])
     for found, exponent in zip(f(x), exponents, strict=True):
         with np.errstate(all="ignore"):
             expected = [np.float_power(base, exponent) for base in x]
-        np.testing.assert_allclose(found, expected, rtol=4e-15, err_msg=str(exponent))
+        np.testing.assert_allclose(found, expected, rtol=4e-16, atol=1e-323, err_msg=str(exponent))
 
 
 def test_coefficients_come_from_the_script():
