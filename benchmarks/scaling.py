@@ -8,7 +8,6 @@ Linear growth gives a ratio of at most that of the sizes.
 """
 
 import argparse
-import math
 import resource
 import sys
 import time
@@ -104,7 +103,7 @@ def measure(program, ops, options, child):
     signature = adjoint.signature()
     with adjoint.opened() as module:
         for stage in adjoint.stages:
-            with timed(stage.flag):
+            with timed(stage.flag if options.stages else "to LLVM"):
                 stage.run(module)
         with timed("LLVM"):
             artifact = assemble(module, signature)
@@ -118,22 +117,22 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--no-jit", action="store_true", help="stop after the AD passes")
+    parser.add_argument("--stages", action="store_true", help="show each CPU stage by itself")
     parser.add_argument("--patience", type=int, default=120, help="CPU seconds for one stage")
     options = parser.parse_args()
     worker.fork_this_process()
     catalog.everything()
+    sizes = [f"{ops:,} ops" for ops in options.sizes]
+    print(f"| Program | CPU seconds, or MB | {' | '.join(sizes)} | Ratio |")
+    print("| --- | --- |" + " ---: |" * (len(sizes) + 1))
     for program in options.programs:
-        print(f"{program:24}" + "".join(f"{n:>10,}" for n in options.sizes) + f"{'ratio':>8}")
         runs = [Counter() for _ in options.sizes]
         for ops, run in zip(options.sizes, runs, strict=True):
-            try:
-                fork.run(partial(measure, program, ops, options), on_event=run.update)
-            except fork.Crashed as crash:
-                print(f"  at {ops:,} ops, {crash.message.partition(';')[0]}")
+            fork.run(partial(measure, program, ops, options), on_event=run.update)
         for stage, first in runs[0].items():
-            figures = [run.get(stage, math.nan) for run in runs]
-            columns = "".join(f"{figure:10.2f}" for figure in figures)
-            print(f"  {stage:22}{columns}{figures[-1] / max(first, 1e-3):8.1f}", flush=True)
+            columns = " | ".join(f"{run[stage]:.2f}" for run in runs)
+            ratio = runs[-1][stage] / max(first, 1e-3)
+            print(f"| {program} | {stage} | {columns} | {ratio:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ LLVM is faster on many small functions than on one large one, equal nests need c
 once, and a parameter can promise what a slice of the arena cannot: that nothing else overlaps it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import combinations
 
 from mlir import ir
 
@@ -88,9 +90,10 @@ class _Outliner:
             results = call(as_callee(kernel), inputs)
         replace(op, results)
         buffers = [value for value in inputs if is_buffer(value)]
+        alone = storage.alone(buffers)
         noalias = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
         kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            [noalias if storage.is_alone(x, buffers) else ir.DictAttr.get() for x in inputs]
+            [noalias if x in alone else ir.DictAttr.get() for x in inputs]
         )
         if all(_is_just_an_address(buffer.type) for buffer in buffers):
             kernel.attributes["llvm.bareptr"] = ir.UnitAttr.get()
@@ -160,16 +163,18 @@ class _Storage:
     def __init__(self, function: ir.Operation) -> None:
         self.function = function
 
-    def is_alone(self, value: Value, buffers: Sequence[Value]) -> bool:
-        others = (other for other in buffers if other != value)
-        return is_buffer(value) and not any(self._may_overlap(value, other) for other in others)
+    def alone(self, buffers: Sequence[Value]) -> set[Value]:
+        """Those of the buffers that overlap none of the others."""
+        holders: defaultdict[Value | str, list[Value]] = defaultdict(list)
+        for buffer in buffers:
+            for origin in self._origins_of(buffer):
+                holders[_global_name(origin) or origin].append(buffer)
+        pairs = (pair for sharing in holders.values() for pair in combinations(sharing, 2))
+        overlapping = (pair for pair in pairs if not (_is_newer(*pair) or _is_newer(*pair[::-1])))
+        return set(buffers).difference(*overlapping)
 
-    def _may_overlap(self, a: Value, b: Value) -> bool:
-        if self._is_source(a) and self._is_source(b):
-            return _global_name(a) is not None and _global_name(a) == _global_name(b)
-        if _is_newer(a, b) or _is_newer(b, a):
-            return False
-        return not self._origins.get(a, {a}).isdisjoint(self._origins.get(b, {b}))
+    def _origins_of(self, buffer: Value) -> set[Value]:
+        return {buffer} if self._is_source(buffer) else self._origins.get(buffer, {buffer})
 
     def _is_source(self, buffer: Value) -> bool:
         if (op := producer(buffer)) is None:

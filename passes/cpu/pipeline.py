@@ -21,6 +21,7 @@ from pullback.passes.cpu.loops.masks import SpeculateMasks
 from pullback.passes.cpu.memory import Deallocate, PlanMemory
 from pullback.passes.cpu.normalize import Normalize
 from pullback.passes.cpu.outline import MergeKernels, Outline
+from pullback.passes.cpu.stretches import SplitBlocks
 from pullback.passes.cpu.tasks import OutlineTasks
 from pullback.passes.cpu.unwind import Unwind
 from pullback.passes.declaration import Pass, option
@@ -47,6 +48,7 @@ TUNED: tuple[Pass, ...] = (
     PlainLoops(),
     SpeculateMasks(),
     Outline(),
+    SplitBlocks(),
     Interrupts(),
     PlanMemory(),
     Entry(),

@@ -1,6 +1,5 @@
 """Defining, finding and calling functions."""
 
-import itertools
 from collections.abc import Callable, Sequence
 
 from mlir import ir
@@ -66,6 +65,7 @@ class Symbols:
     def __init__(self, module: ir.Operation) -> None:
         self.module = module
         self._table = ir.SymbolTable(module)
+        self._last_numbers: dict[str, int] = {}
 
     @classmethod
     def here(cls) -> "Symbols":
@@ -88,8 +88,11 @@ class Symbols:
         return [op for op in ops(body(self.module)) if op.name == "func.func"]
 
     def fresh(self, stem: str) -> str:
-        names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(1)))
-        return next(name for name in names if name not in self._table)
+        number = self._last_numbers.get(stem, 0) if stem in self._table else 0
+        while (name := f"{stem}_{number}" if number else stem) in self._table:
+            number += 1
+        self._last_numbers[stem] = number
+        return name
 
     def declare(self, name: str, type: ir.FunctionType, *, private: bool = True) -> ir.Operation:
         """Appends a function with no body yet."""

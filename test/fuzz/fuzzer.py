@@ -130,6 +130,8 @@ def fuzz(first, count):
             tally["faults"] += 1
             Path(f"{seed}.mlir").write_bytes(content)
             print(f"{seed}.mlir -p {pipeline!r}\n    {fault[:300]}", flush=True)
+        if tally["inputs"] % 1000 == 0:
+            print(f"{tally['inputs']} of {count}", file=sys.stderr)
     return tally
 
 

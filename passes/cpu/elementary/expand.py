@@ -28,6 +28,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "math.sin": trigonometric.sin,
     "math.tanh": exponential.tanh,
 }
+OUT_OF_LINE = "pullback.out_of_line"  # on an op whose function is not worth inlining
 
 
 class ExpandElementary(Pass, flag="ad-expand-elementary"):
@@ -43,7 +44,7 @@ class ExpandElementary(Pass, flag="ad-expand-elementary"):
                 with before(op):
                     result = _multiplied_out(op)
                     if result is None and op.name in FUNCTIONS and target().has_fma:
-                        result = definitions.evaluate(op.name, exprs(op.operands))
+                        result = definitions.evaluate(op)
                 if result is not None:
                     replace(op, [result])
 
@@ -73,12 +74,16 @@ class _Definitions:
         self._symbols = symbols
         self._callees: dict[tuple[str, ir.Type], Callee] = {}
 
-    def evaluate(self, name: str, operands: list[Expr]) -> Expr:
+    def evaluate(self, op: ir.Operation) -> Expr:
+        name, operands = op.name, exprs(op.operands)
         wide = [_widened(operand) for operand in operands]
         build = FUNCTIONS[name]
         if name in ("math.sin", "math.cos"):
             build = partial(self._over_whole_range, name)
-        return self._call(name, build, wide, "alwaysinline").astype(operands[0].element)
+        result = self._call(name, build, wide, "alwaysinline")
+        if OUT_OF_LINE in op.attributes:
+            result.owner.attributes["no_inline"] = ir.UnitAttr.get()
+        return result.astype(operands[0].element)
 
     def _over_whole_range(self, name: str, x: Expr) -> Expr:
         """Leaves huge arguments to the C library, out of line."""

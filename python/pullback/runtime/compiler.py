@@ -76,7 +76,7 @@ class Program:
             for stage in self.stages:
                 stage.run(module)
                 prefetch.look_at(module)
-            artifact = assemble(module, signature, tuned=self.pipeline == "tuned")
+            artifact = assemble(module, signature, tuned=self.pipeline != "plain")
             prefetch.wait()
             return artifact
 
