@@ -11,6 +11,7 @@ import doctest
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -53,6 +54,8 @@ def run_page(page):
             for command, shown in re.findall(
                 r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", code, re.M
             ):
+                if command.startswith("cc ") and not shutil.which("cc"):
+                    continue
                 done = shell(command)
                 flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
                 agrees = doctest.OutputChecker().check_output(shown, done.stdout, flags)
