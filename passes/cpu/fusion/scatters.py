@@ -18,7 +18,7 @@ from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
 from pullback.passes.cpu.fusion.structured import SHORT_REDUCTION
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop
-from pullback.passes.support.walk import constant_value, ops, producer
+from pullback.passes.support.walk import constant_value, ops
 
 
 def absorb_scatter(
@@ -86,7 +86,7 @@ def _perfect_nest(
         live = [x for x in ops(loop.body)[:-1] if not any(result in dead for result in x.results)]
         if not counts or loop.stop.type != types.index() or not live:
             return None
-        if live[-1] != producer(loop.yielded[0]) or not all(map(is_scalar_op, live[:-1])):
+        if list(live[-1].results) != loop.yielded or not all(map(is_scalar_op, live[:-1])):
             return None
         if loops and (loop.inits[0] != loops[-1].carries[0] or constant_value(loop.stop) is None):
             return None

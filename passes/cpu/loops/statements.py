@@ -130,11 +130,16 @@ class Statement:
                     store = earlier.followed_by(store.value)
                 merged[store.target] = store
         stores = list(merged.values())
-        moving = {tuple(i for i in store.target.args if i.loops) for store in stores}
-        if len(moving) == 1 and all(separates(store.target, range(count)) for store in stores):
+        if _are_apart([*merged], count):
             stores = [store.completed() for store in stores]
         divisible = min(count, self.divisible)
         return Statement(self.op, self.serial, self.space[:count], stores, divisible, self.ordered)
+
+
+def _are_apart(targets: Sequence[Node], loops: int) -> bool:
+    """Whether no two of `targets` are ever one element, at the same or different points."""
+    patterns = {tuple(None if i.is_constant else i for i in place.args) for place in targets}
+    return len(patterns) == 1 and separates(targets[0], range(loops))
 
 
 def separating_axes(access: Node, loop: int) -> list[int]:

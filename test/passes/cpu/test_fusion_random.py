@@ -194,6 +194,28 @@ class Program:
         slid = [f"{step} * {d} + d{rank}" if d == whole[axis] else d for d in whole]
         return self.sum_of_products(rank + 1, [(x, slid), (weights, dims([rank]))], whole, array)
 
+    def scatter(self, x):
+        """A sum through an output map that runs backwards, wraps around or repeats."""
+        if any(map(self.varies, x.shape)) or np.abs(x.array).sum() > 1e6:
+            return x
+        whole, pick = dims(range(len(x.shape))), self.random.choice
+        forms = ["{a}", "{a}", "{a} floordiv 2", "({a} + {b}) mod 3", "2 * {a} + {b}", "2"]
+        forms += ["{top} - {a}", "{top} - 3 * {a} - {b}"]
+        indices = [
+            pick(forms).format(a=pick([d, d, *whole]), b=pick(whole), top=4 * max(x.shape))
+            for d in whole[: pick([1, 2, 4])]
+        ]
+        grid = dict(zip(whole, np.indices(x.shape), strict=True))
+        python = (index.replace("floordiv", "//").replace("mod", "%") for index in indices)
+        places = tuple(np.broadcast_to(eval(index, {}, grid), x.shape) for index in python)
+        shape = [int(place.max()) + 1 for place in places]
+        if math.prod(shape) > MAX_ELEMENTS or any(map(self.varies, shape)):
+            return x
+        start = self.shaped(shape)
+        np.add.at(array := start.array.copy(), places, x.array)
+        body = "%r = arith.addf %o, %a : T"
+        return self.generic(len(whole), [(x, whole)], (start, indices), body, array)
+
     def box(self, shape):
         steps = [self.random.choice([1, 1, 1, 2, 5]) for _ in shape]
         starts = [self.random.choice([0, 0, min(1, n - 1), n // 2]) for n in shape]
@@ -346,6 +368,7 @@ class Program:
         steps = [self.binary, self.broadcast, self.costly, self.reduce] * 2
         steps += [self.transpose, self.slice, self.update, self.concat, self.roll, self.pad]
         steps += [self.reshape, self.gather, self.loop, self.product, self.product, self.window]
+        steps += [self.scatter] * 2
         for _ in range(self.random.randint(4, 14)):
             usable = [t for t in self.pool if t.shape and t.array.size <= MAX_ELEMENTS]
             made = self.random.choice(steps)(self.random.choice(usable[-3:]))
