@@ -11,14 +11,13 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.cpu.aliases import LOOPS, PARALLEL
 from pullback.passes.cpu.isolate import entries
-from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.state import Field, current_state
 from pullback.passes.cpu.unwind import unwind_if_failed
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop, Values, branch, while_loop
 from pullback.passes.support.expr import Expr, compare, exprs, select
-from pullback.passes.support.functions import Symbols, is_declaration
+from pullback.passes.support.functions import Symbols, advise, is_declaration
 from pullback.passes.support.pointers import (
     as_pointer,
     call_external,

@@ -22,14 +22,13 @@ from pullback.passes.cpu.aliases import (
     is_buffer,
 )
 from pullback.passes.cpu.isolate import entries
-from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.lifetimes import Order, lifetimes, static_bytes, within
 from pullback.passes.cpu.memory import FRAME_BYTES, fits_on_stack
 from pullback.passes.declaration import Pass
 from pullback.passes.support.clone import Mapping
 from pullback.passes.support.control import Values
 from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.functions import Symbols, advise, as_callee, call
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import (
     ancestors,

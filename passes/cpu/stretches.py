@@ -7,7 +7,6 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.cpu.buffers import allocate
 from pullback.passes.cpu.elementary.expand import FUNCTIONS, OUT_OF_LINE
-from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.lifetimes import static_bytes
 from pullback.passes.cpu.outline import KERNEL_PREFIX
 from pullback.passes.declaration import Pass
@@ -15,7 +14,7 @@ from pullback.passes.support import types
 from pullback.passes.support.clone import Mapping
 from pullback.passes.support.control import Values
 from pullback.passes.support.expr import Expr, create, emit, integer_attribute
-from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.functions import Symbols, advise, as_callee, call
 from pullback.passes.support.pointers import address_of, advance, word
 from pullback.passes.support.walk import before, blocks, captures, ops, producer, walk
 

@@ -21,6 +21,11 @@ def type_of(function: ir.Operation) -> ir.FunctionType:
     return ir.FunctionType(attribute(function, "function_type").value)
 
 
+def advise(function: ir.Operation, *attributes: str) -> None:
+    """Gives a function LLVM's attributes of these names."""
+    function.attributes["passthrough"] = ir.ArrayAttr.get([*map(ir.StringAttr.get, attributes)])
+
+
 def as_callee(function: ir.Operation) -> Callee:
     return Callee(name_of(function), type_of(function))
 

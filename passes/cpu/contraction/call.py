@@ -12,13 +12,12 @@ from pullback.passes.cpu.contraction.form import Contraction, Linear
 from pullback.passes.cpu.library.memory import Int, Pointer
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.problem import Problem
-from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.access import Access
 from pullback.passes.support.expr import Expr, constant, create, exprs
-from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.functions import Symbols, advise, as_callee, call
 from pullback.passes.support.pointers import address_of, as_word, buffer_sizes
 from pullback.passes.support.shapes import product
 from pullback.passes.support.structured import Structured

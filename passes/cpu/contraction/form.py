@@ -15,12 +15,12 @@ from pullback.passes.support.structured import Structured
 from pullback.passes.support.walk import ops, producer
 
 # Below these, a call and its packing cost more than the register tile saves.
-MIN_PRODUCTS = 2048
-MIN_PLAIN_PRODUCTS = 20_000  # without windows, where loop nests keep a register tile too
-MIN_SMALLEST_MATRIX = 300  # elements, again without windows
-MIN_DEPTH = 4
-MIN_LONGER_SIDE = 8
-ASSUMED_SIZE = 256  # of a dynamic loop
+_MIN_DEPTH = 4
+_MIN_LONGER_SIDE = 8
+_MIN_PRODUCTS = 20_000
+_MIN_SMALLEST_MATRIX = 300  # elements
+_MIN_WINDOWED_PRODUCTS = 2048  # instead of the last two: loop nests do less well on windows
+_ASSUMED_SIZE = 256  # of a dynamic loop
 
 
 class Linear(NamedTuple):
@@ -105,23 +105,24 @@ class Contraction:
     def extent(self, loops: Sequence[int]) -> int:
         """The trips of these loops together, or a guess."""
         sizes = (self.sizes[loop] for loop in loops)
-        return math.prod(ASSUMED_SIZE if size is None else size for size in sizes)
+        return math.prod(_ASSUMED_SIZE if size is None else size for size in sizes)
 
     def suits_kernel(self) -> bool:
         groups = self.groups()
         rows, columns, depth = map(self.extent, groups[1:])
-        products, operands = rows * columns * depth, (self.left, self.right, self.out)
-        smallest = products // max(rows, columns, depth, 1)
-        is_plain = all(access.loops == access.bare for access in operands)
-        if is_plain and (products < MIN_PLAIN_PRODUCTS or smallest < MIN_SMALLEST_MATRIX):
-            return False
+        products = rows * columns * depth
+        if any(access.loops != access.bare for access in (self.left, self.right, self.out)):
+            is_large = products >= _MIN_WINDOWED_PRODUCTS
+        else:
+            smallest = min(rows * columns, rows * depth, columns * depth)
+            is_large = products >= _MIN_PRODUCTS and smallest >= _MIN_SMALLEST_MATRIX
         return (
-            self.out.value.element in (types.f32(), types.f64())
+            is_large
+            and self.out.value.element in (types.f32(), types.f64())
             and set(groups.batch) <= self.out.bare
             and min(rows, columns) > 1
-            and max(rows, columns) >= MIN_LONGER_SIDE
-            and depth >= MIN_DEPTH
-            and products >= MIN_PRODUCTS
+            and max(rows, columns) >= _MIN_LONGER_SIDE
+            and depth >= _MIN_DEPTH
         )
 
 

@@ -8,13 +8,12 @@ from mlir import ir
 from pullback.dialect.fields import Callee
 from pullback.dialect.value import Value
 from pullback.passes.cpu.elementary import exponential, logarithm, trigonometric
-from pullback.passes.cpu.library.statements import advise
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import branch
 from pullback.passes.support.expr import Expr, apply, emit, exprs, select
-from pullback.passes.support.functions import Symbols, as_callee, call
+from pullback.passes.support.functions import Symbols, advise, as_callee, call
 from pullback.passes.support.walk import before, constant_value, producer, replace, walk
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {

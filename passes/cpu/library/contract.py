@@ -4,18 +4,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from pullback.passes.cpu.library.blocks import Part, Range
+from pullback.passes.cpu.library.blocks import Range, multiply_part
 from pullback.passes.cpu.library.memory import Pointer, Variable, record
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.pool import run_tasks, thread_count
 from pullback.passes.cpu.library.problem import Problem, kernel_name
-from pullback.passes.cpu.library.statements import (
-    call_outlined,
-    ceil_div,
-    loop,
-    round_up,
-    when,
-)
+from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.tiles import ROWS, Tiles
 from pullback.passes.cpu.target import target
 from pullback.passes.support.expr import Expr, minimum, select
@@ -33,7 +27,7 @@ def define_kernel(symbols: Symbols, element: ir.Type) -> None:
 
     def part(words: Pointer, *bounds: Expr) -> None:
         ranges = [Range(*bounds[i : i + 2]) for i in (0, 2, 4)]
-        Part(tiles, Problem.read(words, element), *ranges).run()
+        multiply_part(tiles, Problem.read(words, element), *ranges)
 
     def run_part(words: Pointer, ranges: Sequence[Range]) -> None:
         bounds = [bound for pair in ranges for bound in pair]

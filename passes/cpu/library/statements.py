@@ -10,7 +10,7 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.library.memory import Int, Pointer, as_value, enclosing
 from pullback.passes.support.control import fill_region
 from pullback.passes.support.expr import Expr, apply, create, emit, exprs
-from pullback.passes.support.functions import Symbols, as_callee, call, type_of
+from pullback.passes.support.functions import Symbols, advise, as_callee, call, type_of
 from pullback.passes.support.pointers import as_word, call_external, pointer, word
 
 Argument = Int | Pointer
@@ -74,11 +74,6 @@ def call_c(name: str, result: ir.Type | None, *arguments: Argument) -> Any:
     """Calls a function that is defined elsewhere, and returns its result if it has one."""
     op = call_external(Symbols(enclosing("builtin.module")), name, _values(arguments), result)
     return None if result is None else Expr(op.result)
-
-
-def advise(function: ir.Operation, *attributes: str) -> None:
-    """Gives a function LLVM's attributes of these names."""
-    function.attributes["passthrough"] = ir.ArrayAttr.get([*map(ir.StringAttr.get, attributes)])
 
 
 def call_outlined(name: str, build: Callable[..., None], *arguments: Argument) -> None:

@@ -56,6 +56,20 @@ def test_default_is_the_usable_cores():
     ]
 
 
+def test_a_worker_that_leaves_its_callers_core_stays_free_to_return():
+    script = """
+        workers_started_by_a_job()
+        cores = os.sched_getaffinity(0)
+        for core in [*cores] * 10:  # the caller chases the worker
+            os.sched_setaffinity(0, {core})
+            [product(a, a) for _ in range(10)]
+        os.sched_setaffinity(0, cores)
+        time.sleep(0.3)
+        print(all(os.sched_getaffinity(int(t)) == cores for t in os.listdir("/proc/self/task")))
+    """
+    assert output(script, "2") == ["True"]
+
+
 def test_concurrent_callers_get_the_same_bits_and_idle_workers_sleep():
     script = """
         print(workers_started_by_a_job())

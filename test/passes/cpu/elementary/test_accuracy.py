@@ -135,6 +135,25 @@ def test_special_values(name, type):
     np.testing.assert_array_equal(np.signbit(found[signed]), np.signbit(expected[signed]))
 
 
+@pytest.mark.parametrize(("target", "type"), [("avx512", "f32"), ("neon", "f64"), ("sse", "f32")])
+def test_other_vector_widths(target, type, monkeypatch):
+    monkeypatch.setenv("PULLBACK_TARGET", target)
+    tensor, numbers = f"tensor<101x{type}>", range(len(FUNCTIONS))
+    lines = [
+        f"%r{k} = math.{op} %x{', %x' * (op == 'powf')} : {tensor}"
+        for k, op in enumerate(FUNCTIONS)
+    ]
+    types = ", ".join(tensor for _ in numbers)
+    f = pullback.parse(f"""
+      func.func @f(%x: {tensor}) -> ({types}) {{
+        {chr(10).join(lines)}
+        return {", ".join(f"%r{k}" for k in numbers)} : {types}
+      }}""")["f"]
+    x = np.linspace(0.01, 20, 101, dtype=DTYPES[type])
+    for found, (name, (exact, _, _)) in zip(f(x), FUNCTIONS.items(), strict=True):
+        assert worst_ulps(found, exact, *[x] * (1 + (name == "powf"))) <= 3, name
+
+
 def test_constant_powers():
     exponents = [0.0, 1.0, 2.0, 3.0, 4.0, 7.0, -1.0, -2.0, -7.0, 16.0, 0.5, -0.5, 2.5]
     type = "tensor<209xf64>"
