@@ -20,7 +20,7 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Traced:
     only("order", order, "C", "K", None)
-    a = fresh(object, dtype) if copy else traced(object, dtype)
+    a = traced(object, dtype).as_ndarray() if copy else traced(object, dtype)
     if copy is False and a is not object:
         raise BadValue("unable to avoid a copy while creating an array as requested")
     return a[(None,) * (ndmin - a.ndim)] if a.ndim < ndmin else a
@@ -37,7 +37,7 @@ implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Traced:
     only("order", order, "C", "K")
-    return layout.broadcast_to(traced(fill_value, dtype), new_shape(shape))
+    return layout.broadcast_to(traced(fill_value, dtype), new_shape(shape)).as_ndarray()
 
 
 @implements(np.full_like)

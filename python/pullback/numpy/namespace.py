@@ -35,7 +35,7 @@ def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
             return result
         if function in _FORMULAS and result.size > _MOST_STORED:
             return apply_function(function, args, kwargs)
-        return asarray(result)
+        return asarray(result).as_ndarray()
 
     return traced
 

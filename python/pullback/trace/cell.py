@@ -26,9 +26,13 @@ class View:
 
 
 class Cell:
-    """`frozen` says why writes are refused. A `weak` scalar stands for a Python number."""
+    """`frozen` says why writes are refused.
 
-    __slots__ = ("_node", "_owner", "_spoiled", "_view", "frozen", "weak")
+    With rank 0, a cell stands for a Python number if it is `weak`, for an array if it
+    `is_ndarray`, and otherwise for a NumPy scalar.
+    """
+
+    __slots__ = ("_node", "_owner", "_spoiled", "_view", "frozen", "is_ndarray", "weak")
 
     def __init__(self, node: Node, *, weak: bool = False, frozen: str | None = None) -> None:
         self._node = node
@@ -37,6 +41,7 @@ class Cell:
         self._spoiled: Place | bool = False
         self.weak = weak
         self.frozen = frozen
+        self.is_ndarray = False
 
     @property
     def node(self) -> Node:
@@ -65,9 +70,16 @@ class Cell:
         """A new array with the same elements, at no cost in the IR."""
         return type(self)(self.node, weak=self.weak)
 
+    def as_ndarray(self) -> Self:
+        """A new array, which `+=` overwrites even if it has rank 0."""
+        array = type(self)(self.node)
+        array.is_ndarray = True
+        return array
+
     def through(self, identity: Callable[[Node], Node]) -> Self:
         """The same elements, or the same view of them, passed through an op that keeps values."""
         other = type(self)(identity(self.node), weak=self.weak)
+        other.is_ndarray = self.is_ndarray
         if view := self._view:
             other._view, other.frozen = replace(view), self.frozen
             if read := view.read:

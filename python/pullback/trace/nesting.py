@@ -1,19 +1,21 @@
 """Tracing a function inside another: parameters in, results out, and the rest captured."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pullback.trace import trees
-from pullback.trace.dispatch import Indirect
+from pullback.trace.dispatch import Indirect, direct
 from pullback.trace.dtypes import is_float
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Node, Scope, Size, Spec, current_scope
 from pullback.trace.primitives import asarray, astype, fits, record_many
 from pullback.trace.sizes import common_size
-from pullback.trace.state import DATA
+from pullback.trace.state import DATA, state
 from pullback.trace.tracer import Tracer
+
+T = TypeVar("T")
 
 ARGUMENT = "an argument, since the caller's array would not change; write to a .copy() of it"
 _PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
@@ -49,6 +51,21 @@ def traced_leaf(leaf: Any, what: str) -> Tracer:
             "{'static': True}"
         )
     return asarray(leaf).copied()
+
+
+def private_copy(tree: T, previous: Any = None) -> T:
+    """`tree` with writable arrays that share no memory, as those of `previous` already are."""
+    own = {id(leaf) for leaf in trees.flatten(previous)[0]}
+
+    def copy(leaf: Any) -> Any:
+        if id(leaf := direct(leaf)) in own:
+            own.remove(id(leaf))
+            return leaf
+        if isinstance(leaf, Tracer) or (state.scope and isinstance(leaf, np.ndarray)):
+            return asarray(leaf).copied()
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return trees.map_leaves(copy, tree)
 
 
 def checked(leaf: Any, spec: Spec, what: str) -> Tracer:

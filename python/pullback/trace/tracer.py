@@ -123,8 +123,9 @@ def _equality(ufunc: np.ufunc, if_same: bool) -> Binary:
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
     def in_place(a: "Tracer", b: Any) -> Any:
-        # NumPy's scalars are immutable, so `total += x` makes a new one.
-        return a.__array_ufunc__(ufunc, "__call__", a, b, out=(a,)) if a.shape else NotImplemented
+        if not a.shape and not a.is_ndarray:
+            return NotImplemented  # scalars are immutable, so `total += x` makes a new one
+        return a.__array_ufunc__(ufunc, "__call__", a, b, out=(a,))
 
     return _binary(ufunc), lambda b, a: _operate(ufunc, a, b), in_place
 

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import optree
@@ -14,6 +14,7 @@ import optree
 from pullback.trace.dispatch import Indirect
 from pullback.trace.errors import BadType
 
+T = TypeVar("T")
 Structure: TypeAlias = Any  # an `optree.PyTreeSpec`, whose stubs cannot say what it rebuilds
 NAMESPACE = "pullback"
 
@@ -122,9 +123,9 @@ def _settings(instance: Any) -> dict[str, Any]:
     return settings
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], tree: T) -> T:
     leaves, structure = flatten(tree)
-    return structure.unflatten(map(function, leaves))
+    return cast(T, structure.unflatten(map(function, leaves)))
 
 
 def replace_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pullback.passes.support import shapes, types
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.slices import Slice, cast
 from pullback.trace import sizes, trees
-from pullback.trace.dispatch import direct
 from pullback.trace.errors import BadType
 from pullback.trace.graph import Node, Spec
 from pullback.trace.nesting import Inner, converted, traced_leaf, traced_leaves
-from pullback.trace.primitives import asarray, astype, fits, record, result_type
-from pullback.trace.state import state
+from pullback.trace.primitives import astype, fits, record, result_type
 from pullback.trace.tracer import Tracer
 
 
@@ -98,18 +94,3 @@ def keeping_sizes(updated: Sequence[Expr], carries: Sequence[Expr]) -> list[Expr
         return cast(Slice.box([0] * old.rank, wanted).extract(new), old.type)
 
     return list(map(keep, updated, carries))
-
-
-def private_copy(tree: Any, previous: Any = None) -> Any:
-    """`tree` with writable arrays that share no memory, as those of `previous` already are."""
-    own = {id(leaf) for leaf in trees.flatten(previous)[0]}
-
-    def copy(leaf: Any) -> Any:
-        if id(leaf := direct(leaf)) in own:
-            own.remove(id(leaf))
-            return leaf
-        if isinstance(leaf, Tracer) or (state.scope and isinstance(leaf, np.ndarray)):
-            return asarray(leaf).copied()
-        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-    return trees.map_leaves(copy, tree)

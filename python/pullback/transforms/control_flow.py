@@ -15,13 +15,13 @@ from pullback.trace.dtypes import BOOL, INT64, element_type
 from pullback.trace.emission import Emitter, conform, indices, type_of
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Size, Spec
-from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
+from pullback.trace.nesting import Inner, private_copy, traced_leaf, traced_leaves
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.primitives import astype, known, record, record_many, result_type
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, polynomial
-from pullback.transforms.carries import Carry, keeping_sizes, private_copy
+from pullback.transforms.carries import Carry, keeping_sizes
 
 C = TypeVar("C")
 
@@ -46,7 +46,7 @@ def fori_loop(
         carry = private_copy(init_val)
         for i in range(_bound(lower), _bound(upper)):
             carry = private_copy(body_fun(i, carry), carry)
-        return carry  # type: ignore[no-any-return]
+        return carry
 
     def step(i: Tracer, carry: Any) -> Any:
         return body_fun(i, carry), None
@@ -205,7 +205,7 @@ def while_loop(cond_fun: Callable[[C], Any], body_fun: Callable[[C], C], init_va
         value = private_copy(init_val)
         while cond_fun(value):
             value = private_copy(body_fun(value), value)
-        return value  # type: ignore[no-any-return]
+        return value
     carry, updated = Carry("while_loop", init_val), None
     while updated is None:
         with (step := Inner("body of while_loop")).entered():
@@ -245,10 +245,10 @@ def cond(pred: Any, true_fun: Callable[..., C], false_fun: Callable[..., C], *op
     if state.scope is None:
         if np.ndim(pred):
             raise BadType(f"the condition of cond must be a scalar, got shape {np.shape(pred)}")
-        return (true_fun if pred else false_fun)(*private_copy(operands))
+        return _taken(true_fun if pred else false_fun, operands)
     predicate = _predicate(pred, "cond")
     if (taken := known(predicate)) is not None:  # the other branch may not even be in bounds
-        return (true_fun if taken else false_fun)(*private_copy(operands))
+        return _taken(true_fun if taken else false_fun, operands)
     then, otherwise = Inner("branch of cond"), Inner("branch of cond")
     with then.entered():
         left, structure = traced_leaves(true_fun(*private_copy(operands)), "the result of cond")
@@ -274,6 +274,11 @@ def cond(pred: Any, true_fun: Callable[..., C], false_fun: Callable[..., C], *op
     for result, (a, b) in zip(results, pairs, strict=True):
         result.weak = a.weak and b.weak
     return structure.unflatten(results)  # type: ignore[no-any-return]
+
+
+def _taken(branch: Callable[..., C], operands: Sequence[Any]) -> C:
+    operands = private_copy(operands)
+    return private_copy(branch(*operands), operands)
 
 
 def _merged(a: Tracer, b: Tracer, first: Spec, second: Spec) -> Spec:

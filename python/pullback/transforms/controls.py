@@ -10,12 +10,11 @@ from pullback.passes.support.expr import Expr
 from pullback.passes.support.functions import call_through
 from pullback.runtime.callbacks import Callback
 from pullback.trace import trees
-from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
 from pullback.trace.errors import BadType, BadValue, user_place
 from pullback.trace.graph import Array, Spec
-from pullback.trace.nesting import Inner, is_array, traced_leaves
+from pullback.trace.nesting import Inner, is_array, private_copy, traced_leaves
 from pullback.trace.primitives import asarray, record
 from pullback.trace.recording import stopped
 from pullback.trace.staging import symbol_for
@@ -30,11 +29,11 @@ def stop_gradient(x: T) -> T:
     """A copy of `x`, an array or a nesting of them, as a constant to every derivative."""
 
     def stop(leaf: Any) -> Any:
-        if not isinstance(leaf := direct(leaf), Tracer):
-            return _copied(leaf)
+        if not isinstance(leaf, Tracer):
+            return leaf
         return Tracer(stopped(leaf.node, DERIVATIVES), weak=leaf.weak)
 
-    return trees.map_leaves(stop, x)  # type: ignore[no-any-return]
+    return trees.map_leaves(stop, private_copy(x))
 
 
 def hook(y: T, fn: Callable[[Any], Any]) -> T:
@@ -49,7 +48,7 @@ def hook(y: T, fn: Callable[[Any], Any]) -> T:
     if not is_array(y):
         raise BadType(f"hook takes one array, got a {type(y).__name__}; hook each of its arrays")
     if state.scope is None:
-        return _copied(direct(y))  # type: ignore[no-any-return]
+        return private_copy(y)
     array, place = asarray(y), user_place()
     if not is_float(array.dtype):
         raise BadType(f"cannot hook {array.spec}: only floats have cotangents")
@@ -72,15 +71,11 @@ def hook(y: T, fn: Callable[[Any], Any]) -> T:
     return hooked  # type: ignore[return-value]
 
 
-def _copied(leaf: Any) -> Any:
-    """A traced result shares no memory with its operand, so an ordinary one must not either."""
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-
 def checkpoint(fun: Callable[P, T], *, static_argnums: int | Sequence[int] = ()) -> Callable[P, T]:
     """`fun`, but its gradient keeps only the arguments, and runs `fun` again for the rest.
 
-    `static_argnums` is accepted for JAX's sake: whatever is not traced stays as it is.
+    Its results are new arrays. `static_argnums` is accepted for JAX's sake: whatever is not traced
+    stays as it is.
     """
     return Checkpointed(checkpoint, fun, static_argnums=static_argnums)
 
@@ -88,7 +83,7 @@ def checkpoint(fun: Callable[P, T], *, static_argnums: int | Sequence[int] = ())
 class Checkpointed(Transformed):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.scope is None:
-            return self.__wrapped__(*args, **kwargs)
+            return private_copy(self.__wrapped__(*args, **kwargs))
         name = symbol_for(self)
         with (scope := Inner("checkpointed function")).entered():
             returned = self.__wrapped__(*args, **kwargs)

@@ -16,7 +16,7 @@ from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
 from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Node, Spec, current_scope, substitute
-from pullback.trace.nesting import Inner, checked, is_array, traced_leaf
+from pullback.trace.nesting import Inner, checked, is_array, private_copy, traced_leaf
 from pullback.trace.primitives import asarray, measure_unknown_sizes, record
 from pullback.trace.staging import symbol_for
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, SAVEABLE, in_modes, state
@@ -74,7 +74,7 @@ class Function:
         if state.scope is not None:
             return obeying_modes(_Application(cls, args).record())
         with in_modes(state.modes & ~DERIVATIVES):
-            return cls.forward(Context([False] * len(args)), *args)
+            return private_copy(cls.forward(Context([False] * len(args)), *args))
 
 
 def once_differentiable(backward: F) -> F:

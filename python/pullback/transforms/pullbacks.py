@@ -125,7 +125,7 @@ class _FromArguments(_Backward):
         _, gradients = request_vjp(
             self._body, self._name, arguments, seeds, self._specs, aux, self.sparse, wrt
         )
-        return list(trees.map_leaves(obeying_modes, gradients))
+        return trees.map_leaves(obeying_modes, gradients)
 
 
 class Pullback:
