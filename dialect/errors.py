@@ -43,7 +43,7 @@ class Error(Exception):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The error that prints as `text`."""
+        # The inverse of `str`, for the messages that compiled code holds.
         if found := re.fullmatch(r"(.+?):(\d+)(?::(\d+))?: (.*)", text, re.DOTALL):
             return cls(found[4], Place(found[1], int(found[2]), int(found[3] or 0)))
         return cls(text)

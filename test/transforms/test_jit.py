@@ -158,6 +158,8 @@ def test_static_fields_and_other_attributes_of_a_dataclass_never_go_stale():
     model.sign = model.weight * 0.5
     with pytest.raises(TypeError, match="'sign' of a Model is not a field"):
         f(model)
+    Model.__hash__ = object.__hash__
+    assert jit(lambda m: m.sign[1], static_argnums=0)(model) == 0.5
     with pytest.raises(TypeError, match="'gain' is static, so it must be hashable"):
         f(Model(X, [1]))
 

@@ -98,11 +98,12 @@ class Compiled(NamedTuple):
             for path, leaf in statics
             if len(path) == 2 and path[0] == 0 and type(leaf.value) in _ATOMS
         }
+        if len(atoms) < len(statics):
+            return cls(staged, modes, None, (), is_plain=False)
         others = tuple(x for k, x in enumerate(args) if k not in atoms)
         nesting = trees.flatten((others, kwargs))[1]
         is_bare = nesting.child(0).is_one_level() and not kwargs
-        is_plain = len(atoms) == len(statics)
-        return cls(staged, modes, None if is_bare else nesting, [*atoms.items()][::-1], is_plain)
+        return cls(staged, modes, None if is_bare else nesting, [*atoms.items()][::-1], True)
 
     def without_atoms(self, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """The other arguments, or None if an atom has changed."""
