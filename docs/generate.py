@@ -16,6 +16,7 @@ from pullback.dialect.declaration import OPS
 from pullback.passes import catalog
 from pullback.passes.options import options_of
 from pullback.runtime.limits import GIB, Limits, variable
+from pullback.runtime.module import LoadedFunction
 from pullback.trace.table import FUNCTIONS, MEMBERS, name_of
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))
@@ -94,6 +95,10 @@ def api():
         member = getattr(pullback, name)
         title = API_SECTIONS.get(member.__module__.rpartition(".")[2], "Everything else")
         sections[title].append(api_entry(name, member))
+    sections["MLIR modules"] += [
+        api_entry("module[name].ir", LoadedFunction.ir),
+        f"### `module[name].signature`\n\n{inspect.getdoc(LoadedFunction.signature)}\n",
+    ]
     return "\n".join(f"## {title}\n\n" + "\n".join(entries) for title, entries in sections.items())
 
 

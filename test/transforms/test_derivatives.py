@@ -60,15 +60,13 @@ def test_without_jit_new_data_needs_no_new_compile(monkeypatch):
     def f(t, x):
         return np.sum(captured * x) * t + np.sum(x[:1] * np.array([t]))
 
-    compiled, original = [], compiler.object_file
-    monkeypatch.setattr(
-        compiler, "object_file", lambda *a, **k: compiled.append(a) or original(*a, **k)
-    )
+    programs, original = set(), compiler.Program.executable
+    monkeypatch.setattr(compiler.Program, "executable", lambda p: programs.add(p) or original(p))
     for t in (0.11, 0.37, 0.52):
         captured = X * t
         assert_allclose(grad(f, 1)(t, X), captured * t + [t, 0, 0])
     grad(f, 1)(t, X)  # nor does a call from another line
-    assert len(compiled) <= 1
+    assert len(programs) == 1
 
 
 def test_nested_derivatives_never_confuse_perturbations():

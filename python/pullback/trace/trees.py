@@ -79,10 +79,11 @@ def _register_dataclass(kind: Any) -> None:
     fields = dataclasses.fields(kind)
     static = [field.name for field in fields if field.metadata.get("static")]
     dynamic = [field.name for field in fields if field.name not in static]
+    names = {*static, *dynamic}
 
     def split(instance: Any) -> Any:
         fixed = {name: getattr(instance, name) for name in static}
-        if len(getattr(instance, "__dict__", ())) > len(fields):
+        if not names.issuperset(getattr(instance, "__dict__", ())):
             fixed |= _settings(instance)
         children = [getattr(instance, name) for name in dynamic]
         return children, {name: Static(value, name) for name, value in fixed.items()}, dynamic

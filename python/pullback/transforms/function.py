@@ -103,14 +103,8 @@ class _Application:
         self.needed = self.modes & functools.reduce(int.__or__, depends, 0)
         self.ctx = Context([bool(found & self.modes & REVERSE) for found in depends])
         self.scope = scope = Inner(f"{self.name}.forward")
-        is_second_order = len(scope.levels) > 1
         with scope.entered(), in_modes(state.modes & ~DERIVATIVES):
-            self.inputs = {
-                k: scope.parameter_for(
-                    x, SAVEABLE if is_second_order and x.node.has_derivative else 0
-                )
-                for k, x in self.arrays.items()
-            }
+            self.inputs = {k: self._input(array) for k, array in self.arrays.items()}
             returned = function.forward(self.ctx, *map(self.inputs.get, range(len(args)), args))
             self.is_tuple = isinstance(returned, tuple | list)
             what = f"the result of {self.name}.forward"
@@ -121,6 +115,11 @@ class _Application:
         given = {x._node for x in (*self.inputs.values(), *self.outputs)}
         saved = {x._node: x for x in cells_in(self.kept) if x._node.scope is scope}
         self.saved = [cast(Tracer, x) for node, x in saved.items() if node not in given]
+
+    def _input(self, argument: Tracer) -> Tracer:
+        """No first derivative looks inside `forward`, but a second may need what it saves."""
+        is_second_order = len(self.scope.levels) > 1 and argument.node.has_derivative
+        return self.scope.parameter_for(argument, SAVEABLE if is_second_order else 0)
 
     def record(self) -> Any:
         results = [*self.outputs, *self.saved]
