@@ -8,6 +8,7 @@ from pullback.passes.rules import (  # noqa: F401
     math,
     scf,
     scf_expansions,
+    scf_while,
     tensor,
     tensor_batch,
     tensor_expansions,

@@ -1,4 +1,4 @@
-"""Rules for loops and branches. `scf_expansions` reduces the rest of `scf` to these."""
+"""Rules for loops and branches. The files beside this reduce the rest of `scf` to them."""
 
 import functools
 from collections.abc import Sequence

@@ -3,59 +3,30 @@
 from mlir import ir
 
 from pullback.dialect.controls import Checkpoint, CheckpointLoop
-from pullback.dialect.errors import Unsupported
 from pullback.passes.engine.prepare import Expansion
 from pullback.passes.engine.registry import Mode, expansion
+from pullback.passes.rules.scf_while import count_ahead
 from pullback.passes.support import types
 from pullback.passes.support.calls import outline
 from pullback.passes.support.clone import Mapping
-from pullback.passes.support.control import Loop, Values, for_op, repeat, while_loop
-from pullback.passes.support.effects import Effect
+from pullback.passes.support.control import Loop, Values, for_op, repeat
 from pullback.passes.support.expr import Expr, apply, as_index, exprs, maximum, minimum, sqrt
 from pullback.passes.support.functions import as_callee, call_through
 from pullback.passes.support.slices import Slice, join_sizes
-from pullback.passes.support.walk import blocks, body, ops
-
-
-@expansion("scf.while")
-def count_and_replay(ctx: Expansion, op: ir.Operation) -> Values | None:
-    """Runs the loop once to count its iterations, then again as `scf.for`.
-
-    Dead code elimination leaves of the first run only what the condition depends on.
-    """
-    if ctx.mode is not Mode.REVERSE:
-        return None
-    if ctx.program.effects.within(op) is Effect.STATE:
-        raise Unsupported.at(
-            op,
-            "cannot reverse a while loop with side effects, since it must run twice; "
-            "write it as a counted loop",
-        )
-    test, step = blocks(op)
-
-    def counted_test(carries: list[Expr]) -> tuple[Expr, Values]:
-        condition, *forwarded = Mapping().inline(test, carries[:-1])
-        return condition, [*forwarded, carries[-1]]
-
-    def iterate(carries: Values) -> list[Expr]:
-        return Mapping().inline(step, Mapping().inline(test, carries)[1:])
-
-    *_, count = while_loop(
-        [*op.operands, as_index(0)],
-        counted_test,
-        lambda values: [*Mapping().inline(step, values[:-1]), values[-1] + 1],
-        [*(result.type for result in op.results), types.index()],
-    )
-    final = repeat(count, list(op.operands), lambda _, carries: iterate(carries))
-    return Mapping().inline(test, final)[1:]
+from pullback.passes.support.walk import body, ops
 
 
 @expansion("scf.for")
-def checkpoint_segments(ctx: Expansion, op: ir.Operation) -> Values | None:
-    """Splits a marked loop into about sqrt(n) checkpointed calls of as many iterations."""
-    loop = Loop(op)
-    if ctx.mode is not Mode.REVERSE or all(o.name != CheckpointLoop.name for o in ops(loop.body)):
+def loop_to_reverse(ctx: Expansion, op: ir.Operation) -> Values | None:
+    if ctx.mode is not Mode.REVERSE:
         return None
+    if any(nested.name == CheckpointLoop.name for nested in ops(body(op))):
+        return _checkpoint_segments(ctx, Loop(op))
+    return count_ahead(ctx, op)
+
+
+def _checkpoint_segments(ctx: Expansion, loop: Loop) -> Values:
+    """Splits a loop into about sqrt(n) checkpointed calls of as many iterations."""
     count = as_index(loop.trip_count())
     length = maximum(sqrt(count.astype(types.f64())).astype(types.index()), 1)
 

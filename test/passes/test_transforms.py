@@ -7,10 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from derivatives import as_tuple, floats, transform, transformed_text
+from derivatives import as_tuple, floats, transform
 
 RULES = Path(__file__).with_name("rules") / "Inputs"
-LOOPS = Path(__file__).with_name("vjp-loops.mlir").read_text()
 X = np.array([0.3, 0.5, 0.7])
 
 
@@ -164,10 +163,13 @@ def test_a_random_mask_is_drawn_once(checkpoint):
     assert [adjoint(3.0, 1.0) for _ in range(2)] == [(12, 4), (24, 8)]
 
 
-@pytest.mark.parametrize("passes", [["ad-vjp"], ["ad-vjp", "ad-vjp{func=in_place_vjp}"]])
-def test_the_adjoint_of_an_update_loop_copies_no_tensor_in_a_loop(passes):
-    text = next(part for part in LOOPS.split("// -----") if "@in_place(" in part)
-    buffers = transformed_text(text, *passes, "ad-lower", "ad-bufferize")
-    loops = re.findall(r"^    [^\n]*scf\.for .*?^    }", buffers, re.M | re.S)
-    assert len(loops) >= 2 * len(passes)
-    assert not re.search(r"memref\.alloc|linalg\.", "".join(loops))
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", ["triangular_nest_in_place", "updating_while_in_a_nest"])
+def test_the_adjoint_of_an_update_loop_copies_no_tensor_in_a_loop(name, order):
+    requests = [f"ad-vjp{{func={name} name=g1}}", "ad-vjp{func=g1 name=g2}"][:order]
+    lowered = transform((RULES / "scf.mlir").read_text(), *requests, pipeline="plain")[f"g{order}"]
+    loops = re.findall(r"^    [^\n]*scf\.for .*?^    }", lowered.ir("bufferize"), re.M | re.S)
+    assert len(loops) >= 2 * order
+    # Only a tape's part is copied, and that is a view.
+    copies = re.findall(r"linalg\.generic.*ins\((.*)\) outs\((.*)\)", "".join(loops))
+    assert [copy for copy in copies if "strided" not in "".join(copy)] == []

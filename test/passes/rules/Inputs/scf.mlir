@@ -192,3 +192,33 @@ func.func @parallel_reductions(%x: tensor<3x4xf64>, %s: f64) -> (f64, f64) {
   }
   return %r#0, %r#1 : f64, f64
 }
+
+// How often each element shrinks depends on the tensor that the loops update.
+func.func @updating_while_in_a_nest(%x: !vector) -> !vector {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %x, %c0 : !vector
+  %floor = arith.constant 0.1 : f64
+  %y = scf.for %i = %c0 to %n step %c1 iter_args(%outer = %x) -> !vector {
+    %differs = arith.cmpi ne, %i, %c1 : index
+    %next = scf.if %differs -> !vector {
+      %shrunk = scf.while (%t = %outer) : (!vector) -> !vector {
+        %v = tensor.extract %t[%i] : !vector
+        %goes_on = arith.cmpf ogt, %v, %floor : f64
+        scf.condition(%goes_on) %t : !vector
+      } do {
+      ^bb0(%t: !vector):
+        %v = tensor.extract %t[%i] : !vector
+        %rate = tensor.extract %t[%c1] : !vector
+        %p = arith.mulf %v, %rate : f64
+        %u = tensor.insert %p into %t[%i] : !vector
+        scf.yield %u : !vector
+      }
+      scf.yield %shrunk : !vector
+    } else {
+      scf.yield %outer : !vector
+    }
+    scf.yield %next : !vector
+  }
+  return %y : !vector
+}
