@@ -2,11 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: docs demo test lint
+BENCHMARKS ?= gradients startup mlp matmul networks sparse_embedding long_loops scaling
+
+.PHONY: bench demo docs lint test test-peers
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(VENV)/peers: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable ".[peers]"
 	touch $@
 
 demo: $(VENV)/installed
@@ -22,3 +28,11 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test-peers: $(VENV)/peers
+	$(BIN)/python -m pytest -q test/peers/*.py
+
+bench: $(VENV)/peers
+	for name in $(BENCHMARKS); do \
+		printf '\n## %s\n\n' $$name && $(BIN)/python benchmarks/$$name.py || exit; \
+	done
