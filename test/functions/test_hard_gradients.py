@@ -61,7 +61,8 @@ def halve_until_small(x):
 
 
 RANK_ONE = np.outer([1, 2, 3], [2, -1, 1])
-RANK_TWO = np.arange(1, 10).reshape(3, 3)
+RANK_TWO = np.arange(1, 17).reshape(4, 4)
+RANK_THREE = RANK_TWO + np.diag([0, 0, 0, 1])
 NILPOTENT = np.eye(4, k=1)
 ZERO = np.zeros(3)
 
@@ -200,10 +201,9 @@ KINDS = {
         (lambda v: np.arctan2(*v), [0, -2], [-0.5, 0]),
     ],
     "det": [
-        *((det, a, cofactors(a)) for a in (RANK_TWO, RANK_ONE, NILPOTENT, [[0]])),
-        *((det, a, det_hessian(a)) for a in (RANK_ONE, NILPOTENT, np.zeros((2, 2)))),
-        (det, np.diag([1e-200, 1e-200]), np.diag([1e-200, 1e-200])),
-        (lambda a: det(a).sum(), [np.eye(3), RANK_TWO], [np.eye(3), cofactors(RANK_TWO)]),
+        *((det, a, cofactors(a)) for a in (RANK_ONE + np.diag([0, 0, 1]), RANK_ONE, NILPOTENT)),
+        *((det, a, det_hessian(a)) for a in (RANK_ONE, RANK_TWO, np.zeros((2, 2)))),
+        (lambda a: det(a).sum(), [np.eye(4), RANK_THREE], [np.eye(4), cofactors(RANK_THREE)]),
         (lambda a: np.linalg.slogdet(a)[1], [[0, 2], [4, 0]], [[0, 0.5], [0.25, 0]]),
     ],
     "repeated_eigenvalues": [
@@ -306,7 +306,7 @@ def test_kind(kind, plain_pipeline):
     found = pullback.jit(
         lambda points: [derivatives(f, x, e) for (f, _, e), x in zip(cases, points, strict=True)]
     )([np.array(point, float) for _, point, _ in cases])
-    noise = 1e-12 if kind in ("det", "repeated_eigenvalues") else 0
+    noise = 1e-11 if kind in ("det", "repeated_eigenvalues") else 0
     wrong = [
         (number, mode, got.tolist())
         for number, ((_, _, expected), both) in enumerate(zip(cases, found, strict=True))

@@ -28,6 +28,9 @@ FUNCTIONS = {
     "gammaln": (np.append(POSITIVE, MODERATE), sp.digamma),
     "gamma": (MODERATE[abs(MODERATE) > 1e-100], lambda x: sp.gamma(x) * sp.digamma(x)),
     "digamma": (MODERATE[abs(MODERATE) > 1e-100], lambda x: sp.polygamma(1, x)),
+    "exprel": (MODERATE, lambda x: sp.hyp1f1(2, 3, x) / 2),
+    "j0": (MODERATE, lambda x: -sp.jv(1, x)),
+    "j1": (MODERATE, lambda x: sp.jvp(1, x)),
     "i0": (MODERATE, sp.i1),
     "i1e": (POSITIVE[POSITIVE < 40], lambda x: sp.i0e(x) - sp.i1e(x) * (1 + 1 / x)),
 }
@@ -41,5 +44,6 @@ def test_values_and_slopes(name):
     values, slopes = pullback.jvp(function, (x,), (np.ones_like(x),))
     if name.startswith("i"):  # SciPy has NaN for the limit at infinity
         x, values = x[:-3], values[:-3]
-    np.testing.assert_allclose(values, function(x), rtol=1e-12, atol=1e-305)
-    np.testing.assert_allclose(slopes[: len(points)], slope(points), rtol=1e-10, atol=1e-305)
+    floor = 1e-15 if name.startswith("j") else 1e-305  # near a root, no digit is significant
+    np.testing.assert_allclose(values, function(x), rtol=1e-12, atol=floor)
+    np.testing.assert_allclose(slopes[: len(points)], slope(points), rtol=1e-10, atol=floor)

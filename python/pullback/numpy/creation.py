@@ -70,7 +70,7 @@ def fill(a: Traced, value: Any) -> None:
 
 
 @implements(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
     if stop is None:
         start, stop = 0, start
     kind = np.result_type(result_type(start, stop, step), np.intp)

@@ -13,7 +13,7 @@ from pullback.trace import layout
 from pullback.trace.errors import BadValue
 from pullback.trace.graph import Shape, Size
 from pullback.trace.primitives import iota
-from pullback.trace.sizes import common_size, smaller
+from pullback.trace.sizes import common_size, same_size, smaller
 from pullback.trace.table import implements, member
 
 
@@ -109,6 +109,8 @@ def fill_diagonal(a: Traced, val: Any, wrap: bool = False) -> None:
     filled = fresh(a)
     size = smaller(*a.shape) if a.ndim == 2 else _side(filled)
     values = traced(val, a.dtype)
+    if same_size(values.size, 0):
+        return
     if a.ndim == 2 and not values.ndim:
         filled = np.where(_offsets(*a.shape) == 0, values, filled)
     else:

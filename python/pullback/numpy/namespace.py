@@ -20,6 +20,10 @@ from pullback.trace.tracer import apply_function
 _FORMULAS, _MOST_STORED = (np.arange, np.eye, np.identity, np.tri), 64
 
 
+def _can_trace(item: Any) -> bool:
+    return type(item) is np.ndarray and is_supported(item.dtype)
+
+
 def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which also finds traced arrays in lists, and whose results can be assigned to."""
 
@@ -30,12 +34,11 @@ def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
         if cells_in(substitute((args, kwargs), direct)):
             return apply_function(function, args, kwargs)
         result = function(*args, **kwargs)
-        is_new = type(result) is np.ndarray and result is not kwargs.get("out")
-        if not is_new or not is_supported(result.dtype):
-            return result
-        if function in _FORMULAS and result.size > _MOST_STORED:
+        if function in _FORMULAS and _can_trace(result) and result.size > _MOST_STORED:
             return apply_function(function, args, kwargs)
-        return asarray(result).as_ndarray()
+        if result is kwargs.get("out"):
+            return result
+        return substitute(result, lambda item: asarray(item) if _can_trace(item) else item)
 
     return traced
 

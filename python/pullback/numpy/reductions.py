@@ -11,17 +11,19 @@ from pullback.numpy.arguments import (
     accumulator,
     along,
     axes_of,
+    concrete,
     detached,
     fresh,
     kind_of,
     on_axis,
     replaced,
+    static,
     traced,
 )
 from pullback.numpy.cumulative import accumulate, folding
 from pullback.trace import layout, primitives
 from pullback.trace.dtypes import DType
-from pullback.trace.errors import BadValue
+from pullback.trace.errors import BadIndex, BadValue
 from pullback.trace.sizes import require
 from pullback.trace.table import implements, member
 
@@ -100,6 +102,21 @@ def reduce(
     if initial is not None:
         result = ufunc(traced(initial, dtype), result)
     return keeping(result, a, axes, keepdims)
+
+
+@implements(np.ufunc.reduceat)
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Traced:
+    a, axis = along(array, axis)
+    dtype, size = folding(ufunc, a, dtype)[0], static(a.shape[axis], "reduceat")
+    starts = concrete(indices, "where the segments start")
+    if starts.min() < 0 or starts.max() >= size:
+        raise BadIndex(f"an index of reduceat is out of bounds for an axis with size {size}")
+    lengths = np.maximum(np.diff(starts, append=size), 1)
+    segments = np.repeat(np.arange(len(starts)), lengths - 1)
+    later = np.arange(len(segments)) + (starts + 1 - np.cumsum(lengths - 1) + lengths - 1)[segments]
+    result = traced(np.take(a, starts, axis), dtype)
+    ufunc.at(result, on_axis(axis, segments), traced(np.take(a, later, axis), dtype))
+    return result
 
 
 def _total(name: str, ufunc: np.ufunc) -> None:

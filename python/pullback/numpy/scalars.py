@@ -29,6 +29,8 @@ from pullback.passes.support.expr import (
 Unary = Callable[[Expr], Expr]
 Binary = Callable[[Expr, Expr], Expr]
 
+_LONGEST_CHAIN = 6
+
 
 def op(name: str) -> Callable[..., Expr]:
     return lambda *operands: apply(name, *operands)
@@ -224,7 +226,10 @@ def always(answer: bool) -> Unary:
 
 
 def polynomial(x: Expr, coefficients: list[float]) -> Expr:
-    """Horner's rule, with the constant term first."""
+    """Horner's rule, with the constant term first. A long one runs as independent chains."""
+    if len(coefficients) > _LONGEST_CHAIN:
+        square = x * x
+        return polynomial(square, coefficients[::2]) + x * polynomial(square, coefficients[1::2])
     total = like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient

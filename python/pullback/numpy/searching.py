@@ -150,4 +150,4 @@ def histogram(
     counts = full([edges.size - 1], 0, weights.dtype)
     inside = (a >= edges[0]) & (a <= edges[-1])
     np.add.at(counts, searchsorted(edges[1:-1], a, "right"), np.where(inside, weights, 0))
-    return counts / np.diff(edges) / np.sum(counts) if density else counts, edges
+    return counts / traced(np.diff(edges), FLOAT64) / np.sum(counts) if density else counts, edges

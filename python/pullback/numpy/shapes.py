@@ -46,6 +46,9 @@ implements(np.shape)(lambda a: traced(a).shape)
 implements(np.ndim)(lambda a: traced(a).ndim)
 implements(np.iscomplexobj)(lambda x: False)
 implements(np.isrealobj)(lambda x: True)
+implements(np.iscomplex)(lambda x: np.zeros_like(x, bool))
+implements(np.isreal)(lambda x: np.ones_like(x, bool))
+member("view")(lambda a: a[...])
 member("itemsize", is_property=True)(lambda a: a.dtype.itemsize)
 member("nbytes", is_property=True)(lambda a: a.size * a.dtype.itemsize)
 
@@ -72,7 +75,10 @@ def copy(a: Any, order: str = "K") -> Traced:
 
 @implements(np.astype)
 @member("astype")
-def astype(a: Any, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> Traced:
+def astype(
+    a: Any, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+) -> Traced:
+    only("order", order, "C", "K")
     check_cast(traced(a).dtype, dtype, casting)
     return fresh(a, dtype) if copy else traced(a, dtype)
 

@@ -25,8 +25,8 @@ from pullback.trace import layout
 from pullback.trace.dtypes import INT64
 from pullback.trace.errors import BadValue
 from pullback.trace.graph import Spec
-from pullback.trace.primitives import record, result_type
-from pullback.trace.sizes import product, require, wrap_position
+from pullback.trace.primitives import full, record, result_type
+from pullback.trace.sizes import product, require, same_size, wrap_position
 from pullback.trace.table import implements, member
 
 # Where each method of `quantile` reads the sorted values, given where it would interpolate.
@@ -119,6 +119,8 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     kept = [size for k, size in enumerate(a.shape) if k not in axes]
     count = product(a.shape[k] for k in axes)
     rows = layout.reshape(traced(np.moveaxis(a, axes, range(-len(axes), 0))), [*kept, count])
+    if interpolates and same_size(count, 0):
+        rows, count = full([*kept, 1], dtype.type(math.nan)), 1
     ordered = sort(traced(rows, dtype))[(None,) * q.ndim]
     numbers = count - np.count_nonzero(np.isnan(ordered), -1) if skips_nan else count
     position = _METHODS[method](q[(..., *[None] * len(kept))] * (numbers - 1))

@@ -100,7 +100,27 @@ special("xlog1py")(lambda x, y: _weighted(x, y, log1p(y)))
 special("entr")(lambda x: select(x < 0, -math.inf, -_weighted(x, x, log(x))))
 special("log1p")(log1p)
 special("expm1")(op("math.expm1"))
+special("exp2")(op("math.exp2"))
 special("cbrt")(op("math.cbrt"))
+
+
+@special("exprel")
+def exprel(x: Expr) -> Expr:
+    terms = [1 / math.factorial(k + 1) for k in range(18)]
+    quotient = lambda x: select(x.eq(math.inf), x, op("math.expm1")(x) / x), 1
+    return piecewise(x, abs(x) < 1, (lambda x: polynomial(x, terms), 0), quotient)
+
+
+@special("boxcox")
+def boxcox(x: Expr, power: Expr) -> Expr:
+    at_zero = select(power > 0, -1 / power, -math.inf)
+    return select(x.eq(0), at_zero, log(x) * exprel(power * log(x)))
+
+
+@special("huber")
+def huber(delta: Expr, r: Expr) -> Expr:
+    loss = select(abs(r) <= delta, r * r / 2, delta * (abs(r) - delta / 2))
+    return select(delta < 0, math.inf, loss)
 
 
 @special("rel_entr")
@@ -174,9 +194,11 @@ def _log_gamma_near_two(x: Expr) -> Expr:
     terms = [1 - np.euler_gamma, *(float((-1) ** k * zeta(k, 2) / k) for k in range(2, 32))]
     whole = op("math.roundeven")(x)
     t = x - whole
-    falling = math.prod((select(whole > k, t + k, 1) for k in range(3, _STIRLING_FROM)), start=1)
+    falling = functools.reduce(
+        Expr.__mul__, (select(whole > k, t + k, 1) for k in range(2, _STIRLING_FROM))
+    )
     rising = select(whole < 2, log1p(t), 0) + log(select(whole < 1, x, 1))
-    return t * polynomial(t, terms) + log(falling * select(whole > 2, t + 2, 1)) - rising
+    return t * polynomial(t, terms) + log(falling) - rising
 
 
 def _fraction_of_pi(x: Expr) -> Expr:
@@ -226,7 +248,13 @@ def digamma(x: Expr) -> Expr:
     return select(x < 0, reflected, direct)
 
 
-def _bessel(order: int, x: Expr, *, scaled: bool) -> Expr:
+def _hankel_terms(order: int) -> list[float]:
+    """The coefficients of the Bessel functions' asymptotic series in `1 / x`."""
+    factors = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 22)]
+    return [*np.cumprod([1, *factors])]
+
+
+def _bessel_i(order: int, x: Expr, *, scaled: bool) -> Expr:
     """The modified Bessel function of order 0 or 1, times `exp(-|x|)` if `scaled`."""
 
     def power_series(x: Expr) -> Expr:
@@ -235,10 +263,7 @@ def _bessel(order: int, x: Expr, *, scaled: bool) -> Expr:
         return total * exp(-abs(x)) if scaled else total
 
     def asymptotic_series(x: Expr) -> Expr:
-        factors = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 24)]
-        total = polynomial(like(x, 1) / abs(x), [*np.cumprod([1, *factors])]) / sqrt(
-            2 * math.pi * abs(x)
-        )
+        total = polynomial(like(x, 1) / abs(x), _hankel_terms(order)) / sqrt(2 * math.pi * abs(x))
         total = copysign(1, x) * total if order else total
         return total if scaled else total * exp(abs(x))
 
@@ -246,9 +271,31 @@ def _bessel(order: int, x: Expr, *, scaled: bool) -> Expr:
     return piecewise(x, abs(x) < limit, (power_series, 0), (asymptotic_series, limit))
 
 
+def _bessel_j(order: int, x: Expr) -> Expr:
+    """The Bessel function of order 0 or 1."""
+
+    def integral(x: Expr) -> Expr:
+        """The integrand is periodic, so the midpoint rule converges faster than any power."""
+        heights = [math.sin((k + 0.5) * math.pi / 28) for k in range(14)]
+        terms = (sin(x * h) * h if order else cos(x * h) for h in heights)
+        return functools.reduce(Expr.__add__, terms) / len(heights)
+
+    def asymptotic_series(x: Expr) -> Expr:
+        terms, t = _hankel_terms(order), like(x, 1) / abs(x)
+        even, odd = polynomial(-t * t, terms[::2]), t * polynomial(-t * t, terms[1::2])
+        along, across = cos(x) + sin(abs(x)), sin(abs(x)) - cos(x)
+        if order:
+            along, across = across * copysign(1, x), along * -copysign(1, x)
+        return (even * along + odd * across) * sqrt(t / math.pi)
+
+    limit = _BESSEL_ASYMPTOTIC_FROM
+    return piecewise(x, abs(x) < limit, (integral, 0), (asymptotic_series, limit))
+
+
 for _order in (0, 1):
-    special(f"i{_order}")(functools.partial(_bessel, _order, scaled=False))
-    special(f"i{_order}e")(functools.partial(_bessel, _order, scaled=True))
+    special(f"j{_order}")(functools.partial(_bessel_j, _order))
+    special(f"i{_order}")(functools.partial(_bessel_i, _order, scaled=False))
+    special(f"i{_order}e")(functools.partial(_bessel_i, _order, scaled=True))
 
 
 def _sinc(x: Expr) -> Expr:
@@ -259,4 +306,6 @@ def _sinc(x: Expr) -> Expr:
 
 
 implements(np.sinc)(lambda x: _in_double(_sinc, inexact(x).dtype, x))
-implements(np.i0)(lambda x: _in_double(lambda t: _bessel(0, t, scaled=False), inexact(x).dtype, x))
+implements(np.i0)(
+    lambda x: _in_double(lambda t: _bessel_i(0, t, scaled=False), inexact(x).dtype, x)
+)

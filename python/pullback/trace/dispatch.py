@@ -74,6 +74,8 @@ def _call(
         return implementation(*args, **kwargs)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next is None:
+            if reference and (fewer := table.without_defaults(reference, args, kwargs)):
+                return _call(implementation, *fewer, reference)
             name = table.name_of(reference or implementation)
             table.check_call(name, implementation, args, kwargs)
         raise

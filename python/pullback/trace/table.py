@@ -66,6 +66,24 @@ def lookup(function: object) -> Implementation | None:
     return FUNCTIONS.get(function) or FUNCTIONS.get(name_of(function))
 
 
+def without_defaults(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]] | None:
+    """The same call of `function`, less the arguments that only repeat its defaults, if any do."""
+    try:
+        signature = inspect.signature(function)
+        given = signature.bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return None
+    for name, value in [*given.arguments.items()]:
+        parameter = signature.parameters[name]
+        is_default = type(value) is type(parameter.default) and value == parameter.default
+        if is_default and parameter.kind is not parameter.POSITIONAL_ONLY:
+            del given.arguments[name]
+    is_shorter = len(given.args) + len(given.kwargs) < len(args) + len(kwargs)
+    return ([*given.args], given.kwargs) if is_shorter else None
+
+
 def check_call(
     name: str, implementation: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:

@@ -24,7 +24,7 @@ from pullback.passes.support.expr import (
     maximum,
     select,
 )
-from pullback.passes.support.matrices import COLUMNS, Matrix, combine
+from pullback.passes.support.matrices import COLUMNS, ROWS, Matrix, combine
 from pullback.passes.support.slices import cast
 
 with_batch_axis(Cofactors)
@@ -57,6 +57,8 @@ def slogdet(op: SlogDet, d: Matrix, sign: Expr, logarithm: Expr) -> list[Matrix 
 def lower_cofactors(op: Cofactors) -> Values:
     """The determinant times the inverse is accurate however nearly singular the matrix is."""
     a = Matrix.of(op.matrix)
+    if (small := _written_out(a)) is not None:
+        return [cast(small.value, op.matrix.type)]
     determinant, limits = _scaled_det(a), _limits(a)
     product = cast((inverse(a.T) * determinant).value, op.matrix.type)
 
@@ -76,7 +78,26 @@ def lower_cofactors(op: Cofactors) -> Values:
 def differentiable_cofactors(ctx: Expansion, op: ir.Operation) -> Values | None:
     if ctx.mode is None:
         return None
-    return [cast(_interpolated(Matrix.of(op.operands[0])).value, op.result.type)]
+    a = Matrix.of(op.operands[0])
+    return [cast((_written_out(a) or _interpolated(a)).value, op.result.type)]
+
+
+def _written_out(a: Matrix) -> Matrix | None:
+    """The cofactors of a 2 x 2 or a 3 x 3 matrix."""
+    n = a.size(ROWS)
+
+    def ahead(matrix: Matrix, axis: int, steps: int) -> Matrix:
+        pieces = matrix.part(axis, n - steps, start=steps), matrix.part(axis, steps)
+        return Matrix(tensors.concat([piece.value for piece in pieces], a.depth + axis))
+
+    def at(down: int, right: int) -> Matrix:
+        return ahead(ahead(a, ROWS, down), COLUMNS, right)
+
+    if not isinstance(n, int) or n not in (2, 3):
+        return None
+    if n == 2:
+        return at(1, 1).by_position(lambda x, i, j: select(i.eq(j), x, -x))
+    return at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1)
 
 
 def _limits(a: Matrix) -> np.finfo[np.floating]:
