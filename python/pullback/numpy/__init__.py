@@ -5,9 +5,7 @@ functions make are traced, so traced values can index them and be assigned to th
 traced values count as arrays.
 """
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as _numpy
+from typing import TYPE_CHECKING
 
 from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch table)
     contractions,
@@ -24,6 +22,7 @@ from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch
     polynomials,
     products,
     reductions,
+    scipy,
     searching,
     selection,
     shapes,
@@ -37,11 +36,10 @@ from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch
 if TYPE_CHECKING:
     from numpy import *  # noqa: F403
 else:
-    __all__ = [*_numpy.__all__]
+    from pullback.numpy import linalg  # noqa: F401
+
+    __getattr__ = namespace.mirror("numpy", __name__)
+    c_, r_ = namespace.Joiner("c_"), namespace.Joiner("r_")
 
     def __dir__() -> list[str]:
-        return __all__
-
-    def __getattr__(name: str) -> Any:
-        globals()[name] = found = namespace.counterpart(name)
-        return found
+        return [*__getattr__("__all__"), "scipy"]

@@ -1,9 +1,9 @@
-"""NumPy's functions as `pullback.numpy` has them, traced where NumPy would not dispatch."""
+"""NumPy's and SciPy's names as `pullback.numpy` has them: traced where they would not dispatch."""
 
 import functools
+import sys
 from collections.abc import Callable
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from pullback.trace import table
 from pullback.trace.dispatch import cells_in, direct
 from pullback.trace.dtypes import is_supported
 from pullback.trace.graph import substitute
-from pullback.trace.primitives import asarray
+from pullback.trace.primitives import asarray, result_type
 from pullback.trace.state import state
 from pullback.trace.tracer import apply_function
 
 # A large result of these is cheaper to compute where it is used than to read from memory.
 _FORMULAS, _MOST_STORED = (np.arange, np.eye, np.identity, np.tri), 64
+_SHARED = "a view of an ordinary ndarray, which would not change; write to a .copy() of it"
 
 
 def _can_trace(item: Any) -> bool:
@@ -36,57 +37,49 @@ def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
         result = function(*args, **kwargs)
         if function in _FORMULAS and _can_trace(result) and result.size > _MOST_STORED:
             return apply_function(function, args, kwargs)
-        if result is kwargs.get("out"):
-            return result
-        return substitute(result, lambda item: asarray(item) if _can_trace(item) else item)
+        given = [*filter(_can_trace, (*args, *kwargs.values()))]
+
+        def constant(item: Any) -> Any:
+            if not _can_trace(item):
+                return item
+            array = asarray(item).as_ndarray()
+            array.frozen = _SHARED if any(np.may_share_memory(item, x) for x in given) else None
+            return array
+
+        return substitute(result, constant)
 
     return traced
 
 
-class _Joiner:
-    """`np.r_` or `np.c_`."""
+def mirror(original: str, module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a `module` that has the names of the `original` one."""
 
-    def __init__(self, plain: Any, join: Callable[..., Any]) -> None:
-        self._plain, self._join = plain, join
+    def attribute(name: str) -> Any:
+        if name.startswith("_") and name not in ("__all__", *np.__all__):
+            raise AttributeError(f"module '{module}' has no attribute '{name}'")
+        found = getattr(import_module(original), name)
+        if callable(found) and not isinstance(found, np.ufunc | type) and table.lookup(found):
+            found = _tracing(found)
+            found.__module__, found.__qualname__ = module, name  # so that it pickles by name
+        return vars(sys.modules[module]).setdefault(name, found)
+
+    return attribute
+
+
+class Joiner:
+    """`np.r_` or `np.c_`, by its name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def __getitem__(self, key: Any) -> Any:
+        plain = getattr(np, self._name)
         if not cells_in(substitute(key, direct)):
-            return self._plain[key]
-        parts = key if isinstance(key, tuple) else [key]
-        return self._join([np.r_[part] if isinstance(part, slice) else part for part in parts])
-
-
-def _row(parts: list[Any]) -> Any:
-    return np.concatenate([np.atleast_1d(asarray(part)) for part in parts])
-
-
-def _columns(parts: list[Any]) -> Any:
-    return np.column_stack([*map(asarray, parts)])
-
-
-def _version_of(item: Any) -> Any:
-    is_function = callable(item) and not isinstance(item, np.ufunc | type)
-    return _tracing(item) if is_function and table.lookup(item) else item
-
-
-class _Mirror(ModuleType):
-    """A module of NumPy's or SciPy's, with the same names."""
-
-    def __getattr__(self, name: str) -> Any:
-        if self.__name__ == "scipy" and name in ("linalg", "special"):
-            found: Any = _Mirror(f"scipy.{name}")
-        else:
-            found = _version_of(getattr(import_module(self.__name__), name))
-        setattr(self, name, found)
-        return found
-
-
-def counterpart(name: str) -> Any:
-    """What a name of `pullback.numpy` stands for."""
-    special = {
-        "linalg": _Mirror("numpy.linalg"),
-        "scipy": _Mirror("scipy"),
-        "r_": _Joiner(np.r_, _row),
-        "c_": _Joiner(np.c_, _columns),
-    }
-    return special.get(name) or _version_of(getattr(np, name))
+            return _tracing(plain.__getitem__)(key)
+        given = key if isinstance(key, tuple) else [key]
+        parts = [asarray(np.r_[part] if isinstance(part, slice) else part) for part in given]
+        dtype = result_type(*parts)
+        arrays: list[Any] = [np.atleast_1d(asarray(part, dtype)) for part in parts]
+        if plain is np.r_:
+            return np.concatenate(arrays)
+        return np.concatenate([a if a.ndim > 1 else a[:, None] for a in arrays], -1)

@@ -211,7 +211,8 @@ def _with_kink(ufunc: np.ufunc, square: Callable[..., Traced]) -> None:
     @ufunc_with(ufunc)
     def apply(*arrays: Traced, dtype: DType) -> Traced:
         result = elementwise(_CODE[ufunc][kind_of(dtype)], *arrays, dtype=dtype)
-        result.node.square = partial(square, *map(fresh, arrays))
+        if kind_of(dtype) == "f":
+            result.node.square = partial(square, *map(fresh, arrays))
         return result
 
 

@@ -100,7 +100,7 @@ def _written_out(a: Matrix) -> Matrix | None:
     return at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1)
 
 
-def _limits(a: Matrix) -> np.finfo[np.floating]:
+def _limits(a: Matrix) -> "np.finfo[np.floating]":
     return np.finfo(f"f{types.width(a.value.type) // 8}")
 
 
