@@ -21,7 +21,7 @@ from pullback.passes.support.expr import (
     emit,
     integer_attribute,
 )
-from pullback.passes.support.shapes import product, shape
+from pullback.passes.support.shapes import shape
 from pullback.passes.support.slices import cast, join_sizes, split_sizes
 from pullback.passes.support.walk import attribute, body, yielded
 
@@ -161,7 +161,3 @@ def padding_of(op: ir.Operation) -> tuple[list[Size], list[Size], Expr]:
     """The low and high padding of a `tensor.pad`, and the value that its body yields."""
     low, high = join_sizes(op, 1, "static_low", "static_high")
     return low, high, Expr(yielded(body(op))[0])
-
-
-def element_count(value: Value) -> Size:
-    return product(shape(value))
