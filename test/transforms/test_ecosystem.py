@@ -101,3 +101,8 @@ def test_an_error_inside_scipy_names_the_users_line():
     with pytest.raises(TypeError, match="ordinary ndarray") as caught:
         grad(lambda x: linalg.expm(x).sum())(np.eye(2))
     assert caught.value.place.file == __file__
+
+
+def test_a_series_defers_to_a_traced_array():
+    series = pytest.importorskip("pandas").Series([2.0, 3.0])
+    assert_allclose(grad(lambda x: np.sum(series * x))(np.ones(2)), [2, 3])

@@ -219,6 +219,7 @@ def test_a_lowered_function_holds_what_was_captured():
         (lambda: jit(lambda x: x)(np.array(["a"])), "dtype <U1"),
         (lambda: jit(lambda n: np.zeros(n))(3), "static_argnums"),
         (lambda: jit(lambda x: x)(X.view(np.matrix)), "a matrix cannot be traced"),
+        (lambda: jit(np.sin, dynamic_axes=0), "maps arguments to axes"),
         (lambda: jit(3), "takes a function"),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 from pullback.dialect.errors import Error, Place, Unsupported
 from pullback.trace.state import state
 
-_LIBRARIES = frozenset({"pullback", "numpy", "scipy", "optree", "contextlib", "copy"})
+_LIBRARIES = frozenset({"pullback", "numpy", "scipy", "pandas", "optree", "contextlib", "copy"})
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -141,6 +141,7 @@ class Tracer(Cell):
 
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
+    __pandas_priority__ = 5000  # above a DataFrame's, so that `series * tracer` comes to us
 
     @property
     def shape(self) -> Shape:

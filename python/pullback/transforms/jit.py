@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback.runtime.module import LoadedFunction
 from pullback.trace import trees
-from pullback.trace.errors import user_place
+from pullback.trace.errors import BadType, user_place
 from pullback.trace.nesting import ARGUMENT
 from pullback.trace.primitives import asarray
 from pullback.trace.staging import DECLINED, Staged, Staging, symbol_for
@@ -63,6 +63,10 @@ def jit(
 
     `jit(fun).lower(*args)` gives the compiled function for those arguments, with its IR.
     """
+    if not isinstance(dynamic_axes, Mapping | None):
+        raise BadType(
+            f"dynamic_axes maps arguments to axes, as in {{'x': 0}}, got {dynamic_axes!r}"
+        )
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
     positions = () if static_argnums is None else static_argnums
     wrap = functools.partial(

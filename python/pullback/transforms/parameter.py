@@ -26,6 +26,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     """
 
     __hash__ = object.__hash__
+    __pandas_priority__ = Tracer.__pandas_priority__
 
     def __init__(self, array: Any) -> None:
         self._array = plain_array(array)

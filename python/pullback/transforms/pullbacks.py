@@ -34,9 +34,9 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 
     That function returns a tuple with a gradient per primal. Its argument has the structure,
     shapes and dtypes of the result, and defaults to ones. It can be called again and again, and
-    holds what the forward pass left for it until it is dropped. It can be passed to and returned
-    from `jit`. With `has_aux`, `fun` returns `(value, aux)` and the result is
-    `(value, function, aux)`.
+    holds what the forward pass left for it until it is dropped. Where no axis is dynamic, it can
+    be passed to and returned from `jit`. With `has_aux`, `fun` returns `(value, aux)` and the
+    result is `(value, function, aux)`.
     """
 
     def linearize(primals: Sequence[Any]) -> Linearization:
