@@ -124,6 +124,14 @@ def test_ht(rng, in_triangles):
         expected = np.hstack([differences(shifted, np.zeros(2)), expected])
     assert_close(ht.FUNCTIONS["jacobian"].compiled(theta, hand, measured), expected)
 
+    def follows(bone, angle):
+        rigid = hand._replace(weights=np.eye(bones)[[bone] * vertices])
+        moved = (errors(pose, rigid, measured) for pose in (theta, theta + np.eye(26)[angle]))
+        return not np.allclose(*moved)
+
+    moved = [[bone for bone in range(bones) if follows(bone, angle)] for angle in range(6, 11)]
+    assert moved == [[2, 3, 4], [2, 3, 4], [3, 4], [4], [6, 7, 8]]
+
 
 def test_kmeans_steps_to_the_means(rng):
     points = rng.random((50, 3))
