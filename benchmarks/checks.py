@@ -52,7 +52,8 @@ def main() -> None:
         if not isinstance(stage, Interrupts)
     )
     print("| Workload | Checked, ms | Unchecked, ms | Cost |\n| --- |" + " ---: |" * 3)
-    print(f"| geometric mean | | | {statistics.geometric_mean(map(overhead, names)) - 1:+.1%} |")
+    ratios = [overhead(name) for name in names]
+    print(f"| geometric mean | | | {statistics.geometric_mean(ratios) - 1:+.1%} |")
 
 
 if __name__ == "__main__":

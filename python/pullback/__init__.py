@@ -3,9 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pullback.dialect.errors import Error
-
 if TYPE_CHECKING:
+    from pullback.dialect.errors import Error
     from pullback.pytorch.convert import from_torch
     from pullback.runtime.module import load, parse
     from pullback.runtime.states import release_memory
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
 
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
 _HOMES = {
+    "Error": "dialect.errors",
     "release_memory": "runtime.states",
     "from_torch": "pytorch.convert",
     "export": "transforms.inspection",

@@ -91,6 +91,8 @@ def _load(path: str, key: str | None) -> list[Array]:
         with Path(path).open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
+                if key is not None:
+                    raise BadInput(f"'{path}' is one array, so it has no '{key}'")
                 return [loaded]
             if key is not None and key not in loaded.files:
                 raise BadInput(f"'{path}' has no array '{key}'; it has: {', '.join(loaded.files)}")

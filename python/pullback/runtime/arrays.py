@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,8 +26,11 @@ def as_array(value: object) -> Array:
         if hasattr(type(value), "filled") and isinstance(value, np.ma.MaskedArray):
             raise WrongType("a masked array would lose its mask; pass its `.filled(...)`")
         return np.asarray(value)
-    if getattr(value, "requires_grad", False) and hasattr(value, "detach"):
-        value = value.detach()  # PyTorch refuses to share a tensor that it tracks
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        # PyTorch will not share what it tracks, and shares a lazy negation without its sign.
+        tensor = value = value.detach().resolve_neg()
+        if tensor.dtype == torch.bfloat16:
+            return as_array(tensor.view(torch.int16)).view(ArrayType("bf16", ()).dtype)
     if hasattr(value, "__dlpack__"):
         try:
             return np.from_dlpack(value)

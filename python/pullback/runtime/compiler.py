@@ -17,6 +17,7 @@ from pullback.passes.cpu.pipeline import PIPELINES, choose_pipeline
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
 from pullback.passes.engine.registry import ADDITIONS
+from pullback.passes.differentiate import Differentiate
 from pullback.passes.support.functions import Symbols, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import disk_cache
@@ -61,11 +62,12 @@ class Program:
 
     def ir_after(self, stage: str) -> str:
         """The function as text, after a stage of the pipeline or as the "input"."""
-        names = ["input", *(step.flag.removeprefix("ad-") for step in self.stages)]
+        steps = (Differentiate(), *self.stages)
+        names = ["input", *(step.flag.removeprefix("ad-") for step in steps)]
         if stage not in names:
             raise InvalidIR(f"no stage {stage!r}; the stages are {', '.join(dict.fromkeys(names))}")
         with self.opened() as module:
-            for step in self.stages[: names.index(stage)]:
+            for step in steps[: names.index(stage)]:
                 step.run(module)
             return str(module)
 
