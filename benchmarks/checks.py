@@ -7,7 +7,6 @@ import argparse
 import statistics
 
 import numpy as np
-import optree
 from mlir import ir
 from timing import race
 from workloads import WORKLOADS
@@ -20,6 +19,7 @@ from pullback.passes.declaration import Pass
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import by_name
 from pullback.runtime.compiler import Program, link
+from pullback.trace import trees
 
 
 class DropAssertions(Pass):
@@ -31,7 +31,7 @@ class DropAssertions(Pass):
 
 def overhead(name: str) -> float:
     loss, arguments = WORKLOADS[name][1](np, pullback)
-    function, arrays = pullback.jit(pullback.value_and_grad(loss)), optree.tree_leaves(arguments)
+    function, arrays = pullback.jit(pullback.value_and_grad(loss)), trees.flatten(arguments)[0]
     checked = function.lower(*arguments).program
     unchecked = Program(checked.bytecode, checked.name, "unchecked")
     safe, bare = (link(program.compile(), program.name) for program in (checked, unchecked))
