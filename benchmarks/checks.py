@@ -13,7 +13,7 @@ from workloads import WORKLOADS
 
 import pullback
 from pullback.passes.cpu.checks.insert import Checks
-from pullback.passes.cpu.interrupts import Interrupts
+from pullback.passes.cpu.host.interrupts import Interrupts
 from pullback.passes.cpu.pipeline import PIPELINES, TUNED
 from pullback.passes.declaration import Pass
 from pullback.passes.support.upstream import run_upstream

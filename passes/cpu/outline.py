@@ -12,7 +12,8 @@ from itertools import combinations
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import (
+from pullback.passes.cpu.front.isolate import entries
+from pullback.passes.cpu.memory.aliases import (
     ALLOCATIONS,
     LOOPS,
     PARALLEL,
@@ -21,9 +22,8 @@ from pullback.passes.cpu.aliases import (
     base_of,
     is_buffer,
 )
-from pullback.passes.cpu.isolate import entries
-from pullback.passes.cpu.lifetimes import Order, lifetimes, static_bytes, within
-from pullback.passes.cpu.memory import FRAME_BYTES, fits_on_stack
+from pullback.passes.cpu.memory.lifetimes import Order, lifetimes, static_bytes, within
+from pullback.passes.cpu.memory.plan import FRAME_BYTES, fits_on_stack
 from pullback.passes.declaration import Pass
 from pullback.passes.support.clone import Mapping
 from pullback.passes.support.control import Values

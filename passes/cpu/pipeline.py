@@ -5,25 +5,25 @@ import os
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.bufferize import Bufferize
-from pullback.passes.cpu.carries import ReuseCarries
 from pullback.passes.cpu.checks.insert import Checks
 from pullback.passes.cpu.contraction.call import CallContractions
 from pullback.passes.cpu.contraction.fold import FoldContractions
-from pullback.passes.cpu.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.elementary.expand import ExpandElementary
-from pullback.passes.cpu.entry import Entry
+from pullback.passes.cpu.front.isolate import Isolate
+from pullback.passes.cpu.front.normalize import Normalize
 from pullback.passes.cpu.fusion.fuse import Fuse
-from pullback.passes.cpu.interrupts import Interrupts
-from pullback.passes.cpu.isolate import Isolate
+from pullback.passes.cpu.host.entry import Entry
+from pullback.passes.cpu.host.interrupts import Interrupts
+from pullback.passes.cpu.host.unwind import Unwind
+from pullback.passes.cpu.llvm.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.loops.generate import GenerateLoops
 from pullback.passes.cpu.loops.masks import SpeculateMasks
-from pullback.passes.cpu.memory import Deallocate, PlanMemory
-from pullback.passes.cpu.normalize import Normalize
+from pullback.passes.cpu.memory.bufferize import Bufferize
+from pullback.passes.cpu.memory.carries import ReuseCarries
+from pullback.passes.cpu.memory.plan import Deallocate, PlanMemory
 from pullback.passes.cpu.outline import MergeKernels, Outline
 from pullback.passes.cpu.stretches import SplitBlocks
 from pullback.passes.cpu.tasks import OutlineTasks
-from pullback.passes.cpu.unwind import Unwind
 from pullback.passes.declaration import Pass, option
 from pullback.passes.lower import Lower
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.buffers import allocate
 from pullback.passes.cpu.elementary.expand import FUNCTIONS, OUT_OF_LINE
-from pullback.passes.cpu.lifetimes import static_bytes
+from pullback.passes.cpu.memory.buffers import allocate
+from pullback.passes.cpu.memory.lifetimes import static_bytes
 from pullback.passes.cpu.outline import KERNEL_PREFIX
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types

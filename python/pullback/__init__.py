@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pullback.dialect.errors import Error
     from pullback.pytorch.convert import from_torch
+    from pullback.runtime.calling.states import release_memory
     from pullback.runtime.module import load, parse
-    from pullback.runtime.states import release_memory
     from pullback.transforms.batching import vmap
     from pullback.transforms.checking import check_grads
     from pullback.transforms.control_flow import cond, fori_loop, scan, while_loop
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
 _HOMES = {
     "Error": "dialect.errors",
-    "release_memory": "runtime.states",
+    "release_memory": "runtime.calling.states",
     "from_torch": "pytorch.convert",
     "export": "transforms.inspection",
     "report": "transforms.inspection",

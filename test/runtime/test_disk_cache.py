@@ -25,7 +25,7 @@ def is_built(key, size=100):
 def test_another_process_compiles_nothing(folder, run_python):
     call = 'print(load("calls")["square_at"](np.ones((200, 200)), 0))'
     assert run_python(call) == "200.0"
-    no_llvm = "from pullback.runtime import codegen; codegen.LLVMModule.__init__ = None\n"
+    no_llvm = "from pullback.runtime.llvm import codegen; codegen.LLVMModule.__init__ = None\n"
     assert run_python(no_llvm + call) == "200.0"
 
 

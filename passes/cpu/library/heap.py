@@ -12,7 +12,7 @@ from enum import auto
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.state import SIZE_CLASSES, Field, Word
+from pullback.passes.cpu.host.state import SIZE_CLASSES, Field, Word
 from pullback.passes.support import types
 from pullback.passes.support.control import Values, branch, repeat, while_loop
 from pullback.passes.support.expr import (

@@ -7,10 +7,10 @@ from mlir import ir
 
 from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import is_buffer
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in
+from pullback.passes.cpu.memory.aliases import is_buffer
 from pullback.passes.support.expr import Expr, Size, emit, integer_attribute
 from pullback.passes.support.slices import Slice, split_sizes
 from pullback.passes.support.structured import Structured

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import is_buffer
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import Node, Source
@@ -18,6 +17,7 @@ from pullback.passes.cpu.loops.buffers import Aliases, through_views
 from pullback.passes.cpu.loops.gates import Gates
 from pullback.passes.cpu.loops.order import LoopOrder
 from pullback.passes.cpu.loops.statements import Statement, Store, separates
+from pullback.passes.cpu.memory.aliases import is_buffer
 from pullback.passes.support.access import Access
 from pullback.passes.support.structured import Structured
 

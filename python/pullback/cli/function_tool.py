@@ -11,7 +11,7 @@ from pullback.cli.values import BadInput
 from pullback.dialect.errors import Error, InvalidIR
 from pullback.dialect.requests import Vjp
 from pullback.dialect.signatures import floats, resolve_wrt, vjp_type
-from pullback.passes.cpu.isolate import entries
+from pullback.passes.cpu.front.isolate import entries
 from pullback.passes.support.functions import Symbols, as_callee, call_through, name_of
 from pullback.runtime.isolation import fork
 from pullback.runtime.source.diagnostics import Diagnostic

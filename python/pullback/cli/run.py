@@ -10,9 +10,9 @@ from pullback.passes.support.functions import (
     Symbols,
 )
 from pullback.runtime.arrays import Array
+from pullback.runtime.calling.executable import Executable
 from pullback.runtime.compiler import Program, compile_function
 from pullback.runtime.errors import CheckFailed
-from pullback.runtime.executable import Executable
 from pullback.runtime.isolation import fork
 from pullback.runtime.measurement import Stopwatch, measure
 from pullback.runtime.signature import Signature

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.c_interface import RELEASE_SUFFIX
-from pullback.passes.cpu.state import STATE_WORDS
-from pullback.runtime.codegen import host
+from pullback.passes.cpu.host.c_interface import RELEASE_SUFFIX
+from pullback.passes.cpu.host.state import STATE_WORDS
+from pullback.runtime.llvm.codegen import host
 from pullback.runtime.signature import ArrayType, Signature
 
 _FLOATS = {"f64": "double", "f32": "float"}

@@ -12,20 +12,20 @@ from mlir import ir
 
 from pullback.dialect.context import new_context, verify
 from pullback.dialect.errors import InvalidIR
-from pullback.passes.cpu.isolate import ENTRY_PREFIX, VARIABLE_PREFIX, keep_only
+from pullback.passes.cpu.front.isolate import ENTRY_PREFIX, VARIABLE_PREFIX, keep_only
 from pullback.passes.cpu.pipeline import PIPELINES, choose_pipeline
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
-from pullback.passes.engine.registry import ADDITIONS
 from pullback.passes.differentiate import Differentiate
+from pullback.passes.engine.registry import ADDITIONS
 from pullback.passes.support.functions import Symbols, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import disk_cache
 from pullback.runtime.artifact import Artifact
-from pullback.runtime.codegen import FULL, QUICK, externals_of, object_files
-from pullback.runtime.executable import Executable
+from pullback.runtime.calling.executable import Executable
 from pullback.runtime.externals import Prefetch, resolve
-from pullback.runtime.linker import Library
+from pullback.runtime.llvm.codegen import FULL, QUICK, externals_of, object_files
+from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 from pullback.runtime.source.bytecode import from_bytecode
 

@@ -17,8 +17,8 @@ import mlir._mlir_libs
 from pullback import dialect, passes, runtime
 from pullback.passes.cpu.target import target
 from pullback.runtime.artifact import Artifact
-from pullback.runtime.codegen import host
 from pullback.runtime.limits import LimitExceeded
+from pullback.runtime.llvm.codegen import host
 
 DEFAULT_BYTES = 2**30
 _SUFFIX = ".pullback"

@@ -13,16 +13,16 @@ from mlir import ir
 
 from pullback.dialect.context import new_context, verify
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.convert import ConvertToLLVM
-from pullback.passes.cpu.host_calls import LAPACK_PREFIX
+from pullback.passes.cpu.host.host_calls import LAPACK_PREFIX
 from pullback.passes.cpu.library import LIBRARY, Builder
 from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
+from pullback.passes.cpu.llvm.convert import ConvertToLLVM
 from pullback.passes.cpu.target import Target, target
 from pullback.passes.support.functions import Symbols
 from pullback.runtime import background, disk_cache
 from pullback.runtime.artifact import Artifact
-from pullback.runtime.codegen import TIDY, LLVMModule, externals_of
-from pullback.runtime.linker import Library
+from pullback.runtime.llvm.codegen import TIDY, LLVMModule, externals_of
+from pullback.runtime.llvm.linker import Library
 
 _libraries: dict[tuple[Builder, Target], Library] = {}
 _compiling: dict[tuple[Builder, Target], threading.Lock] = {}

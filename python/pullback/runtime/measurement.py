@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pullback.dialect.errors import Place
-from pullback.passes.cpu.memory import PlanMemory
+from pullback.passes.cpu.host.probes import Counter, Probes
+from pullback.passes.cpu.memory.plan import PlanMemory
 from pullback.passes.cpu.pipeline import TUNED
-from pullback.passes.cpu.probes import Counter, Probes
 from pullback.passes.differentiate import Differentiate
 from pullback.passes.support.functions import Symbols
 from pullback.runtime.compiler import Program, assemble, link

@@ -9,9 +9,9 @@ from mlir import ir
 
 from pullback.passes.cpu.pipeline import choose_pipeline
 from pullback.passes.support.functions import Symbols, is_declaration, name_of
+from pullback.runtime.calling.executable import Executable
 from pullback.runtime.compiler import Program, Variables
 from pullback.runtime.errors import UnknownFunction
-from pullback.runtime.executable import Executable
 from pullback.runtime.signature import Signature
 from pullback.runtime.source.bytecode import to_bytecode
 from pullback.runtime.source.file import Source

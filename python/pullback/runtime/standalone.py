@@ -6,9 +6,9 @@ from mlir import ir
 
 from pullback.dialect.context import verify
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.c_interface import RELEASE_SUFFIX, define_c_interface
-from pullback.passes.cpu.host_calls import erase_unused_calls, routine_calls
-from pullback.passes.cpu.isolate import ENTRY_PREFIX, entries, is_entry
+from pullback.passes.cpu.front.isolate import ENTRY_PREFIX, entries, is_entry
+from pullback.passes.cpu.host.c_interface import RELEASE_SUFFIX, define_c_interface
+from pullback.passes.cpu.host.host_calls import erase_unused_calls, routine_calls
 from pullback.passes.cpu.library import LIBRARY
 from pullback.passes.lower import Lower
 from pullback.passes.support.functions import (
@@ -18,9 +18,9 @@ from pullback.passes.support.functions import (
     type_of,
 )
 from pullback.runtime.c_header import c_header, check_callable_from_c
-from pullback.runtime.codegen import FULL, LLVMModule, externals_of
 from pullback.runtime.compiler import Program
 from pullback.runtime.externals import library_module
+from pullback.runtime.llvm.codegen import FULL, LLVMModule, externals_of
 from pullback.runtime.signature import Signature
 
 FORMATS = {".mlir": "upstream MLIR", ".ll": "LLVM IR", ".o": "an object file"}

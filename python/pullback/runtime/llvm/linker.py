@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from ctypes import byref, c_uint8, c_uint64, c_void_p
 
-from pullback.runtime.llvm import api, library_path, raise_if_error
+from pullback.runtime.llvm.api import api, library_path, raise_if_error
 
 _EXPORTED = 1
 

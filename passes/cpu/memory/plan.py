@@ -3,14 +3,15 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import PARALLEL
-from pullback.passes.cpu.arena import Request, pack
-from pullback.passes.cpu.booleans import store_booleans_as_bytes
-from pullback.passes.cpu.bufferize import expand_copies
-from pullback.passes.cpu.isolate import entries, is_entry
-from pullback.passes.cpu.lending import lend
+from pullback.passes.cpu.front.isolate import entries, is_entry
+from pullback.passes.cpu.host.state import Field, current_state
 from pullback.passes.cpu.library import heap
-from pullback.passes.cpu.lifetimes import (
+from pullback.passes.cpu.memory.aliases import PARALLEL
+from pullback.passes.cpu.memory.arena import Request, pack
+from pullback.passes.cpu.memory.booleans import store_booleans_as_bytes
+from pullback.passes.cpu.memory.bufferize import expand_copies
+from pullback.passes.cpu.memory.lending import lend
+from pullback.passes.cpu.memory.lifetimes import (
     SMALL_BYTES,
     Lifetime,
     Order,
@@ -20,7 +21,6 @@ from pullback.passes.cpu.lifetimes import (
     static_bytes,
     within,
 )
-from pullback.passes.cpu.state import Field, current_state
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Values, branch

@@ -9,11 +9,11 @@ from mlir import ir
 
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import PARALLEL
-from pullback.passes.cpu.isolate import entries
-from pullback.passes.cpu.lifetimes import Order, element_bytes, needing, within
+from pullback.passes.cpu.front.isolate import entries
+from pullback.passes.cpu.host.state import Word
+from pullback.passes.cpu.memory.aliases import PARALLEL
+from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing, within
 from pullback.passes.cpu.outline import KERNEL_PREFIX
-from pullback.passes.cpu.state import Word
 from pullback.passes.support import types
 from pullback.passes.support.backward import is_backward
 from pullback.passes.support.expr import Expr, constant, maximum

@@ -14,8 +14,8 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.support.functions import is_declaration, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import background
-from pullback.runtime.llvm import api, library, raise_if_error, take_message
-from pullback.runtime.partition import partition
+from pullback.runtime.llvm.api import api, library, raise_if_error, take_message
+from pullback.runtime.llvm.partition import partition
 
 _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE, _INTERNAL = 2, 3, 1, 8
 _MOST_PARTS = 8

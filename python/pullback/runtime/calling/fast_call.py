@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback.runtime import states
+from pullback.runtime.calling import states
+from pullback.runtime.calling.results import Outputs
+from pullback.runtime.calling.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
 from pullback.runtime.externals import native_library
-from pullback.runtime.results import Outputs
 from pullback.runtime.signature import ArrayType
-from pullback.runtime.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
 
 _METH_FASTCALL = 0x80
 _NUMBERS = {

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.buffers import adopt, allocate, buffer_type, write
+from pullback.passes.cpu.memory.buffers import adopt, allocate, buffer_type, write
 from pullback.passes.support import types
 from pullback.passes.support.expr import Expr, create
 from pullback.passes.support.functions import name_of

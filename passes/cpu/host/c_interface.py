@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from pullback.passes.cpu.host.state import Field, Status
 from pullback.passes.cpu.library import heap
-from pullback.passes.cpu.state import Field, Status
 from pullback.passes.support import types
 from pullback.passes.support.control import Values, branch
 from pullback.passes.support.expr import Expr

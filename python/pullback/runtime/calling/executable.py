@@ -4,13 +4,13 @@ import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
-from pullback.passes.cpu.state import Field, Status
-from pullback.runtime import states
+from pullback.passes.cpu.host.state import Field, Status
 from pullback.runtime.arrays import Array, conform
+from pullback.runtime.calling import states
+from pullback.runtime.calling.fast_call import fast_call
+from pullback.runtime.calling.results import Outputs, Results
 from pullback.runtime.errors import WrongType
-from pullback.runtime.fast_call import fast_call
-from pullback.runtime.linker import Library
-from pullback.runtime.results import Outputs, Results
+from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 
 # A function that is called this often is worth the native call path, which must be compiled.

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.admission import admit
+from pullback.passes.cpu.front.admission import admit
 from pullback.passes.declaration import Pass
 from pullback.passes.support.functions import Symbols, is_declaration, is_public, name_of
 from pullback.passes.support.upstream import run_upstream

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
-from pullback.passes.cpu.expansions import lower_dynamic_expansions
-from pullback.passes.cpu.isolate import VARIABLE_PREFIX, is_entry
-from pullback.passes.cpu.narrow_floats import (
+from pullback.passes.cpu.front.isolate import VARIABLE_PREFIX, is_entry
+from pullback.passes.cpu.host.unwind import return_at_markers
+from pullback.passes.cpu.llvm.expansions import lower_dynamic_expansions
+from pullback.passes.cpu.llvm.narrow_floats import (
     CONVERSIONS,
     convert_through_f32,
     define_bf16_rounding,
     fence_bf16_bits,
 )
-from pullback.passes.cpu.unwind import return_at_markers
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.expr import Expr, apply, exp

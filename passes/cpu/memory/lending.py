@@ -12,10 +12,10 @@ from typing import NamedTuple
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.arena import Request
-from pullback.passes.cpu.bufferize import RESULTS_PASSED_IN
 from pullback.passes.cpu.library.heap import ALIGNMENT
-from pullback.passes.cpu.lifetimes import Order, first_use, static_bytes
+from pullback.passes.cpu.memory.arena import Request
+from pullback.passes.cpu.memory.bufferize import RESULTS_PASSED_IN
+from pullback.passes.cpu.memory.lifetimes import Order, first_use, static_bytes
 from pullback.passes.support.expr import Expr
 from pullback.passes.support.pointers import address_of, as_pointer, as_word
 from pullback.passes.support.walk import attribute, body

@@ -5,12 +5,12 @@ import math
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import LOOPS
-from pullback.passes.cpu.booleans import store_booleans_as_bytes
-from pullback.passes.cpu.buffers import allocate, buffer_type, copy_buffer
-from pullback.passes.cpu.host_calls import lower_host_calls
-from pullback.passes.cpu.isolate import entries, inline_remaining
-from pullback.passes.cpu.variables import lower_variables
+from pullback.passes.cpu.front.isolate import entries, inline_remaining
+from pullback.passes.cpu.host.host_calls import lower_host_calls
+from pullback.passes.cpu.memory.aliases import LOOPS
+from pullback.passes.cpu.memory.booleans import store_booleans_as_bytes
+from pullback.passes.cpu.memory.buffers import allocate, buffer_type, copy_buffer
+from pullback.passes.cpu.memory.variables import lower_variables
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.arrays import copy

@@ -10,7 +10,7 @@ from enum import IntEnum, auto
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.state import Field, Word
+from pullback.passes.cpu.host.state import Field, Word
 from pullback.passes.support import types
 from pullback.passes.support.control import Values, branch, repeat, while_loop
 from pullback.passes.support.expr import Expr, constant, select

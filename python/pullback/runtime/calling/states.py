@@ -7,8 +7,8 @@ import threading
 from collections.abc import Generator
 from ctypes import c_int64, c_void_p
 
+from pullback.passes.cpu.host.state import STATE_WORDS, Field, Status
 from pullback.passes.cpu.library import heap
-from pullback.passes.cpu.state import STATE_WORDS, Field, Status
 from pullback.runtime import callbacks
 from pullback.runtime.errors import FAILURES
 from pullback.runtime.externals import address_of

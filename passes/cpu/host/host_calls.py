@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.buffers import adopt, allocate_like, buffer_type, write
-from pullback.passes.cpu.state import Field, current_state
-from pullback.passes.cpu.unwind import unwind_if_failed
+from pullback.passes.cpu.host.state import Field, current_state
+from pullback.passes.cpu.host.unwind import unwind_if_failed
+from pullback.passes.cpu.memory.buffers import adopt, allocate_like, buffer_type, write
 from pullback.passes.support import types
 from pullback.passes.support.expr import Expr, emit
 from pullback.passes.support.functions import Symbols, as_callee, call

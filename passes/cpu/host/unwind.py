@@ -9,9 +9,9 @@ from mlir import ir
 
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import PARALLEL
-from pullback.passes.cpu.isolate import is_entry
-from pullback.passes.cpu.state import CURRENT_STATE, Field, Status, current_state
+from pullback.passes.cpu.front.isolate import is_entry
+from pullback.passes.cpu.host.state import CURRENT_STATE, Field, Status, current_state
+from pullback.passes.cpu.memory.aliases import PARALLEL
 from pullback.passes.declaration import Pass
 from pullback.passes.support.clone import rebuild
 from pullback.passes.support.control import branch

@@ -3,8 +3,8 @@
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.host_calls import erase_unused_calls
-from pullback.passes.cpu.narrow_floats import accumulate_in_f32
+from pullback.passes.cpu.host.host_calls import erase_unused_calls
+from pullback.passes.cpu.llvm.narrow_floats import accumulate_in_f32
 from pullback.passes.declaration import Pass
 from pullback.passes.engine.prepare import lower
 from pullback.passes.engine.registry import RULES

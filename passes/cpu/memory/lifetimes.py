@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import ALLOCATIONS, LOOPS, PARALLEL, VIEWS, aliases, base_of
+from pullback.passes.cpu.memory.aliases import ALLOCATIONS, LOOPS, PARALLEL, VIEWS, aliases, base_of
 from pullback.passes.support import types
 from pullback.passes.support.walk import ancestors, defining_block, producer, users, walk
 

@@ -9,10 +9,10 @@ import math
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.aliases import LOOPS, PARALLEL
-from pullback.passes.cpu.isolate import entries
-from pullback.passes.cpu.state import Field, current_state
-from pullback.passes.cpu.unwind import unwind_if_failed
+from pullback.passes.cpu.front.isolate import entries
+from pullback.passes.cpu.host.state import Field, current_state
+from pullback.passes.cpu.host.unwind import unwind_if_failed
+from pullback.passes.cpu.memory.aliases import LOOPS, PARALLEL
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop, Values, branch, while_loop

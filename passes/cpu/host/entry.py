@@ -11,7 +11,7 @@ from itertools import count
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.isolate import entries
+from pullback.passes.cpu.front.isolate import entries
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.clone import set_operands

@@ -1,0 +1,1 @@
+"""The first stages, which leave one function of few kinds of ops, or refuse it."""

@@ -1,0 +1,1 @@
+"""How compiled code meets its caller: arguments, failures, interrupts and calls back."""

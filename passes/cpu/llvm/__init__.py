@@ -1,0 +1,1 @@
+"""The last stages, which leave the LLVM dialect."""
