@@ -18,8 +18,9 @@ from pullback.passes.support.walk import ops, producer
 _MIN_DEPTH = 4
 _MIN_LONGER_SIDE = 8
 _MIN_PRODUCTS = 20_000
-_MIN_SMALLEST_MATRIX = 300  # elements
-_MIN_WINDOWED_PRODUCTS = 2048  # instead of the last two: loop nests do less well on windows
+_MIN_SMALLEST_MATRIX = 300  # elements, unless it is the output of a deep product
+_DEEP = 10_000
+_MIN_WINDOWED_PRODUCTS = 2048  # instead of the last three: loop nests do less well on windows
 _ASSUMED_SIZE = 256  # of a dynamic loop
 
 
@@ -115,7 +116,8 @@ class Contraction:
             is_large = products >= _MIN_WINDOWED_PRODUCTS
         else:
             smallest = min(rows * columns, rows * depth, columns * depth)
-            is_large = products >= _MIN_PRODUCTS and smallest >= _MIN_SMALLEST_MATRIX
+            is_deep = depth >= _DEEP and min(rows, columns) >= _MIN_LONGER_SIDE
+            is_large = products >= _MIN_PRODUCTS and (smallest >= _MIN_SMALLEST_MATRIX or is_deep)
         return (
             is_large
             and self.out.value.element in (types.f32(), types.f64())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from mlir import ir
 
 from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, create, emit, integer_attribute, select
+from pullback.passes.support.expr import Expr, constant, create, emit, integer_attribute, select
 from pullback.passes.support.pointers import advance, as_pointer, as_word, pointer, word
 from pullback.passes.support.walk import body
 
@@ -58,6 +58,12 @@ class Pointer(NamedTuple):
         """An element, or a vector of adjacent ones."""
         type = self.element if lanes is None else ir.VectorType.get([lanes], self.element)
         return emit("llvm.load", type, [self.at(offset).address], **self._alignment())
+
+    def get_masked(self, mask: Expr) -> Expr:
+        """A vector, with zeros in the lanes that are off. Their memory is not touched."""
+        type = types.with_element(mask.type, self.element)
+        operands = [self.address, mask, constant(0, type)]
+        return emit("llvm.intr.masked.load", type, operands, alignment=integer_attribute(1, 32))
 
     def put(self, offset: Int, value: Int) -> None:
         create("llvm.store", [], [as_value(value), self.at(offset).address], **self._alignment())

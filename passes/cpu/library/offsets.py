@@ -81,9 +81,14 @@ def _iota(lanes: int) -> Expr:
     return steps.astype(word())
 
 
-def are_adjacent(table: Pointer, lanes: int) -> Expr:
-    """Whether the next entries of a table name the lanes of one vector."""
+def first_lanes(count: Expr, lanes: int) -> Expr:
+    return _iota(lanes) < splat(count, lanes)
+
+
+def are_adjacent(table: Pointer, lanes: int, mask: Expr | None = None) -> Expr:
+    """Whether the next entries of a table name the lanes of one vector, or those in `mask`."""
     matches = table.get(0, lanes).eq(splat(table.get(), lanes) + _iota(lanes))
+    matches = matches if mask is None else matches | ~mask
     every = ir.Attribute.parse("#vector.kind<and>")
     return emit("vector.reduction", types.boolean(), [matches], kind=every)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from pullback.passes.cpu.library.memory import Int, Pointer
-from pullback.passes.cpu.library.offsets import are_adjacent
+from pullback.passes.cpu.library.offsets import are_adjacent, first_lanes
 from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.tiles import LINE_BYTES, Tiles
 from pullback.passes.support import types
@@ -62,28 +62,44 @@ def _pack(tiles: Tiles, piece: Piece, packed: Pointer, width: Expr) -> None:
                 i = first + last - back
                 with when(is_cold):
                     prefetch(i, k)
-                _pack_square(lanes, source, across.at(i), along.at(k), layer.at(i - first), width)
+                rest = piece._replace(across=across.at(i), count=count - i, along=along.at(k))
+                _pack_square(lanes, rest, layer.at(i - first), width)
 
 
-def _pack_square(
-    lanes: int, source: Pointer, across: Pointer, along: Pointer, square: Pointer, width: Expr
-) -> None:
-    with when(are_adjacent(across, lanes)) as otherwise:
+def _pack_square(lanes: int, piece: Piece, square: Pointer, width: Expr) -> None:
+    """Copies the corner of a piece, by the best of four ways that its layout allows."""
+    source, across, along = piece.source, piece.across, piece.along
+
+    def straight(mask: Expr | None) -> None:
         first = source.at(across.get())
         for k in range(lanes):
-            square.put(k * width, first.get(along.get(k), lanes))
+            line = first.at(along.get(k))
+            square.put(k * width, line.get(0, lanes) if mask is None else line.get_masked(mask))
+
+    def turned() -> None:
+        first = source.at(along.get())
+        rows = [first.get(across.get(i), lanes) for i in range(lanes)]
+        for k, column in enumerate(_transposed(rows)):
+            square.put(k * width, column)
+
+    def one_by_one() -> None:
+        starts = [source.at(across.get(i)) for i in range(lanes)]
+        for k in loop(0, lanes):
+            offset, line = along.get(k), square.at(k * width)
+            for i, start in enumerate(starts):
+                line.put(i, start.get(offset))
+
+    with when(are_adjacent(across, lanes)) as otherwise:
+        straight(None)
     with otherwise():
-        with when(are_adjacent(along, lanes)) as scattered:
-            first = source.at(along.get())
-            rows = [first.get(across.get(i), lanes) for i in range(lanes)]
-            for k, column in enumerate(_transposed(rows)):
-                square.put(k * width, column)
-        with scattered():
-            starts = [source.at(across.get(i)) for i in range(lanes)]
-            for step in loop(0, lanes):
-                offset, row = along.get(step), square.at(step * width)
-                for i, start in enumerate(starts):
-                    row.put(i, start.get(offset))
+        with when(are_adjacent(along, lanes)) as otherwise:
+            turned()
+        with otherwise():
+            mask = first_lanes(piece.count, lanes)
+            with when(are_adjacent(across, lanes, mask)) as otherwise:
+                straight(mask)
+            with otherwise():
+                one_by_one()
 
 
 def _transposed(rows: list[Expr]) -> list[Expr]:

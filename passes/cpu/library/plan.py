@@ -18,7 +18,7 @@ MAX_ROWS = 8 * ROWS  # in a table
 MAX_COLUMNS = 512
 MAX_DEPTH = 256
 _MAX_KEPT_ROWS = 22 * MAX_ROWS  # packed once for several blocks of columns
-_WIDE = 256  # columns, over which even a compact left factor is worth packing
+_MANY_USES = 256  # of each element
 _STACK_BYTES = 32 * KIB
 
 
@@ -38,11 +38,10 @@ class Plan(NamedTuple):
 @contextmanager
 def planned(tiles: Tiles, problem: Problem, rows: Expr, columns: Expr) -> Iterator[Plan]:
     """A plan for that many rows and columns, whose memory lasts to the end of the block."""
-    # A factor is read in place if it is reused little, or is compact as it lies.
-    narrowest = select(_is_spread(tiles, problem, Operand.LEFT), as_word(tiles.width), _WIDE)
-    packs_left = columns > narrowest
-    is_reused = _is_spread(tiles, problem, Operand.RIGHT) & (rows > ROWS)
-    packs_right = is_reused | (problem.depth.rank > 1)
+    packs_left = _pays_to_pack(tiles, problem, Operand.LEFT, columns, tiles.width)
+    packs_right = _pays_to_pack(tiles, problem, Operand.RIGHT, rows, ROWS) | (
+        problem.depth.rank > 1
+    )
 
     depth = Variable(_even_blocks(problem.depth.extent, MAX_DEPTH, tiles.lanes))
     in_half_of_l2 = as_word(tiles.target.l2_bytes // 2 // tiles.element_bytes) / depth.value
@@ -81,10 +80,13 @@ def planned(tiles: Tiles, problem: Problem, rows: Expr, columns: Expr) -> Iterat
         call_c("free", None, as_pointer(heap.value))
 
 
-def _is_spread(tiles: Tiles, problem: Problem, operand: Operand) -> Expr:
-    """Whether a walk along the depth of a factor would waste the cache."""
-    step = abs(problem.depth.stride(0, operand)) * tiles.element_bytes
-    return (step > LINE_BYTES // 2) & (step * problem.depth.extent > tiles.target.l1_bytes // 2)
+def _pays_to_pack(tiles: Tiles, problem: Problem, factor: Operand, uses: Expr, tile: int) -> Expr:
+    """Whether a factor is used very often, or by several tiles and lies badly for the caches."""
+    step, depth = abs(problem.depth.stride(0, factor)) * tiles.element_bytes, problem.depth.extent
+    # A step that is a multiple of a large power of two reaches only a few of the cache's sets.
+    collides = (step & -step) * depth > tiles.target.l1_bytes
+    is_spread = (step > LINE_BYTES // 2) & (collides | (step * depth > tiles.target.l2_bytes // 4))
+    return uses > select(is_spread, as_word(tile), _MANY_USES)
 
 
 def _even_blocks(total: Expr, most: Int, multiple: int) -> Expr:
