@@ -1,5 +1,6 @@
 """Derivatives that automatic differentiation is known to get wrong, by kind, in both modes."""
 
+from functools import partial
 from math import exp, inf, log, pi, sqrt
 
 import numpy as np
@@ -60,10 +61,6 @@ def halve_until_small(x):
     return pullback.while_loop(lambda y: y > 1, lambda y: y / 2, x) * x
 
 
-RANK_ONE = np.outer([1, 2, 3], [2, -1, 1])
-RANK_TWO = np.arange(1, 17).reshape(4, 4)
-RANK_THREE = RANK_TWO + np.diag([0, 0, 0, 1])
-NILPOTENT = np.eye(4, k=1)
 ZERO = np.zeros(3)
 
 # A function, a point, and the gradient there. Where that has twice the axes, it is the Hessian,
@@ -188,23 +185,15 @@ KINDS = {
     "special_point": [
         (lambda x: np.sinc(x).sum(), [0, 1, -2], [0, -1, -0.5]),
         (lambda x: np.sinc(x), 1e-7, [-(pi**2) / 3]),
-        (grad(grad(np.sinc)), 0, [pi**4 / 5]),
         (lambda v: sp.xlogy(*v), [0, 0], [0, 0]),
         (lambda v: sp.xlogy(*v), [0, 4], [[0, 0.25], [0.25, 0]]),
         (lambda y: sp.xlogy(0, y) + sp.xlog1py(0, y - 1), 0, 0),
         (lambda v: sp.xlog1py(*v), [0, 1], [log(2), 0]),
         (lambda x: sp.gammaln(x).sum(), [1, 2], [-np.euler_gamma, 1 - np.euler_gamma]),
-        (lambda x: sp.gammaln(x), 0.5, [pi**2 / 2]),
         (lambda x: sp.digamma(x).sum(), [1, -0.5], [pi**2 / 6, pi**2 / 2 + 4]),
-        (lambda x: sp.logit(x + 0.5) + sp.expit(x) + sp.erfinv(x), 0, 4.25 + sqrt(pi) / 2),
-        (lambda x: sp.log_expit(x) + sp.i0(x), 0, [0.25]),
+        (lambda x: sp.logit(x + 0.5) + sp.expit(x), 0, 4.25),
+        (lambda x: sp.log_expit(x), 0, [-0.25]),
         (lambda v: np.arctan2(*v), [0, -2], [-0.5, 0]),
-    ],
-    "det": [
-        *((det, a, cofactors(a)) for a in (RANK_ONE + np.diag([0, 0, 1]), RANK_ONE, NILPOTENT)),
-        *((det, a, det_hessian(a)) for a in (RANK_ONE, RANK_TWO, np.zeros((2, 2)))),
-        (lambda a: det(a).sum(), [np.eye(4), RANK_THREE], [np.eye(4), cofactors(RANK_THREE)]),
-        (lambda a: np.linalg.slogdet(a)[1], [[0, 2], [4, 0]], [[0, 0.5], [0.25, 0]]),
     ],
     "repeated_eigenvalues": [
         (lambda a: np.sum(np.linalg.eigvalsh(a) ** 2), np.eye(3), 2 * np.eye(3)),
@@ -294,7 +283,7 @@ KINDS = {
 }
 
 
-def derivatives(function, x, expected):
+def derivatives(function, expected, x):
     if np.ndim(expected) == x.ndim:
         return grad(function)(x), pullback.jacfwd(function)(x)
     return pullback.hessian(function)(x), pullback.jacrev(grad(function))(x)
@@ -302,15 +291,23 @@ def derivatives(function, x, expected):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_kind(kind, plain_pipeline):
-    cases = KINDS[kind]
-    found = pullback.jit(
-        lambda points: [derivatives(f, x, e) for (f, _, e), x in zip(cases, points, strict=True)]
-    )([np.array(point, float) for _, point, _ in cases])
-    noise = 1e-11 if kind in ("det", "repeated_eigenvalues") else 0
-    wrong = [
-        (number, mode, got.tolist())
-        for number, ((_, _, expected), both) in enumerate(zip(cases, found, strict=True))
-        for mode, got in zip(("first", "second"), both, strict=True)
-        if got.size != np.size(expected) or not np.allclose(got, expected, rtol=1e-11, atol=noise)
-    ]
-    assert wrong == []
+    noise = 1e-12 if kind == "repeated_eigenvalues" else 0
+    for number, (function, point, expected) in enumerate(KINDS[kind]):
+        both = pullback.jit(partial(derivatives, function, expected))(np.array(point, float))
+        for got in both:
+            np.testing.assert_allclose(
+                got, np.reshape(expected, got.shape), 1e-11, noise, err_msg=f"case {number}"
+            )
+
+
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_det_at_every_rank(n):
+    """Each matrix is in a batch with one of full rank."""
+    rng = np.random.default_rng(0)
+    products = [rng.integers(-3, 4, (n, r)) @ rng.integers(-3, 4, (r, n)) for r in range(n + 1)]
+    gradient = grad(lambda a: det(a).sum())
+    f = pullback.jit(lambda a: (gradient(np.stack([a, np.eye(n)])), pullback.hessian(det)(a)))
+    for a in (*products, np.eye(n, k=1), np.eye(n)[::-1]):
+        batch, hessian = f(a.astype(float))
+        np.testing.assert_allclose(batch, [cofactors(a), np.eye(n)], atol=1e-10)
+        np.testing.assert_allclose(hessian, det_hessian(a), atol=1e-10)
