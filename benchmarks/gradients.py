@@ -1,7 +1,7 @@
 """Times `jit(value_and_grad(f))` beside JAX's, on NumPy programs, after checking that they agree.
 
 Each side uses its default threads, and JAX gets its inputs already on its device. A ratio above 1
-means that Pullback is faster. `first_call.py` times tracing and compiling.
+means that Pullback is faster. `startup.py` times tracing and compiling.
 """
 
 import argparse

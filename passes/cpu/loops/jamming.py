@@ -49,14 +49,14 @@ def choose_jam(
     most = min(target().registers * 3 // 4 // registers, _MAX_COPIES)
     for loop in reversed(order):
         is_apart = loop != axis and all(separating_axes(s.target, loop) for s in stores)
-        shares, counts = not all(load.moves_with(loop) for load in vectors), spans[loop].counts
-        if is_apart and shares and counts and (copies := _copies(counts, most)) > 1:
+        shares = not all(load.moves_with(loop) for load in vectors)
+        if is_apart and shares and (copies := _copies(spans[loop], most)) > 1:
             return Jam(loop, copies)
     return None
 
 
-def _copies(counts: Sequence[int], most: int) -> int:
+def _copies(span: Span, most: int) -> int:
     """Trips that are left over need a nest of their own, so a few less is better than that."""
-    most = min(most, counts[0])
+    most, counts = min(most, span.typical), span.counts or [span.typical]
     even = (n for n in range(most, most // 2, -1) if all(count % n == 0 for count in counts))
     return next(even, most)

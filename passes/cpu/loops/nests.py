@@ -43,7 +43,7 @@ def write_nest(
         with writer.scope():
             nest = _NestWriter(jammed, {**spans, jam.loop: whole}, strategy, {jam.loop: jam.copies})
             nest.level(0, writer, jammed, {})
-        if not any(left_over.counts):
+        if left_over.counts == (0,):
             return
     _NestWriter(body, spans, strategy, {}).level(0, writer, body, {})
 
@@ -157,6 +157,8 @@ class _NestWriter:
         tails = {n % self.lanes for n in span.counts} - {0}
         if span.counts and len(tails) <= 1:
             widths = [self.lanes, *tails] if max(span.counts) >= self.lanes else [*tails]
+        elif self.order == [0]:  # no loop repeats this one, so its tail matters little
+            widths = [self.lanes, 1]
         else:
             widths = list(dict.fromkeys([self.lanes, self.width, 1]))
         for lanes in widths[:-1]:

@@ -17,6 +17,7 @@ from pullback.passes.support import types
 _ACROSS_LANES = 10  # the instructions that combine the lanes of an accumulator
 # A body of at most this many instructions is light, and one of more is heavy.
 _LIGHT, _HEAVY = 24, 160
+_MANY_LOADS = 8  # at two registers each, these would leave none to compute in
 _TRANSPOSED_TRIPS = 32  # the most that run inside the vector loop, to use up cache lines
 
 
@@ -142,7 +143,7 @@ class _Model:
         """Several registers to a value hide latency, but cost compile time."""
         span, width = self.spans[axis], self.width
         by_lane = scattered or any(self._by_lane(place, axis) for place in self.totals)
-        if by_lane or self.body > _HEAVY:
+        if by_lane or self.body > _HEAVY or (not self.totals and len(self.loads) > _MANY_LOADS):
             return width
         most = 4 if self.totals and self.body <= _LIGHT else 2
         while most > 1 and most * len(self.totals) > target().registers * 3 // 4:

@@ -44,7 +44,7 @@ def gather(x, y, axis):
 def distances(x, y, axis):
     a, b = np.moveaxis(x, axis, 0), np.moveaxis(y, axis, 0)[:2]
     nearest = np.min((a[:, None] - b[None]) ** 2, axis=1)
-    return np.moveaxis(nearest, 0, axis)
+    return np.moveaxis(np.log1p(nearest), 0, axis)
 
 
 def low_rank(x, y, axis):
@@ -75,7 +75,7 @@ STEPS = [
     lambda x, y, axis: softmax(x, axis) + y,
     lambda x, y, axis: normalize(x, axis),
     lambda x, y, axis: x - np.max(np.exp(np.sin(y)), axis, keepdims=True),
-    lambda x, y, axis: x * np.mean(y, axis, keepdims=True) + y,
+    lambda x, y, axis: x * np.tanh(np.mean(y, axis, keepdims=True)) + y,
     lambda x, y, axis: x + np.mean(x * y),
     lambda x, y, axis: x * np.mean(y, tuple(k for k in range(y.ndim) if k != axis), keepdims=True),
     lambda x, y, axis: np.roll(x, 1, axis) - np.roll(y, -1, axis),
