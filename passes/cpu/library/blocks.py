@@ -81,6 +81,7 @@ class _Blocks:
                     left=left.unless(plan.packs_left, packed),
                     left_rows=self.left_rows,
                     left_depth=self.left_depth.unless(plan.packs_left, self.packed_depth),
+                    left_is_packed=plan.packs_left,
                     panels=self.panels,
                     out=out,
                     out_rows=self.out_rows,

@@ -18,7 +18,7 @@ MAX_ROWS = 8 * ROWS  # in a table
 MAX_COLUMNS = 512
 MAX_DEPTH = 256
 _MAX_KEPT_ROWS = 22 * MAX_ROWS  # packed once for several blocks of columns
-_MANY_USES = 256  # of each element
+_MANY_USES = 120  # of each element
 _STACK_BYTES = 32 * KIB
 
 

@@ -17,6 +17,9 @@ LINE_BYTES = 64
 ROWS = 6
 _SHORT_ROWS = 4  # with fewer, a tile waits on its additions and takes as long
 _LINES_AHEAD = 2  # prefetched of each row of the next strip, per tile
+_UNROLLED = 4  # steps of the depth
+
+_Sums = list[list[Variable]]  # by row, then by vector
 
 
 class Block(NamedTuple):
@@ -28,6 +31,7 @@ class Block(NamedTuple):
     left: Pointer
     left_rows: Pointer
     left_depth: Pointer
+    left_is_packed: Expr
     panels: Pointer
     out: Pointer
     out_rows: Pointer
@@ -121,24 +125,39 @@ class Tiles:
             self._choose(tile, panel, larger)
 
     def _multiply(self, tile: Block, panel: Panel, rows: int, vectors: int) -> None:
-        lanes = self.lanes
-        starts = range(0, vectors * lanes, lanes)
-        zero = constant(0, ir.VectorType.get([lanes], self.element))
-        sums = [[Variable(zero) for _ in starts] for _ in range(rows)]
-        corner = tile.out.at(tile.out_columns.get())
+        zero = constant(0, ir.VectorType.get([self.lanes], self.element))
+        sums = [[Variable(zero) for _ in range(vectors)] for _ in range(rows)]
+        last_column = tile.out.at(tile.out_columns.get() + (vectors * self.lanes - 1))
         for i in range(rows):
-            corner.prefetch(tile.out_rows.get(i) + (vectors * lanes - 1))
+            last_column.prefetch(tile.out_rows.get(i))
 
-        left = [tile.left.at(tile.left_rows.get(i)) for i in range(rows)]
-        for k in loop(0, tile.depth):
+        left, done = [tile.left.at(tile.left_rows.get(i)) for i in range(rows)], Variable(0)
+        if (rows, vectors) == (ROWS, self.vectors):
+            # Where both factors are packed every offset is known, which saves instructions.
+            with when(tile.left_is_packed & panel.stride.eq(self.width)):
+                done.value = tile.depth & -_UNROLLED
+                for k in loop(0, done.value, _UNROLLED):
+                    strip, lines = left[0].at(k * ROWS), panel.start.at(k * self.width)
+                    for step in range(_UNROLLED):
+                        column = [strip.at(step * ROWS + i) for i in range(ROWS)]
+                        self._add_outer_product(column, lines.at(step * self.width), sums)
+        for k in loop(done.value, tile.depth):
             offset, line = tile.left_depth.get(k), panel.start.at(k * panel.stride)
-            right = [line.get(start, lanes) for start in starts]
-            for row, totals in zip(left, sums, strict=True):
-                factor = splat(row.get(offset), lanes)
-                for other, total in zip(right, totals, strict=True):
-                    total.value = self._multiply_add(factor, other, total.value)
+            self._add_outer_product([row.at(offset) for row in left], line, sums)
+        self._store(tile, panel, sums)
 
+    def _add_outer_product(self, column: list[Pointer], line: Pointer, sums: _Sums) -> None:
+        right = [line.get(j * self.lanes, self.lanes) for j in range(len(sums[0]))]
+        for element, totals in zip(column, sums, strict=True):
+            a = splat(element.get(), self.lanes)
+            for b, total in zip(right, totals, strict=True):
+                total.value = fma(a, b, total.value) if self.target.has_fma else a * b + total.value
+
+    def _store(self, tile: Block, panel: Panel, sums: _Sums) -> None:
+        lanes, rows = self.lanes, len(sums)
+        starts = range(0, len(sums[0]) * lanes, lanes)
         with when(panel.is_dense & tile.rows.eq(rows)) as otherwise:
+            corner = tile.out.at(tile.out_columns.get())
             outs = [corner.at(tile.out_rows.get(i)) for i in range(rows)]
             places = [
                 (out.at(start), total)
@@ -159,9 +178,6 @@ class Tiles:
             where = (tile.out, tile.out_rows, tile.rows, tile.out_columns, tile.columns)
             name = f"pullback_scatter_{self.element}"
             call_outlined(name, self._scatter, spill, *where, tile.accumulates)
-
-    def _multiply_add(self, a: Expr, b: Expr, total: Expr) -> Expr:
-        return fma(a, b, total) if self.target.has_fma else a * b + total
 
     def _scatter(
         self,
