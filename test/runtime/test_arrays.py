@@ -161,3 +161,19 @@ def test_more_elements_than_an_i32_can_count(run_python):
     print(*load("calls")["largest"](x, 2**31 + 49))
     """
     assert run_python(code) == "7 3"
+
+
+def test_an_argument_with_many_uses_is_not_overwritten(pipeline):
+    t = "tensor<3xf64>"
+    steps = "".join(
+        f"%t{k} = tensor.insert %y{k} into %x[%i] : {t}\n"
+        f"%y{k + 1} = tensor.extract %t{k}[%j] : {t}\n"
+        for k in range(70)
+    )
+    text = f"""
+    func.func @f(%x: {t}, %y0: f64, %i: index, %j: index) -> (f64, {t}) {{
+      {steps} return %y70, %x : f64, {t}
+    }}"""
+    x = np.arange(3.0)
+    carried, same = pullback.parse(text, pipeline=pipeline)["f"](x, 9.0, 1, 1)
+    assert (carried, same.tolist(), x.tolist()) == (9, [0, 1, 2], [0, 1, 2])

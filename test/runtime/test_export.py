@@ -121,6 +121,7 @@ def test_the_shell_exports_an_adjoint():
     ("function", "to", "name", "message"),
     [
         (pullback.grad(lambda x: np.sum(pullback.hook(x, print))), "f.mlir", None, "a hook"),
+        (np.linalg.cholesky, "f.o", None, "LAPACK's dpotrf"),
         (np.negative, "f.so", None, "cannot tell the format"),
         (np.negative, "f.o", "main", "cannot be the name"),
         (np.negative, "f.o", "a-b", "cannot be the name"),

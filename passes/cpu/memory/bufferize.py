@@ -22,6 +22,7 @@ from pullback.passes.support.structured import Structured
 from pullback.passes.support.tensors import full
 from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import (
+    at_start,
     attribute,
     before,
     body,
@@ -33,7 +34,8 @@ from pullback.passes.support.walk import (
 )
 
 RESULTS_PASSED_IN = "pullback.results"  # how many of a function's last arguments they are
-_SMALL_CONSTANT = 64
+_SMALL_CONSTANT, _MANY_USES = 64, 64
+_INSERTIONS = ("bufferization.materialize_in_destination", "tensor.insert_slice")
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
@@ -59,7 +61,10 @@ class Bufferize(Pass, flag="ad-bufferize"):
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
             _protect_arguments(function)
-        run_upstream(module, "eliminate-empty-tensors", _ONE_SHOT)
+            _spread_reads(function)
+        if any(op.name in _INSERTIONS for op in walk(module)):
+            run_upstream(module, "eliminate-empty-tensors")  # as costly as what follows
+        run_upstream(module, _ONE_SHOT)
         _compact_views(module)
         run_upstream(module, *_CLEAN_UP)
         for function, results in zip(entries(module), static, strict=True):
@@ -148,6 +153,25 @@ def _protect_arguments(function: ir.Operation) -> None:
         read_only if types.is_tensor(t) else ir.DictAttr.get() for t in type_of(function).inputs
     ]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(each)
+
+
+def _spread_reads(function: ir.Operation) -> None:
+    """Gives a much-used argument several names, as the analysis is quadratic in a tensor's uses.
+
+    Nothing writes to an argument, so the analysis need not know that they are one.
+    """
+    unit = ir.UnitAttr.get()
+    for argument in body(function).arguments:
+        uses = list(argument.uses) if types.is_tensor(argument.type) else []
+        if len(uses) <= _MANY_USES:
+            continue
+        with at_start(body(function)):
+            type = buffer_type(argument.type)
+            buffer = emit("bufferization.to_buffer", type, [argument], read_only=unit)
+            for first in range(0, len(uses), _MANY_USES):
+                name = emit("bufferization.to_tensor", argument.type, [buffer], restrict=unit)
+                for use in uses[first : first + _MANY_USES]:
+                    use.owner.operands[use.operand_number] = name
 
 
 def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:

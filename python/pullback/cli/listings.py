@@ -9,7 +9,7 @@ from pullback.cli.flags import Flags, spelling
 from pullback.passes import catalog
 from pullback.passes.engine import registry
 from pullback.passes.options import options_of
-from pullback.runtime.source.bytecode import native_library
+from pullback.runtime.capi import bindings
 
 _USAGE = """\
 OVERVIEW: mlir-opt with the `ad` dialect and automatic differentiation
@@ -44,7 +44,7 @@ def rules() -> str:
 
 def print_upstream_passes() -> None:
     """No binding lists them, so this calls what `mlir-opt --list-passes` does, where it can."""
-    printer = getattr(native_library(), "_ZN4mlir21printRegisteredPassesEv", None)
+    printer = getattr(bindings(), "_ZN4mlir21printRegisteredPassesEv", None)
     if printer is None:
         print("This build of MLIR cannot list its passes; see https://mlir.llvm.org/docs/Passes/")
         return

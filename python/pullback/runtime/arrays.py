@@ -1,13 +1,14 @@
 """Turning what a caller passes into arrays that compiled code can read."""
 
-import ctypes
 import math
 import sys
+from ctypes import c_int, c_ssize_t, c_void_p, py_object
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pullback.runtime.capi import c_function
 from pullback.runtime.errors import OutOfMemory, Overflow, WrongShape, WrongType
 from pullback.runtime.signature import ArrayType
 
@@ -15,9 +16,7 @@ Array: TypeAlias = NDArray[Any]
 
 _PYTHON_DATA = (bool, int, float, list, tuple)
 _WRITABLE = 0x200
-_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+_memory_at = c_function("PyMemoryView_FromMemory", py_object, c_void_p, c_ssize_t, c_int)
 
 
 def as_array(value: object) -> Array:

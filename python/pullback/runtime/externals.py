@@ -1,13 +1,10 @@
 """Finding the functions that compiled code declares: the native library's, and LAPACK's."""
 
-import ctypes
 import os
 import re
 import threading
 from collections.abc import Iterable
-from ctypes import c_char_p, c_void_p, py_object
 from functools import partial
-from typing import Any
 
 from mlir import ir
 
@@ -21,6 +18,7 @@ from pullback.passes.cpu.target import Target, target
 from pullback.passes.support.functions import Symbols
 from pullback.runtime import background, disk_cache
 from pullback.runtime.artifact import Artifact
+from pullback.runtime.capi import capsule_name, pointer_in
 from pullback.runtime.llvm.codegen import TIDY, LLVMModule, externals_of
 from pullback.runtime.llvm.linker import Library
 
@@ -97,18 +95,11 @@ def _lapack(routine: str, letters: str) -> int:
     capsule = cython_lapack.__pyx_capi__.get(routine)
     if capsule is None:
         raise Unsupported(f"SciPy's LAPACK has no routine '{routine}'")
-    name = _python_function("PyCapsule_GetName", c_char_p, py_object)(capsule)
     # The capsule is named after its prototype: `void (char *, int *, __pyx_t_..._d *)`.
-    wanted = "".join(re.findall(r"(?:\b|_)([a-z])[a-z]* \*", name.decode()))
+    wanted = "".join(re.findall(r"(?:\b|_)([a-z])[a-z]* \*", capsule_name(capsule).decode()))
     if letters != wanted:
         raise Unsupported(
             f"LAPACK's {routine} takes the arguments '{wanted}', not '{letters}' "
             "(c is a character, i an int, s an f32 and d an f64)"
         )
-    return int(
-        _python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)(capsule, name)
-    )
-
-
-def _python_function(name: str, *prototype: Any) -> Any:
-    return ctypes.PYFUNCTYPE(*prototype)((name, ctypes.pythonapi))
+    return pointer_in(capsule)

@@ -15,6 +15,7 @@ import numpy as np
 from pullback.runtime.calling import states
 from pullback.runtime.calling.results import Outputs
 from pullback.runtime.calling.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
+from pullback.runtime.capi import c_function
 from pullback.runtime.externals import native_library
 from pullback.runtime.signature import ArrayType
 
@@ -32,9 +33,7 @@ class _Method(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
 
 
-_bind = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+_bind = c_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
 
 
 @cache

@@ -14,6 +14,7 @@ from typing import Any
 import mlir._mlir_libs
 
 from pullback.dialect.errors import Unsupported
+from pullback.runtime.capi import bindings
 
 _REF, _OUT = c_void_p, POINTER(c_void_p)
 # The result type of each function, then its parameters.
@@ -72,20 +73,18 @@ def library_path() -> Path:
 
 
 @cache
-def library() -> ctypes.CDLL:
-    """MLIR's C API. A search for a symbol goes on into the LLVM that it depends on."""
-    loaded = ctypes.CDLL(str(library_path()))
+def _initialized() -> ctypes.CDLL:
     family = "AArch64" if platform.machine().lower() in ("aarch64", "arm64") else "X86"
     for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
-        loaded[f"LLVMInitialize{family}{part}"]()
-    return loaded
+        bindings()[f"LLVMInitialize{family}{part}"]()
+    return bindings()
 
 
 class _Functions:
     """`api.ContextCreate` is `LLVMContextCreate`. Each releases the GIL."""
 
     def __getattr__(self, name: str) -> Any:
-        function = library()[f"LLVM{name}"]
+        function = _initialized()[f"LLVM{name}"]
         function.restype, *function.argtypes = _PROTOTYPES[name]
         setattr(self, name, function)
         return function

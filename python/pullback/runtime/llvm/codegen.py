@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Container
-from ctypes import byref, c_char_p, c_void_p, py_object
+from ctypes import byref, c_void_p
 from functools import cache
 from typing import NamedTuple
 
@@ -14,15 +14,12 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.support.functions import is_declaration, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import background
-from pullback.runtime.llvm.api import api, library, raise_if_error, take_message
+from pullback.runtime.capi import bindings, c_function, pointer_in
+from pullback.runtime.llvm.api import api, raise_if_error, take_message
 from pullback.runtime.llvm.partition import partition
 
 _POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE, _INTERNAL = 2, 3, 1, 8
 _MOST_PARTS = 8
-
-_unwrap = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Host(NamedTuple):
@@ -66,12 +63,9 @@ class LLVMModule:
         self._handle = self._translate(module)
 
     def _translate(self, module: ir.Operation) -> int:
-        translate = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(
-            ("mlirTranslateModuleToLLVMIR", library())
-        )
-        operation = _unwrap(module._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")
+        translate = c_function("mlirTranslateModuleToLLVMIR", *[c_void_p] * 3, library=bindings())
         with reported_errors():
-            handle: int = translate(operation, self._context)
+            handle: int = translate(pointer_in(module._CAPIPtr), self._context)
         if not handle:
             raise Unsupported.at(module, "the function does not translate to LLVM IR")
         layout = api.CreateTargetDataLayout(self._machine)
