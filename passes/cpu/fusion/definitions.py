@@ -16,7 +16,7 @@ from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, scalar
 from pullback.passes.cpu.formulas.rewriting import Ranges, conditions, cost, moved_to, reachable
 from pullback.passes.cpu.formulas.writing import Writer
-from pullback.passes.cpu.fusion.kernels import write_generic
+from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.cpu.target import target
 from pullback.passes.support import tensors, types
 from pullback.passes.support.access import Access

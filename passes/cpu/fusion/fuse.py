@@ -4,12 +4,12 @@ from mlir import ir
 
 from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import formulas
-from pullback.passes.cpu.fusion.carries import scalarize_carries
 from pullback.passes.cpu.fusion.dead_updates import drop_unread_updates
 from pullback.passes.cpu.fusion.definitions import Definitions
 from pullback.passes.cpu.fusion.invariants import hoist_invariants
 from pullback.passes.cpu.fusion.scatters import absorb_scatter
 from pullback.passes.cpu.fusion.structured import absorb_structured
+from pullback.passes.cpu.fusion.tiny_carries import scalarize_carries
 from pullback.passes.cpu.fusion.updates import write_carries
 from pullback.passes.cpu.fusion.uses import HANDLERS, Uses
 from pullback.passes.declaration import Pass

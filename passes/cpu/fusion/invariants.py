@@ -7,14 +7,7 @@ from mlir import ir
 
 from pullback.passes.support import types
 from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import (
-    body,
-    captures,
-    constant_value,
-    defining_block,
-    ops,
-    walk,
-)
+from pullback.passes.support.walk import body, captures, constant_value, defining_block, ops, walk
 
 _HARMLESS = {"linalg.index", "linalg.yield"} | {
     f"tensor.{name}"

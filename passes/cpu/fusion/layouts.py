@@ -11,7 +11,7 @@ from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size, estim
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.rewriting import loads, moved_to, rewriter
 from pullback.passes.cpu.fusion.definitions import loops_over
-from pullback.passes.cpu.fusion.kernels import write_generic
+from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.support import tensors
 from pullback.passes.support.access import Access
 

@@ -24,14 +24,7 @@ from pullback.passes.cpu.fusion.updates import write_piece
 from pullback.passes.support import tensors, types
 from pullback.passes.support.expr import Size
 from pullback.passes.support.slices import Slice, join_sizes
-from pullback.passes.support.walk import (
-    attribute,
-    body,
-    defining_block,
-    ops,
-    users,
-    yielded,
-)
+from pullback.passes.support.walk import attribute, body, defining_block, ops, users, yielded
 
 _MAX_USERS = 8
 

@@ -20,7 +20,7 @@ from pullback.passes.cpu.fusion.definitions import (
     points,
     ranges_of,
 )
-from pullback.passes.cpu.fusion.kernels import write_generic
+from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.cpu.fusion.layouts import across_results
 from pullback.passes.support import tensors, types
 from pullback.passes.support.access import Access, loops_in

@@ -10,7 +10,7 @@ from pullback.passes.cpu.formulas.reading import is_plain, positions_in
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import Definitions, loops_over, storage
-from pullback.passes.cpu.fusion.kernels import write_generic
+from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.support import tensors, types
 from pullback.passes.support.access import Access
 from pullback.passes.support.control import Loop
@@ -64,7 +64,7 @@ def write_piece(known: Definitions, piece: Value, box: Slice, dest: Value) -> Ex
 
 
 def write_carries(known: Definitions, loop: Loop, resized: set[int]) -> None:
-    """Ends a loop's body by writing each new carry over the old, so that nothing is allocated.
+    """Ends a loop's body by writing each new carry over the old, so that it needs no new buffer.
 
     A large one whose neighbouring elements are read, as by a stencil, alternates two buffers.
     """

@@ -7,9 +7,7 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas.extents import Extent, estimate
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
-from pullback.passes.cpu.loops.buffers import (
-    Aliases,
-)
+from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.clusters import Footprint
 from pullback.passes.cpu.loops.rows import rows_join
 from pullback.passes.cpu.loops.spans import spans_of
@@ -64,9 +62,8 @@ class Nest:
 
 def form_nests(statements: Sequence[Statement], aliases: Aliases) -> list[Nest]:
     """Puts each statement in the earliest nest that can take it."""
-    if not all(
-        s.long_loops == len(s.space) or rows_join([s], len(s.space) - 1) for s in statements
-    ):
+    short = (s for s in statements if s.long_loops < len(s.space))
+    if not all(rows_join([s], len(s.space) - 1) for s in short):
         statements = [statement.unrolled() for statement in statements]
     nests: list[Nest] = []
     for statement in statements:

@@ -1,5 +1,6 @@
 """Choosing the tiles of a cluster, and the tasks that share them out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from pullback.passes.support.shapes import product
 # In vector instructions: about 10 microseconds, so that the pool gets jobs of twice that or more.
 _TASK_WORK = 40_000
 _MAX_TASKS = 32
+_TERMS_PER_COPY = 16
 # Sums are taken per tile first, so this bounds their rounding error too.
 _MAX_ROWS = 1024
 # With no more than this many elements to a row, vectors run across the rows of a tile.
@@ -63,25 +65,28 @@ def _work(nest: Nest) -> Size:
     return quotient(points * nest.cost, register_width(nest.everything))
 
 
-def _row_bytes(nests: Sequence[Nest], depth: int, *, exact: bool = False) -> Size:
-    """The memory that one trip of the loop `depth - 1` touches, by estimate or at run time."""
-    rows: dict[object, tuple[int, list[Extent]]] = {}
+def _row_shapes(nests: Sequence[Nest], depth: int) -> Counter[tuple[Extent, ...]]:
+    """What one trip of the loop `depth - 1` touches: for each shape, the bytes at each point."""
+    rows = {}
     for nest in nests:
         for access in nest.in_memory():
             if access.moves_with(depth - 1):
-                inner = [
-                    size for d, size in enumerate(nest.space) if d >= depth and access.moves_with(d)
-                ]
-                fixed = tuple(index for index in access.args if index.is_constant)
-                rows[access.data.value, fixed] = (max(types.width(access.type) // 8, 1), inner)
-    totals: dict[tuple[Extent, ...], int] = {}
-    for size, inner in rows.values():
-        totals[tuple(inner)] = totals.get(tuple(inner), 0) + size
-    parts = (
-        product([size, *map(as_size, inner)]) if exact else size * estimate(inner)
-        for inner, size in totals.items()
-    )
-    return larger(sum(parts), 1)
+                inner = (d for d in range(depth, len(nest.space)) if access.moves_with(d))
+                column = tuple(index for index in access.args if index.is_constant)
+                rows[access.data.value, column] = access, tuple(nest.space[d] for d in inner)
+    shapes: Counter[tuple[Extent, ...]] = Counter()
+    for access, shape in rows.values():
+        shapes[shape] += max(types.width(access.type) // 8, 1)
+    return shapes
+
+
+def _typical_row_bytes(nests: Sequence[Nest], depth: int) -> int:
+    return max(sum(size * estimate(shape) for shape, size in _row_shapes(nests, depth).items()), 1)
+
+
+def _row_bytes(nests: Sequence[Nest], depth: int) -> Size:
+    shapes = _row_shapes(nests, depth).items()
+    return larger(sum(product([size, *map(as_size, shape)]) for shape, size in shapes), 1)
 
 
 def _is_transposed(nests: Sequence[Nest], loop: int) -> bool:
@@ -116,7 +121,7 @@ def _tile_bytes() -> int:
 
 def _is_deep_enough(nests: Sequence[Nest], depth: int, limit: int) -> bool:
     """A dynamic loop that can be tiled is not left inside a tile, since it may be long."""
-    fits = estimate([_row_bytes(nests, depth)]) <= _tile_bytes()
+    fits = _typical_row_bytes(nests, depth) <= _tile_bytes()
     return (fits and _is_static(nests[0].space[depth:limit])) or _is_transposed(nests, depth - 1)
 
 
@@ -127,10 +132,10 @@ def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, i
         least = _WIDEST_VECTOR
     else:
         least = CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
-    rows = max(min(_tile_bytes() // estimate([_row_bytes(nests, depth)]), _MAX_ROWS), least)
+    rows = max(min(_tile_bytes() // _typical_row_bytes(nests, depth), _MAX_ROWS), least)
     rows -= rows % (_WIDEST_VECTOR if rows >= 2 * _WIDEST_VECTOR else 8 if rows >= 8 else 1)
     if not all(map(_is_static, inner)):
-        fitting = quotient(_tile_bytes(), _row_bytes(nests, depth, exact=True))
+        fitting = quotient(_tile_bytes(), _row_bytes(nests, depth))
         return larger(smaller(larger(smaller(fitting, _MAX_ROWS), least), size), 1), rows
     if isinstance(size, int):  # a few rows less are better than a ragged last tile
         step = 8 if rows >= _WIDEST_VECTOR else 1
@@ -141,13 +146,11 @@ def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, i
 
 def _most_tasks(nests: Sequence[Nest], depth: int) -> int:
     """Each task has its own copy of a reduction that tiles share, and those must stay cheap."""
-    most = _MAX_TASKS
-    for nest in nests:
-        for statement in nest.statements:
-            for place in statement.writes:
-                if not separates(place, range(depth)):
-                    terms = estimate(
-                        size for d, size in enumerate(nest.space) if not place.moves_with(d)
-                    )
-                    most = min(most, max(terms // 16, 2))
-    return most
+    terms = (
+        estimate(size for loop, size in enumerate(nest.space) if not place.moves_with(loop))
+        for nest in nests
+        for statement in nest.statements
+        for place in statement.writes
+        if not separates(place, range(depth))
+    )
+    return min([_MAX_TASKS, *(max(count // _TERMS_PER_COPY, 2) for count in terms)])
