@@ -16,10 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 # These make up the overall mean. For ode, `manual` has a closed form, and it lacks the others.
 COMPARABLE = ("ba", "det", "gmm", "ht", "kmeans", "llsq", "lse", "lstm")
 EVALS = ("hello", *COMPARABLE, "ode", "particle", "saddle")
 PRIMALS = ("square", "objective", "primal", "cost")
+TOLERANCE = 1e-4
 PACKAGE = Path("python/gradbench")
 
 Message = dict[str, Any]
@@ -32,14 +35,29 @@ class Workload:
     eval: str
     function: str
     size: str
-    error: str | None = "the eval gave no verdict"
-    compile: float = 0
-    ours: float | None = None
+    error: str | None
+    compile: float
+    ours: float | None
     manual: float | None = None
+
+    @classmethod
+    def of(cls, message: Message, response: Message) -> "Workload":
+        names = message["module"], message["function"], message.get("description", "")
+        compile, run = (median_seconds(response, name) for name in ("compile", "evaluate"))
+        return cls(*names, response.get("error", "it was never validated"), compile or 0, run)
 
     @property
     def ratio(self) -> float | None:
         return self.ours / self.manual if self.ours and self.manual else None
+
+    def judge(self, error: str | None) -> None:
+        """Records the verdict on the result, and reports progress."""
+        self.error = error
+        text = f"{self.eval} {self.function} {self.size}: "
+        text += f"compile {self.compile:.2f} s, run {milliseconds([self.ours])} ms"
+        if self.ratio:
+            text += f", manual {milliseconds([self.manual])} ms, ratio {self.ratio:.2f}"
+        print(text + (", INVALID" if error else ""), file=sys.stderr)
 
 
 class Peer:
@@ -97,38 +115,42 @@ def run_eval(name: str, options: argparse.Namespace) -> list[Workload]:
         started(our_command, checkout, PULLBACK_CACHE_BYTES="0") as ours,
         started([options.python, "-P", scripts / "cpp.py", "manual"], checkout) as manual,
     ):
+
+        def evaluate(line: str, message: Message) -> str:
+            is_primal = message["function"] in PRIMALS
+            is_quick = options.quick and has_manual
+            # An eval does not validate a failure, and goes on.
+            skipped = json.dumps({"id": message["id"], "success": False}) + "\n"
+            if is_quick and is_primal:
+                return skipped
+            response = json.loads(answer := ours.ask(line))
+            workload = workloads[message["id"]] = Workload.of(message, response)
+            if has_manual and not is_primal and response["success"]:
+                reference = json.loads(manual.ask(line))
+                workload.manual = median_seconds(reference, "evaluate")
+                if is_quick:
+                    is_right = agree(response["output"], reference.get("output"))
+                    workload.judge(None if is_right else "it differs from manual's result")
+            return skipped if is_quick else answer
+
         for line in asker:
             message = json.loads(line)
-            is_primal = message.get("function") in PRIMALS
-            if is_primal and options.derivatives_only and name != "hello":
-                asker.tell(json.dumps({"id": message["id"], "success": False}) + "\n")
-                continue
-            answer = ours.ask(line)
-            response = json.loads(answer)
-            if message["kind"] == "define" and not response["success"]:
-                sys.exit(response["error"])
-            if message["kind"] == "evaluate":
-                workload = Workload(name, message["function"], message.get("description", ""))
-                workloads[message["id"]] = workload
-                workload.error = response.get("error", workload.error)
-                workload.compile = median_seconds(response, "compile") or 0
-                workload.ours = median_seconds(response, "evaluate")
-                if has_manual and not is_primal:
-                    workload.manual = median_seconds(json.loads(manual.ask(line)), "evaluate")
+            answer = evaluate(line, message) if message["kind"] == "evaluate" else ours.ask(line)
+            if message["kind"] == "define" and (error := json.loads(answer).get("error")):
+                sys.exit(error)
             if message["kind"] == "analysis":
-                workload = workloads[message["of"]]
-                workload.error = None if message["valid"] else message.get("error", "invalid")
-                print(describe(workload), file=sys.stderr)
+                error = None if message["valid"] else message.get("error", "it is invalid")
+                workloads[message["of"]].judge(error)
             asker.tell(answer)
     return list(workloads.values())
 
 
-def describe(workload: Workload) -> str:
-    text = f"{workload.eval} {workload.function} {workload.size}: "
-    text += f"compile {workload.compile:.2f} s, run {milliseconds([workload.ours])} ms"
-    if workload.ratio:
-        text += f", manual {milliseconds([workload.manual])} ms, ratio {workload.ratio:.2f}"
-    return text + (", INVALID" if workload.error else "")
+def agree(ours: Any, theirs: Any) -> bool:
+    """To the evals' own tolerance, but a whole array at a time, and NaN agrees with nothing."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(agree(ours[k], theirs[k]) for k in ours)
+    a, b = np.array(ours, float), np.array(theirs, float)
+    return a.shape == b.shape and np.allclose(a, b, rtol=TOLERANCE, atol=TOLERANCE)
 
 
 def milliseconds(seconds: Sequence[float | None]) -> str:
@@ -170,7 +192,7 @@ def main() -> None:
     add("--python", default=sys.executable, help="an interpreter with what the evals import")
     add("--min-runs", type=int, default=3, help="of each workload (default: %(default)s)")
     add("--min-seconds", type=float, default=0.2, help="for each workload (default: %(default)s)")
-    add("--derivatives-only", action="store_true", help="skip the objectives themselves")
+    add("--quick", action="store_true", help="only derivatives, compared with manual's right here")
     add("--flags", default="", help="for the evals, such as --flags='-n 1000'")
     options = parser.parse_args()
     if unknown := set(options.evals) - set(EVALS):

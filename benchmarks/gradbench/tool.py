@@ -12,6 +12,9 @@ from typing import Any
 
 from evals import Function, Json
 
+# A function that is called often gets a native call path, which takes a moment to compile too.
+WARM_UP_RUNS, SHORT_RUN_NANOSECONDS = 12, 5_000_000
+
 
 def functions_of(module: str) -> Mapping[str, Function]:
     functions: Mapping[str, Function] = importlib.import_module(f"evals.{module}").FUNCTIONS
@@ -19,7 +22,7 @@ def functions_of(module: str) -> Mapping[str, Function]:
 
 
 def evaluate(function: Function, input: Json) -> Json:
-    """Times as many runs as the input asks for, after one that compiles."""
+    """Times as many runs as the input asks for, after those that compile."""
     wanted = input if isinstance(input, dict) else {}
     min_runs, min_nanoseconds = wanted.get("min_runs", 1), wanted.get("min_seconds", 0) * 1e9
     arguments = function.read(input)
@@ -29,14 +32,17 @@ def evaluate(function: Function, input: Json) -> Json:
         result = function.compiled(*arguments)
         return result, time.perf_counter_ns() - start
 
-    result, first = run()
+    warm_up = [run()[1] for _ in range(2)]
+    while len(warm_up) < WARM_UP_RUNS and min(warm_up) < SHORT_RUN_NANOSECONDS:
+        warm_up.append(run()[1])
     runs: list[int] = []
     elapsed = 0
     while not runs or len(runs) < min_runs or elapsed < min_nanoseconds:
         result, nanoseconds = run()
         runs.append(nanoseconds)
         elapsed += nanoseconds
-    timings = [("compile", max(first - runs[0], 0)), *(("evaluate", each) for each in runs)]
+    compiling = max(sum(warm_up) - len(warm_up) * min(*warm_up, *runs), 0)
+    timings = [("compile", compiling), *(("evaluate", each) for each in runs)]
     return {
         "output": function.write(result),
         "timings": [{"name": name, "nanoseconds": each} for name, each in timings],

@@ -7,6 +7,7 @@ import io
 import json
 from functools import partial
 
+import compare
 import numpy as np
 import pytest
 import tool
@@ -58,6 +59,13 @@ def test_the_protocol(monkeypatch, capsys):
     assert [a.get("success") for a in answers] == [None, False, True, True, None, False, True]
     assert [answers[3]["output"], answers[6]["output"]] == pytest.approx([6, np.log(2)])
     assert [timing["name"] for timing in answers[6]["timings"]] == ["compile"] + 4 * ["evaluate"]
+
+
+def test_the_quick_comparison_refuses_nan_and_other_shapes():
+    assert compare.agree({"a": [[1.0, 2]]}, {"a": [[1.00001, 2]]})
+    for other in ([1.001, 2], [np.nan, 2], [[1.0, 2]], None):
+        assert not compare.agree({"a": [1.0, 2]}, {"a": other})
+    assert not compare.agree([np.nan], [np.nan])
 
 
 def test_ba(rng):
