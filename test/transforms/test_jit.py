@@ -118,6 +118,15 @@ def test_repeated_compiles_warn_once_and_name_the_argument(argument, cause):
     assert warning.filename == __file__
 
 
+def test_a_transform_of_a_jitted_function_is_jitted_with_its_options():
+    f, traces = counting(lambda x, n: np.sum(x[:n] ** 3), static_argnums=1, dynamic_axes={0: 0})
+    second, lanes = pullback.hessian(f), pullback.vmap(f, (0, None))
+    for x in (X[1], X[1, :2]):
+        np.testing.assert_allclose(second(x, 1).diagonal()[:2], [18, 0])
+        np.testing.assert_allclose(lanes(X, 2), [1, 91])
+    assert len(traces) == 2
+
+
 def test_calls_that_alternate_never_take_each_others_program():
     f = jit(lambda a, b=1, c=1: (a - b) * c)
     calls = [

@@ -66,6 +66,9 @@ class Mapped(Transformed):
             for result, axis in pairs
         )
 
+    def jit_alike(self, outer: Transformed, *, same_axes: bool) -> Callable[..., Any] | None:
+        return super().jit_alike(outer, same_axes=False)
+
     def _batch_size(self, found: list[Size]) -> Size:
         if (given := self._options["axis_size"]) is not None:
             found = [*found, sizes.as_size(given)]

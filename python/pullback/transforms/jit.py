@@ -154,6 +154,9 @@ class Jitted(Transformed, Generic[P, R]):
         """
         return self._compiled(args, kwargs)[0].staged.function()
 
+    def jit_alike(self, outer: Transformed, *, same_axes: bool) -> Callable[..., Any]:
+        return Jitted(outer, **self._options | ({} if same_axes else {"dynamic_axes": {}}))
+
     def stage_afresh(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[Staged, list[Any]]:

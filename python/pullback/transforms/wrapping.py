@@ -33,9 +33,23 @@ class Transformed:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if state.scope is None:
-            return eagerly(self, args, kwargs)
-        return self.trace(*args, **kwargs)
+        if state.scope is not None:
+            return self.trace(*args, **kwargs)
+        if self._jitted is not None:
+            return self._jitted(*args, **kwargs)
+        return eagerly(self, args, kwargs)
+
+    @functools.cached_property
+    def _jitted(self) -> Callable[..., Any] | None:
+        """A transform of a jitted function is jitted too: `grad(jit(f))` traces once."""
+        return self.jit_alike(self, same_axes=True)
+
+    def jit_alike(self, outer: "Transformed", *, same_axes: bool) -> Callable[..., Any] | None:
+        """`outer` with the options of the `jit` among these transforms, if there is one."""
+        inner = self.__wrapped__
+        return (
+            inner.jit_alike(outer, same_axes=same_axes) if isinstance(inner, Transformed) else None
+        )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
