@@ -37,3 +37,10 @@ def test_a_check_in_a_stretch_stops_the_function():
     assert f(0.0, [4, 5, 6], -1) == (0, 5)
     with pytest.raises(IndexError):
         f(0.0, [4, 5, 6], 10**9)
+
+
+def test_no_stage_recurses_along_a_chain():
+    """It is longer than Python's recursion limit."""
+    links = "".join(f"%x{k + 1} = arith.mulf %x{k}, %x0 : f64\n" for k in range(1200))
+    text = f"func.func @f(%x0: f64) -> f64 {{ {links} return %x1200 : f64 }}"
+    assert pullback.grad(pullback.parse(text)["f"])(1.0) == 1201

@@ -15,13 +15,13 @@ _REMEDIES = {
     "chlo": "lower it with `stablehlo-opt --chlo-legalize-to-stablehlo`, and then to linalg",
 }
 _ANY_DIALECT = "lower it to linalg, tensor and scf first, or register rules for it"
-# Ops that their exporters cannot lower, with ours that do the same work.
+# Ops that their exporters cannot lower, with what does the same work.
 _EQUIVALENTS = {
-    "stablehlo.scatter": "ad.scatter",
-    "stablehlo.sort": "ad.sort",
-    "tm_tensor.scan": "ad.cumsum",
-    "tm_tensor.scatter": "ad.scatter",
-    "tm_tensor.sort": "ad.sort",
+    "stablehlo.scatter": "'ad.scatter'",
+    "stablehlo.sort": "'ad.argsort' and 'ad.gather'",
+    "tm_tensor.scan": "an 'scf.for' over the axis",
+    "tm_tensor.scatter": "'ad.scatter'",
+    "tm_tensor.sort": "'ad.argsort' and 'ad.gather'",
 }
 _UNKNOWN_DIALECT = re.compile(
     r"not found for custom op '(?P<op>[^']*)'"
@@ -65,6 +65,6 @@ def remedy(name: str) -> str:
         close = get_close_matches(name, OPS, n=1, cutoff=0.7)
         return f"did you mean '{close[0]}'?" if close else f"its ops are {', '.join(sorted(OPS))}"
     advice = _REMEDIES.get(dialect, _ANY_DIALECT)
-    if _EQUIVALENTS.get(name) in OPS:
-        advice = f"rewrite it with '{_EQUIVALENTS[name]}', or with linalg and scf"
+    if name in _EQUIVALENTS:
+        advice = f"rewrite it with {_EQUIVALENTS[name]}"
     return f"'{name}' is not part of upstream MLIR; {advice}"
