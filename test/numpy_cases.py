@@ -107,7 +107,7 @@ def transformed(cases, points, tangents, cotangents, lanes):
     floats = [{k: point[k] for k in t} for point, t in zip(points, tangents, strict=True)]
     _, slopes, values = pullback.jvp(of_floats, (floats,), (tangents,), has_aux=True)
     [gradients] = pullback.vjp(lambda x: of_floats(x)[0], floats)[1](cotangents)
-    return values, slopes, gradients, pullback.vmap(batched)(lanes)
+    return values, slopes, gradients, pullback.vmap(batched, axis_size=len(POINTS))(lanes)
 
 
 def faults(texts):

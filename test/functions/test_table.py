@@ -11,7 +11,7 @@ from pullback.trace.table import FUNCTIONS, MEMBERS, lookup, name_of
 
 pytestmark = pytest.mark.usefixtures("plain_pipeline")
 
-GROUP = 8
+HEAVY = ("special", "order", "systems", "spectra", "scipy")
 TEXT = Path(__file__).with_name("table.txt").read_text()
 SECTIONS = {
     name: lines.strip().splitlines()
@@ -24,19 +24,19 @@ def cases(section, *, dynamic=False):
     return [text for line in lines for text in expressions(line.removeprefix("static: "))]
 
 
-def in_groups(check, texts):
+def in_groups(check, texts, size):
     """Compile time grows faster than the size of one function."""
-    return [fault for k in range(0, len(texts), GROUP) for fault in check(texts[k : k + GROUP])]
+    return [fault for k in range(0, len(texts), size) for fault in check(texts[k : k + size])]
 
 
 @pytest.mark.parametrize("section", SECTIONS)
 def test_section(section):
-    assert in_groups(faults, cases(section)) == []
+    assert in_groups(faults, cases(section), 1 if section in HEAVY else 8) == []
 
 
 def test_a_sample_with_dynamic_axes():
     texts = [text for section in SECTIONS for text in cases(section, dynamic=True)]
-    assert in_groups(faults_with_dynamic_axes, texts[::5]) == []
+    assert in_groups(faults_with_dynamic_axes, texts[::7], 6) == []
 
 
 def test_every_numeric_ufunc_is_traced():

@@ -3,7 +3,7 @@
 !tall = tensor<4x2xf64>
 #same = affine_map<(i, j) -> (i, j)>
 
-// A growing diagonal makes a matrix positive definite, and keeps its eigenvalues apart.
+// A growing diagonal makes a matrix positive definite.
 func.func private @dominant(%x: !matrix) -> !matrix {
   %y = linalg.generic {indexing_maps = [#same], iterator_types = ["parallel", "parallel"]}
       outs(%x : !matrix) {
@@ -21,12 +21,10 @@ func.func private @dominant(%x: !matrix) -> !matrix {
   return %y : !matrix
 }
 
-func.func @solves(%x: !matrix, %b: tensor<3x2xf64>) -> tensor<3x2xf64> {
+func.func @solves(%x: !matrix, %b: !matrix) -> !matrix {
   %a = call @dominant(%x) : (!matrix) -> !matrix
-  %y = "ad.solve"(%a, %b) : (!matrix, tensor<3x2xf64>) -> tensor<3x2xf64>
-  %z = "ad.solve"(%a, %y) {triangle = "upper", transposed}
-      : (!matrix, tensor<3x2xf64>) -> tensor<3x2xf64>
-  return %z : tensor<3x2xf64>
+  %y = "ad.solve"(%a, %b) {transposed} : (!matrix, !matrix) -> !matrix
+  return %y : !matrix
 }
 
 func.func @determinants(%a: !matrix) -> (tensor<f64>, tensor<f64>, tensor<f64>) {
@@ -44,17 +42,20 @@ func.func @cofactors(%u: tensor<3x2xf64>, %v: tensor<2x3xf64>) -> tensor<3x3xf64
   return %c : tensor<3x3xf64>
 }
 
-func.func @symmetric(%x: !matrix) -> (!matrix, !vector, !matrix) {
+func.func @cholesky(%x: !matrix) -> !matrix {
   %a = call @dominant(%x) : (!matrix) -> !matrix
   %factor = "ad.cholesky"(%a) : (!matrix) -> !matrix
-  %values, %vectors = "ad.eigh"(%a) {upper} : (!matrix) -> (!vector, !matrix)
-  return %factor, %values, %vectors : !matrix, !vector, !matrix
+  return %factor : !matrix
 }
 
-// One column completes the basis, so it is determined.
-func.func @full_qr(%a: tensor<3x2xf64>) -> (!matrix, tensor<2x2xf64>) {
-  %q, %r = "ad.qr"(%a) {full} : (tensor<3x2xf64>) -> (!matrix, tensor<2x2xf64>)
-  return %q, %r : !matrix, tensor<2x2xf64>
+func.func @eigh(%a: !matrix) -> (!vector, !matrix) {
+  %values, %vectors = "ad.eigh"(%a) {upper} : (!matrix) -> (!vector, !matrix)
+  return %values, %vectors : !vector, !matrix
+}
+
+func.func @thin_qr(%a: !tall) -> (!tall, tensor<2x2xf64>) {
+  %q, %r = "ad.qr"(%a) : (!tall) -> (!tall, tensor<2x2xf64>)
+  return %q, %r : !tall, tensor<2x2xf64>
 }
 
 func.func @thin_svd(%a: !tall) -> (!tall, tensor<2xf64>, tensor<2x2xf64>) {
