@@ -1,5 +1,7 @@
 """Controls change a derivative and leave the value alone. They survive until `--ad-lower`."""
 
+from collections.abc import Sequence
+
 from mlir import ir
 
 from pullback.dialect.declaration import Op
@@ -13,6 +15,7 @@ from pullback.dialect.fields import (
     Callee,
     attribute,
     operand,
+    operands,
 )
 from pullback.dialect.signatures import floats
 from pullback.dialect.value import Value
@@ -30,12 +33,13 @@ class StopGradient(Op, name="ad.stop_gradient"):
 
 
 class OnceDifferentiable(Op, name="ad.once_differentiable"):
-    """Returns its operand. A derivative that reaches it is an error.
+    """Returns `input`. A derivative that reaches it, from any operand, is an error.
 
     It marks the gradients of a backward function whose own derivative would be wrong.
     """
 
     input: Value = operand(FLOATS, "The value to pass on.")
+    sources: Sequence[Value] = operands(FLOATS, "What it depends on, in ways that may not show.")
 
     def infer(self) -> list[ir.Type]:
         return [self.input.type]

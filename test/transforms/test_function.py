@@ -132,10 +132,12 @@ def test_a_saved_value_cannot_hide_from_a_second_derivative_as_a_number():
         grad(grad(sin))(0.3)
 
 
-def test_once_differentiable_refuses_a_second_derivative():
-    backward = pullback.once_differentiable(lambda ctx, d: d * 2 * ctx.saved_tensors[0])
+@pytest.mark.parametrize("read", [lambda x: x, pullback.stop_gradient])
+def test_once_differentiable_refuses_a_second_derivative(read):
+    backward = pullback.once_differentiable(lambda ctx, d: d * 2 * read(ctx.saved_tensors[0]))
     square = custom(backward, lambda ctx, x: ctx.save_for_backward(x) or x * x)
     assert grad(square)(3.0) == 6
+    np.testing.assert_array_equal(pullback.vmap(grad(square))(X), 2 * X)
     with pytest.raises(pullback.Error, match="once"):
         grad(grad(square))(3.0)
 

@@ -37,8 +37,9 @@ def lower_marker(op: CheckpointLoop) -> Values:
 
 @batch(StopGradient, OnceDifferentiable)
 def on_all_lanes(ctx: Batch, op: ir.Operation) -> Values:
-    lanes = ctx[op.operands[0]]
-    return copy_onto(op, [lanes.type], [lanes])
+    value, *sources = op.operands
+    lanes = ctx.lanes(value)
+    return copy_onto(op, [lanes.type], [lanes, *ctx.mapping.all(sources)])
 
 
 @stops(StopGradient)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 
@@ -80,16 +80,29 @@ class Function:
 def once_differentiable(backward: F) -> F:
     """Marks a `backward` whose own derivative would be wrong, and makes taking that an error."""
 
-    def mark(gradient: Any) -> Any:
-        if not isinstance(gradient, Tracer) or not is_float(gradient.dtype):
-            return gradient
-        return record(lambda x: OnceDifferentiable(x).emit().result, gradient, like=gradient.spec)
+    def depend(gradient: Tracer, source: Tracer) -> Tracer:
+        def build(value: Expr, *sources: Expr) -> Any:
+            return OnceDifferentiable(value, sources).emit().result
+
+        return record(build, gradient, source, like=gradient.spec)
 
     @functools.wraps(backward)
-    def marked(*args: Any) -> Any:
-        return substitute(backward(*args), mark)
+    def marked(ctx: Any, *cotangents: Any) -> Any:
+        # The marks name the inputs too, since `backward` may stop or round its way from them.
+        sources = [x for x in cells_in((vars(ctx), cotangents)) if _is_traced_float(x)]
+
+        def mark(gradient: Any) -> Any:
+            if not _is_traced_float(gradient):
+                return gradient
+            return functools.reduce(depend, sources, gradient)
+
+        return substitute(backward(ctx, *cotangents), mark)
 
     return cast(F, marked)
+
+
+def _is_traced_float(item: Any) -> TypeGuard[Tracer]:
+    return isinstance(item, Tracer) and is_float(item.dtype)
 
 
 class _Application:
