@@ -2,7 +2,8 @@
 
 Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
 when the model is loaded, and includes what compiling leaves behind.
-The first call includes export and compilation, with an empty cache.
+The first call includes export and compilation, with an empty cache. For torch.compile that
+is minutes; `--peers eager` leaves it out.
 A ratio above 1 means that Pullback is faster, or smaller.
 """
 
@@ -37,7 +38,9 @@ def resnet18() -> tuple[Any, Any, dict[str, Any]]:
     from transformers import ResNetConfig, ResNetForImageClassification
 
     sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
-    model = ResNetForImageClassification(ResNetConfig(layer_type="basic", **sizes)).train()
+    # Left unset, the problem type changes in the first call, and torch.compile starts again.
+    config = ResNetConfig(layer_type="basic", problem_type="single_label_classification", **sizes)
+    model = ResNetForImageClassification(config).train()
     return model, torch.randn(8, 3, 224, 224), {"labels": torch.randint(0, 1000, (8,))}
 
 
