@@ -125,7 +125,11 @@ def measure(name: str, side: str, repeats: int) -> Measurement:
 
 
 def check(ours: Measurement, theirs: Measurement) -> None:
-    """Rounding moves a few ReLUs and maxima across their kinks, so gradients agree only in norm."""
+    """Rounding moves a few ReLUs and maxima across their kinks, so gradients agree only in norm.
+
+    PyTorch's f32 gradients of ResNet differ from its own f64 ones in the same way. In f64, ours
+    and PyTorch's agree in every entry.
+    """
     np.testing.assert_allclose(ours.loss, theirs.loss, rtol=1e-4)
     for key, expected in theirs.samples.items():
         error = np.linalg.norm(ours.samples[key] - expected)
