@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from pullback.dialect.errors import Unsupported
 from pullback.dialect.signatures import DYNAMIC
 
 
@@ -29,6 +30,8 @@ def f64() -> ir.Type:
 
 def tensor(sizes: Sequence[object], element: ir.Type) -> ir.RankedTensorType:
     """A tensor type. Any size that is not an `int` is dynamic."""
+    if any(isinstance(size, int) and size >= 2**63 for size in sizes):
+        raise Unsupported("the size of a tensor overflows 64 bits")
     return ir.RankedTensorType.get([s if isinstance(s, int) else DYNAMIC for s in sizes], element)
 
 

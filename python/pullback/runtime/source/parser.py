@@ -90,8 +90,7 @@ def parse(source: Source, child: fork.Child, admitted: frozenset[str] = frozense
         with reporting(report):
             module = (from_bytecode if source.is_bytecode else ir.Module.parse)(source.content)
         ops = walk(module.operation)
-        if not source.is_bytecode:
-            _name_file(ops, source.name)
+        _name_file(ops, _UNNAMED if source.is_bytecode else source.name)
         check_ops(ops, source.limits)
         for op in ops if is_picky else ():
             if op.name not in admitted and not context.is_registered_operation(op.name):
@@ -116,7 +115,10 @@ def _convert(source: Source, child: fork.Child, admitted: frozenset[str] | None 
 
 
 def _name_file(ops: list[ir.Operation], name: str) -> None:
-    """The bindings cannot tell the parser a file's name, so this puts it into the locations."""
+    """The bindings cannot tell the parser a file's name, so this puts it into the locations.
+
+    It also drops those whose file name is not UTF-8, which no error could be reported at.
+    """
 
     def named(location: ir.Location) -> ir.Location:
         try:
