@@ -187,11 +187,12 @@ class Jitted(Transformed, Generic[P, R]):
 
     def _keep(self, signature: Signature, compiled: Compiled) -> None:
         programs = list(self._programs.items())  # in one step, as other threads may be here too
-        self._programs[signature] = compiled
+        if self._programs.setdefault(signature, compiled) is not compiled:
+            return  # another thread was first, which is no recompile
         if len(programs) >= _SIGNATURES_KEPT:
             self._programs.pop(programs[0][0], None)
         self._compiles += 1
-        if self._compiles == _COMPILES_BEFORE_WARNING:
+        if self._compiles == _COMPILES_BEFORE_WARNING and programs:
             cause = self._signatures.change(programs[-1][0], signature)
             message = f"{self.__name__} has been compiled {self._compiles} times: {cause}"
             file, line, _ = user_place() or (__file__, 0, 0)
