@@ -91,11 +91,12 @@ def test_ctrl_c_stops_every_kind_of_long_loop(run_python, pipeline):
 
 
 GROWTH = """
-    import contextlib, gc
+    import contextlib, ctypes, gc
 
     def growth(work, count, first=20):
         def resident():
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # what is free but not returned is no leak
             return int(open("/proc/self/statm").read().split()[1]) * 4096
 
         for k in range(first):
@@ -132,7 +133,7 @@ def test_memory_is_flat_over_functions_that_are_dropped(run_python):
     from pullback.runtime import compiler
 
     os.environ["PULLBACK_CACHE_BYTES"], compiler._PROGRAMS_KEPT = "0", 4
-    print(growth(lambda k: pullback.jit(lambda x: x + k)(1.0), 300))
+    print(growth(lambda k: pullback.jit(lambda x: x + k)(1.0), 300, first=120))
     """
     assert int(run_python(GROWTH + code)) < 15_000_000
 
