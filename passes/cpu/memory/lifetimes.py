@@ -7,7 +7,14 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.cpu.memory.aliases import ALLOCATIONS, LOOPS, PARALLEL, VIEWS, aliases, base_of
 from pullback.passes.support import types
-from pullback.passes.support.walk import ancestors, defining_block, producer, users, walk
+from pullback.passes.support.walk import (
+    ancestors,
+    defining_block,
+    producer,
+    terminator,
+    users,
+    walk,
+)
 
 SMALL_BYTES = 4096
 _ONLY_DESCRIBE = VIEWS | {"memref.dim"}
@@ -55,7 +62,7 @@ class Lifetime:
         block = _outermost_block(allocation, holders)
         readers = _readers(values)
         if any(op.name == "memref.extract_aligned_pointer_as_index" for op in readers):
-            readers.append(order.ops[order.end(block.owner.operation)])  # cannot be followed
+            readers.append(terminator(block))  # cannot be followed
         lifted = [found for op in readers if (found := within(block, op)) is not None]
         if not lifted or allocation.block != block:
             lifted.append(within(block, allocation) or allocation)

@@ -49,7 +49,16 @@ from pullback.passes.support.pointers import (
     word,
 )
 from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import after, at_start, before, body, replace, users, walk
+from pullback.passes.support.walk import (
+    after,
+    at_start,
+    before,
+    body,
+    replace,
+    terminator,
+    users,
+    walk,
+)
 
 FRAME_BYTES = 64 * 1024
 
@@ -179,7 +188,8 @@ def _on_heap(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
     with before(op):
         block = _acquire(symbols, op)
     if not lifetime.is_returned:
-        with after(lifetime.last):
+        ends_block = lifetime.last == terminator(op.block)
+        with (before if ends_block else after)(lifetime.last):
             _call_heap(symbols, heap.RELEASE, block)
     return block
 
