@@ -149,3 +149,15 @@ def test_a_first_call_imports_no_dialect_classes_and_leaves_the_bindings_able_to
     print(type(module.body.operations[0]).__name__)
     """
     assert run_python(code).split() == ["False", "FuncOp"]
+
+
+@on_linux
+def test_compiling_keeps_llvm_out_of_the_global_symbols(run_python):
+    """There it would make another copy of LLVM, such as torch-mlir's, abort on import."""
+    code = """
+    import ctypes
+
+    pullback.jit(np.cosh)(1.0)
+    print(hasattr(ctypes.CDLL(None), "LLVMContextCreate"))
+    """
+    assert run_python(code) == "False"

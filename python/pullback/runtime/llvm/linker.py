@@ -1,13 +1,17 @@
 """Loading object files into this process."""
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from ctypes import byref, c_uint8, c_uint64, c_void_p
 
-from pullback.runtime.llvm.api import api, library_path, raise_if_error
+from pullback.runtime.llvm.api import api, raise_if_error
 
 _EXPORTED = 1
+# Python may not have loaded these. Searching a library makes its symbols global, so MLIR's own
+# must not stand in for them: a second LLVM, such as torch-mlir's, would then abort on import.
+_SUPPORT_LIBRARIES = (b"libm.so.6", b"libgcc_s.so.1") if sys.platform == "linux" else ()
 
 
 class _Definition(ctypes.Structure):
@@ -29,13 +33,14 @@ class Library:
         # At exit, another thread may still be running the code.
         weakref.finalize(self, api.OrcDisposeLLJIT, jit).atexit = False
         main = api.OrcLLJITGetMainJITDylib(jit)
-        # MLIR's library depends on libm and the compiler's support library, which Python may not.
-        search, prefix = c_void_p(), api.OrcLLJITGetGlobalPrefix(jit)
-        error = api.OrcCreateDynamicLibrarySearchGeneratorForPath(
-            byref(search), bytes(library_path()), prefix, None, None
-        )
-        raise_if_error(error, "open its own library")
-        api.OrcJITDylibAddGenerator(main, search)
+        prefix = api.OrcLLJITGetGlobalPrefix(jit)
+        for library in _SUPPORT_LIBRARIES:
+            search = c_void_p()
+            error = api.OrcCreateDynamicLibrarySearchGeneratorForPath(
+                byref(search), library, prefix, None, None
+            )
+            raise_if_error(error, f"open {library.decode()}")
+            api.OrcJITDylibAddGenerator(main, search)
         if externals:
             definitions = (_Definition * len(externals))()
             for definition, (name, address) in zip(definitions, externals.items(), strict=True):
