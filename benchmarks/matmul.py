@@ -6,7 +6,11 @@ A ratio above 1 means that Pullback is faster. Unset OPENBLAS_CORETYPE, which ma
 import argparse
 import itertools
 import math
+import os
 from functools import partial
+
+# OpenBLAS's idle threads spin for 2^this cycles. At its default, 28, each turn would wait them out.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
 
 import numpy as np
 from timing import race, summary
@@ -56,7 +60,7 @@ def compare(left, right, layout: str, type: str, rounds: int) -> list[float]:
     expected, depth = theirs(), left[-1]
     np.testing.assert_allclose(ours(), expected, atol=10 * depth * np.finfo(expected.dtype).eps)
     work = 2e-9 * math.prod(expected.shape) * depth
-    return [work / seconds for seconds in race(ours, theirs, seconds=0.04, rounds=rounds)]
+    return [work / seconds for seconds in race(ours, theirs, rounds=rounds)]
 
 
 def table(title: str, columns, rows, rounds: int) -> None:
@@ -76,7 +80,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="*", default=[64, 128, 256, 512, 1024, 2048])
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--types", nargs="+", choices=DTYPES, default=list(DTYPES))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=25)
     options = parser.parse_args()
     squares = [
         (f"{n}^3 {type}", [((n, n), (n, n), layout, type) for layout in LAYOUTS])

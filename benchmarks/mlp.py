@@ -34,7 +34,7 @@ def main() -> None:
 
     for found, expected in zip(ours(), jax.tree.leaves(theirs()), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
-    mine, jaxs = race(ours, theirs, seconds=0.3, rounds=5)
+    mine, jaxs = race(ours, theirs, seconds=0.05)
     print("| Gradient | Pullback, ms | jax.jit, ms | Speed ratio |\n| --- | ---: | ---: | ---: |")
     print(f"| 784-512-10 MLP | {mine * 1e3:.2f} | {jaxs * 1e3:.2f} | {jaxs / mine:.2f} |")
 

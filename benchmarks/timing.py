@@ -1,32 +1,39 @@
-"""Timing rivals fairly in one process."""
+"""Timing rivals fairly in one process, on a machine whose speed drifts."""
 
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
 
-SETTLE_SECONDS = 0.12  # for the threads of the previous contender to stop spinning
+_GLANCE_SECONDS, _MOST_GLANCES = 0.01, 50
 
 
-def race(*contenders: Callable[[], object], seconds: float = 0.1, rounds: int = 3) -> list[float]:
-    """Seconds per call of each: the median of its best round. They take turns."""
-    best = [math.inf] * len(contenders)
-    for _ in range(rounds):
-        for position, contender in enumerate(contenders):
-            time.sleep(SETTLE_SECONDS)
-            best[position] = min(best[position], _median_time(contender, seconds))
-    return best
+def race(*contenders: Callable[[], object], seconds: float = 0.02, rounds: int = 25) -> list[float]:
+    """Seconds per call of each. They take short turns, so that a round finds the machine the same.
+
+    The times are those of one round: that with the median ratio of the first to the last.
+    """
+    times = [[_turn(contender, seconds) for contender in contenders] for _ in range(rounds)]
+    return sorted(times, key=lambda round: round[0] / round[-1])[rounds // 2]
 
 
-def _median_time(call: Callable[[], object], seconds: float) -> float:
-    call()
+def _turn(call: Callable[[], object], seconds: float) -> float:
+    """The median time of a call. A first call that is shorter than the turn only warms up."""
+    _wait_for_quiet()
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(times) < 2 or time.perf_counter() < deadline:
-        start = time.perf_counter()
+    while (start := time.perf_counter()) < deadline or not times:
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times[1:] or times)
+
+
+def _wait_for_quiet() -> None:
+    """The threads of the previous contender spin for a while, each on a core that we need."""
+    for _ in range(_MOST_GLANCES):
+        before = time.process_time()
+        time.sleep(_GLANCE_SECONDS)
+        if time.process_time() - before < _GLANCE_SECONDS / 4:
+            return
 
 
 def summary(ratios: Iterable[float]) -> str:

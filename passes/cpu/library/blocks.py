@@ -82,6 +82,7 @@ class _Blocks:
                     left_rows=self.left_rows,
                     left_depth=self.left_depth.unless(plan.packs_left, self.packed_depth),
                     left_is_packed=plan.packs_left,
+                    prefetches_left=self._fills(problem.rows, self.tiles.target.l1_bytes),
                     panels=self.panels,
                     out=out,
                     out_rows=self.out_rows,
@@ -96,7 +97,7 @@ class _Blocks:
         """Points the table of rows at their packed copy, which the first columns make."""
         tiles, table = self.tiles, self.left_rows
         with when(is_new):
-            is_cold = self._is_cold(self.problem.rows)
+            is_cold = self._fills(self.problem.rows, tiles.target.l2_bytes)
             pack(tiles, Piece(left, table, rows, self.left_depth, depth, is_cold), packed, ROWS)
         for i in loop(0, rows + ROWS):
             table.put(i, i / ROWS * panel_size(tiles, depth, ROWS) + i % ROWS)
@@ -116,7 +117,8 @@ class _Blocks:
             )
 
         with when(first < columns):
-            across, is_cold = self.right_columns.at(first), self._is_cold(self.problem.columns)
+            across = self.right_columns.at(first)
+            is_cold = self._fills(self.problem.columns, tiles.target.l2_bytes)
             piece = Piece(right, across, columns - first, self.right_depth, depth, is_cold)
             pack(tiles, piece, packed(first), tiles.width)
         for j, count in blocks_of(0, columns, tiles.width):
@@ -127,9 +129,9 @@ class _Blocks:
                 self._is_dense(self.out_columns.at(j), count),
             ).write(self.panels, j / tiles.width)
 
-    def _is_cold(self, across: Group) -> Expr:
-        elements = across.extent * self.problem.depth.extent
-        return elements * self.tiles.element_bytes >= self.tiles.target.l2_bytes
+    def _fills(self, across: Group, cache_bytes: int) -> Expr:
+        """Whether the factor that has this group is as large as a cache."""
+        return across.extent * self.problem.depth.extent * self.tiles.element_bytes >= cache_bytes
 
     def _is_dense(self, table: Pointer, count: Expr) -> Expr:
         """Whether `count` columns are adjacent, and fill whole vectors."""

@@ -18,7 +18,7 @@ from pullback.passes.support.expr import Expr, apply, emit, minimum, select
 from pullback.passes.support.pointers import word
 
 PADDING = 16  # entries past a table's end that repeat its last: the most lanes in a vector
-_STEP = 4  # entries written at once
+_STEP = 8  # entries written at once
 
 
 class Operand(IntEnum):

@@ -84,7 +84,7 @@ def _pays_to_pack(tiles: Tiles, problem: Problem, factor: Operand, uses: Expr, t
     """Whether a factor is used very often, or by several tiles and lies badly for the caches."""
     step, depth = abs(problem.depth.stride(0, factor)) * tiles.element_bytes, problem.depth.extent
     # A step that is a multiple of a large power of two reaches only a few of the cache's sets.
-    collides = (step & -step) * depth > tiles.target.l1_bytes
+    collides = (step & -step) * depth >= tiles.target.l1_bytes
     is_spread = (step > LINE_BYTES // 2) & (collides | (step * depth > tiles.target.l2_bytes // 4))
     return uses > select(is_spread, as_word(tile), _MANY_USES)
 

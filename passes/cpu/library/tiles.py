@@ -17,6 +17,7 @@ LINE_BYTES = 64
 ROWS = 6
 _SHORT_ROWS = 4  # with fewer, a tile waits on its additions and takes as long
 _LINES_AHEAD = 2  # prefetched of each row of the next strip, per tile
+_PANEL_BYTES_AHEAD = 1024
 _UNROLLED = 4  # steps of the depth
 
 _Sums = list[list[Variable]]  # by row, then by vector
@@ -32,6 +33,7 @@ class Block(NamedTuple):
     left_rows: Pointer
     left_depth: Pointer
     left_is_packed: Expr
+    prefetches_left: Expr
     panels: Pointer
     out: Pointer
     out_rows: Pointer
@@ -100,7 +102,8 @@ class Tiles:
         shapes = [*narrow, (_SHORT_ROWS, self.vectors), (ROWS, self.vectors)]
         for i, rows in blocks_of(0, block.rows, ROWS):
             for j, columns in blocks_of(0, block.columns, self.width):
-                self._prefetch_strip(block, i + ROWS, j / self.width)
+                with when(block.prefetches_left):
+                    self._prefetch_strip(block, i + ROWS, j / self.width)
                 panel = Panel.read(block.panels, j / self.width, self.element)
                 self._choose(block.piece(i, rows, j, columns), panel, shapes)
 
@@ -112,6 +115,10 @@ class Tiles:
             for row in range(ROWS):  # staggered, since the rows of a packed strip share lines
                 column = block.left.at(block.left_depth.get(k + row * per_line // ROWS))
                 column.prefetch(block.left_rows.get(i + row))
+
+    def _prefetch_panel(self, line: Pointer) -> None:
+        for start in range(0, self.vectors * self.target.vector_bytes, LINE_BYTES):
+            line.prefetch((start + _PANEL_BYTES_AHEAD) // self.element_bytes)
 
     def _choose(self, tile: Block, panel: Panel, shapes: list[tuple[int, int]]) -> None:
         """Uses the first of the shapes that covers the tile."""
@@ -140,7 +147,8 @@ class Tiles:
                     strip, lines = left[0].at(k * ROWS), panel.start.at(k * self.width)
                     for step in range(_UNROLLED):
                         column = [strip.at(step * ROWS + i) for i in range(ROWS)]
-                        self._add_outer_product(column, lines.at(step * self.width), sums)
+                        self._prefetch_panel(line := lines.at(step * self.width))
+                        self._add_outer_product(column, line, sums)
         for k in loop(done.value, tile.depth):
             offset, line = tile.left_depth.get(k), panel.start.at(k * panel.stride)
             self._add_outer_product([row.at(offset) for row in left], line, sums)

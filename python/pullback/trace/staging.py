@@ -1,11 +1,14 @@
 """The outermost trace: from a Python function and its arguments to a program and its results."""
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from pullback.runtime.calling.executable import Executable
+from pullback.runtime.calling.results import Results
 from pullback.runtime.module import LoadedFunction
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float, is_supported, supported
@@ -17,7 +20,6 @@ from pullback.trace.program import Program, Runner
 from pullback.trace.state import DATA
 from pullback.trace.tracer import Tracer
 
-DECLINED = object()
 _BYTES_WATCHED = 2**20  # to watch a larger argument could cost more than the call
 
 
@@ -80,15 +82,14 @@ class Staged:
         self.program = program
         self._hidden = hidden
         self._run: Runner | None = None
-        self._unflatten = structure.unflatten
-        self._symbols = symbols
+        self.rebuild = _rebuilder(structure, symbols)
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         if self._hidden:
             arguments = [*arguments, *self.captured()]
         if self._run is None:
             self._run = self.program.compile()
-        return self._rebuild(self._run(*arguments))
+        return self.rebuild(self._run(*arguments))
 
     def captured(self) -> list[Array]:
         """The last arguments of the program, as they are now."""
@@ -98,20 +99,26 @@ class Staged:
         """The program by itself, with what it captured for constants."""
         return self.program.function(fixed=self.captured())
 
-    def if_like_before(self, arguments: Sequence[Any]) -> Any:
-        """The same call if the arguments have exactly the types of an earlier one, or DECLINED."""
-        if self._hidden:
-            arguments = [*arguments, *self.captured()]
-        fast = getattr(self._run, "fast", None)
-        results = fast and fast(*arguments)
-        return DECLINED if results is None else self._rebuild(results)
+    def fast_path(self) -> Callable[..., Results | None] | None:
+        """`Executable.fast` as it is now, for the arguments alone. Its results need `rebuild`."""
+        if not isinstance(self._run, Executable):
+            return None
+        fast = self._run.fast
+        return (lambda *arguments: fast(*arguments, *self.captured())) if self._hidden else fast
 
-    def _rebuild(self, results: Sequence[Any]) -> Any:
-        if self._symbols:
-            results = list(results)
-            for position, symbol in self._symbols.items():
-                results.insert(position, symbol)
-        return self._unflatten(results)
+
+def _rebuilder(structure: trees.Structure, symbols: Mapping[int, Any]) -> Callable[[Any], Any]:
+    """What puts a program's results, and the `symbols` that were among them, in `structure`."""
+
+    def with_symbols(results: Sequence[Any]) -> Any:
+        leaves = list(results)
+        for position, symbol in symbols.items():
+            leaves.insert(position, symbol)
+        return structure.unflatten(leaves)
+
+    if symbols:
+        return with_symbols
+    return operator.itemgetter(0) if structure.is_leaf() else structure.unflatten
 
 
 def with_values(trace: Staging, arguments: Iterable[Any]) -> list[Any]:

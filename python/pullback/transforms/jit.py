@@ -3,16 +3,18 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import numpy as np
 
+from pullback.runtime.calling.results import Results
 from pullback.runtime.module import LoadedFunction
 from pullback.trace import trees
 from pullback.trace.errors import BadType, user_place
 from pullback.trace.nesting import ARGUMENT
 from pullback.trace.primitives import asarray
-from pullback.trace.staging import DECLINED, Staged, Staging, symbol_for
+from pullback.trace.staging import Staged, Staging, symbol_for
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, is_weak
 from pullback.trace.trees import Static
@@ -109,13 +111,33 @@ class Compiled(NamedTuple):
         is_bare = nesting.child(0).is_one_level() and not kwargs
         return cls(staged, modes, None if is_bare else nesting, [*atoms.items()][::-1], True)
 
-    def without_atoms(self, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        """The other arguments, or None if an atom has changed."""
+    def shortcut(self) -> "Shortcut | None":
+        if not self.is_plain or (fast := self.staged.fast_path()) is None:
+            return None
+        is_direct = self.nesting is None and not self.atoms
+        leaves = None if is_direct else self._leaves
+        return Shortcut(self.modes, leaves, fast, self.staged.rebuild)
+
+    def _leaves(self, args: tuple[Any, ...], kwargs: Any) -> Sequence[Any] | None:
+        """The arguments of the program, or None if an atom or the nesting has changed."""
         for k, atom in self.atoms:
             if k >= len(args) or type(args[k]) is not type(atom) or args[k] != atom:
                 return None
             args = args[:k] + args[k + 1 :]
-        return args
+        if self.nesting is None:
+            return None if kwargs else args
+        leaves, nesting = trees.flatten((args, kwargs))
+        return leaves if nesting == self.nesting else None
+
+
+@dataclass(frozen=True, slots=True)
+class Shortcut:
+    """The steps of a call like the last one. Without `leaves`, its arguments pass as they are."""
+
+    modes: int
+    leaves: Callable[[tuple[Any, ...], Any], Sequence[Any] | None] | None
+    fast: Callable[..., Results | None]
+    rebuild: Callable[[Results], Any]
 
 
 class Jitted(Transformed, Generic[P, R]):
@@ -124,7 +146,7 @@ class Jitted(Transformed, Generic[P, R]):
         static = [*options["static_argnums"], *options["static_argnames"]]
         self._signatures = Signatures(function, self.__name__, static, options["dynamic_axes"])
         self._programs: dict[Signature, Compiled] = {}
-        self._last_call: Compiled | None = None
+        self._shortcut: Shortcut | None = None
         self._compiles = 0
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -133,17 +155,14 @@ class Jitted(Transformed, Generic[P, R]):
             result = self.trace(*args, **kwargs)
             return result
         # Most calls are like the last one, which native code can check faster than we can.
-        if (last := self._last_call) and last.modes == state.modes:
-            rest = last.without_atoms(args) if last.atoms else args
-            is_bare = last.nesting is None and not kwargs
-            leaves, nesting = (rest, None) if is_bare else trees.flatten((rest, kwargs))
-            if leaves is not None and nesting == last.nesting:
-                result = last.staged.if_like_before(leaves)
-                if result is not DECLINED:
-                    return result
+        if (last := self._shortcut) is not None and last.modes == state.modes:
+            leaves = last.leaves(args, kwargs) if last.leaves else None if kwargs else args
+            if leaves is not None and (results := last.fast(*leaves)) is not None:
+                result = last.rebuild(results)
+                return result
         compiled, values = self._compiled(args, kwargs)
-        self._last_call = compiled if compiled.is_plain else None
         result = compiled.staged(values)
+        self._shortcut = compiled.shortcut()
         return result
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> LoadedFunction:

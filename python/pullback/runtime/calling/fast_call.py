@@ -1,7 +1,7 @@
 """Calling compiled code with no Python in between.
 
-One native function, written against the stable C API of Python, serves every program: it follows
-a plan that says what each argument must be and what results to allocate.
+One native function, written against the stable C APIs of Python and NumPy, serves every program:
+it follows a plan that says what each argument must be and what results to allocate.
 """
 
 import ctypes
@@ -11,15 +11,19 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy._core._multiarray_umath import _ARRAY_API
 
 from pullback.runtime.calling import states
 from pullback.runtime.calling.results import Outputs
 from pullback.runtime.calling.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
-from pullback.runtime.capi import c_function
+from pullback.runtime.capi import c_function, pointer_in
 from pullback.runtime.externals import native_library
 from pullback.runtime.signature import ArrayType
 
 _METH_FASTCALL = 0x80
+# The table of functions that every NumPy extension imports. A function's place in it is fixed.
+_NUMPY_API = ctypes.cast(pointer_in(_ARRAY_API), ctypes.POINTER(c_void_p))
+_PY_ARRAY_EMPTY = 184
 _NUMBERS = {
     (float, "f64"): Kind.DOUBLE,
     (float, "f32"): Kind.SINGLE,
@@ -69,10 +73,10 @@ def fast_call(
         Plan.ENTRY: entry,
         Plan.ARGUMENTS: len(inputs),
         Plan.RESULTS: len(outputs.static),
+        Plan.NEW_ARRAY: _NUMPY_API[_PY_ARRAY_EMPTY],
         Plan.IDLE_STATES: keep(states.idle),
         Plan.RAISE_FAILURE: keep(states.State.raise_if_failed),
         Plan.COMPLETE: keep(outputs.complete) if outputs.dynamic_slots else 0,
-        Plan.EMPTY: keep(np.empty),
         Plan.DTYPE_NAME: keep("dtype"),
         Plan.NO_INDEX: keep(()),
         Plan.NONE: keep(None),
@@ -82,7 +86,8 @@ def fast_call(
         dtype, sizes = expected.dtype, [-1 if size is None else size for size in expected.shape]
         words += [keep(type(example)), kind, keep(dtype), dtype.alignment, len(sizes), *sizes]
     for result in outputs.static:
-        words += [keep((result.shape, result.dtype)), result.is_scalar]
+        kept.append(shape := (c_int64 * len(result.shape))(*result.shape))
+        words += [len(shape), ctypes.addressof(shape), keep(result.dtype), result.is_scalar]
     plan = (c_int64 * len(words))(*words)
     bound: Callable[..., Any] = _bind(
         ctypes.byref(_method()), (ctypes.addressof(plan), plan, kept), None

@@ -31,18 +31,18 @@ from pullback.passes.support.pointers import (
 TRAMPOLINE = "pullback_fast_call"
 MAX_SLOTS = 1024
 _LARGEST_SINGLE = float.fromhex("0x1.fffffep127")
-_EQUAL, _C_CONTIGUOUS = 2, 0x38
+_EQUAL, _C_CONTIGUOUS, _C_ORDER = 2, 0x38, 0
 
 
 class Plan(Word):
     ENTRY = 0
     ARGUMENTS = auto()
     RESULTS = auto()
+    NEW_ARRAY = auto()  # `PyArray_Empty`
     # The rest are Python objects.
     IDLE_STATES = auto()
     RAISE_FAILURE = auto()
     COMPLETE = auto()  # null unless a result has a dynamic shape
-    EMPTY = auto()
     DTYPE_NAME = auto()
     NO_INDEX = auto()
     NONE = auto()
@@ -59,7 +59,9 @@ class Parameter(Word):
 
 
 class Result(Word):
-    SHAPE_AND_DTYPE = 0
+    RANK = 0
+    SIZES = auto()  # their address
+    DTYPE = auto()
     IS_SCALAR = auto()
     END = auto()
 
@@ -221,14 +223,21 @@ class _Call:
         self.do("PyBuffer_Release", self.view)
         return address
 
+    def new_array(self, record: Expr) -> Expr:
+        rank, dtype = Result.RANK.get(record).astype(types.integer(32)), Result.DTYPE.get(record)
+        self.do("Py_IncRef", dtype)  # the array takes a reference over
+        arguments = [rank, Result.SIZES.get(record), dtype, _int(_C_ORDER)]
+        return Expr(
+            call_pointer(Plan.NEW_ARRAY.get(self.plan, pointer()), arguments, word()).result
+        )
+
     def call(self, records: Expr, slots: Expr) -> Values:
         count, idle = Plan.RESULTS.get(self.plan), Plan.IDLE_STATES.get(self.plan)
         results = self.api("PyTuple_New", count)
 
         def allocate(k: Expr, carried: list[Expr]) -> Values:
             def one() -> Value:
-                request = Result.SHAPE_AND_DTYPE.get(advance(records, k * Result.END))
-                array = self.api("PyObject_Call", Plan.EMPTY.get(self.plan), request, 0)
+                array = self.new_array(advance(records, k * Result.END))
                 self.api("PyTuple_SetItem", results, as_word(k), array)
                 _when(array.ne(0), lambda: store(self.data(array), advance(slots, k)))
                 return array.ne(0)
