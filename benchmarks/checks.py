@@ -1,10 +1,15 @@
 """What the run-time checks and the polling for Ctrl-C cost, on the gradient workloads.
 
 Each workload is compiled as usual, and again with neither. The two must give the same results.
+Last comes how long an endless loop takes to answer Ctrl-C.
 """
 
 import argparse
+import os
+import signal
 import statistics
+import threading
+import time
 
 import numpy as np
 from mlir import ir
@@ -20,6 +25,13 @@ from pullback.passes.support.upstream import run_upstream
 from pullback.passes.support.walk import by_name
 from pullback.runtime.compiler import Program, link
 from pullback.trace import trees
+
+# The step of a loop, and the shape that it carries.
+ENDLESS = {
+    "scalar steps": (np.cos, ()),
+    "threaded maps": (np.cos, (10**7,)),
+    "matrix products": (lambda x: np.cos(x @ x), (1000, 1000)),
+}
 
 
 class DropAssertions(Pass):
@@ -37,9 +49,24 @@ def overhead(name: str) -> float:
     safe, bare = (link(program.compile(), program.name) for program in (checked, unchecked))
     for ours, theirs in zip(safe(*arrays), bare(*arrays), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
-    slow, fast = race(lambda: safe(*arrays), lambda: bare(*arrays))
+    slow, fast = race(lambda: safe(*arrays), lambda: bare(*arrays), rounds=61)
     print(f"| {name} | {slow * 1e3:.3f} | {fast * 1e3:.3f} | {slow / fast - 1:+.1%} |", flush=True)
     return slow / fast
+
+
+def seconds_to_interrupt(step, x: np.ndarray) -> float:
+    """The longest of several waits from the signal to the KeyboardInterrupt."""
+    loop = pullback.jit(lambda x, count: pullback.fori_loop(0, count, lambda _, x: step(x), x))
+    loop(x, 1)
+    waits = []
+    for delay in np.linspace(0.21, 0.41, 6):
+        sent = time.perf_counter() + delay
+        threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            loop(x, 2**60)
+        except KeyboardInterrupt:
+            waits.append(time.perf_counter() - sent)
+    return max(waits)
 
 
 def main() -> None:
@@ -54,6 +81,10 @@ def main() -> None:
     print("| Workload | Checked, ms | Unchecked, ms | Cost |\n| --- |" + " ---: |" * 3)
     ratios = [overhead(name) for name in names]
     print(f"| geometric mean | | | {statistics.geometric_mean(ratios) - 1:+.1%} |")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    print("\n| Loop of | Longest wait after Ctrl-C, s |\n| --- | ---: |")
+    for name, (step, shape) in ENDLESS.items():
+        print(f"| {name} | {seconds_to_interrupt(step, np.ones(shape)):.2f} |", flush=True)
 
 
 if __name__ == "__main__":

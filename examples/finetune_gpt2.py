@@ -1,6 +1,6 @@
 """Fine-tunes the pretrained distilgpt2 on a short text, with Pullback's gradients.
 
-pip install '.[torch]' transformers tqdm
+pip install '.[torch]' torch==2.13.0 transformers tqdm
 python examples/finetune_gpt2.py [text file]
 """
 

@@ -15,7 +15,7 @@ from pullback.passes.support import flow
 from pullback.passes.support.calls import make_direct
 from pullback.passes.support.expr import Expr, constant
 from pullback.passes.support.functions import as_callee, inline, name_of, type_of
-from pullback.passes.support.walk import walk
+from pullback.passes.support.walk import attributes, walk
 
 MASK = "Whether zero times infinity or NaN is zero inside a derivative."
 
@@ -33,7 +33,7 @@ class _Resolver:
             self._references[name_of(function)] = [
                 symbol.value
                 for op in inside
-                for symbol in (op.attributes[name] for name in op.attributes)
+                for symbol in attributes(op).values()
                 if isinstance(symbol, ir.FlatSymbolRefAttr)
             ]
 
@@ -59,7 +59,7 @@ class _Resolver:
 
     def _transformed(self, op: ir.Operation) -> Callee:
         program, request = self.program, _read(op)
-        key = (op.name, *(str(op.attributes[name]) + name for name in op.attributes))
+        key = (op.name, *(f"{name} = {value}" for name, value in attributes(op).items()))
         if key not in program.derived:
             source = program.symbols[request.of.name]
             name = program.symbols.fresh(f"{request.of.name}_{op.name.removeprefix('ad.')}")

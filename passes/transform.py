@@ -19,9 +19,8 @@ class _Transform(Pass):
     func: str | None = option(FUNC, default=None)
 
     def run(self, module: ir.Operation) -> None:
-        mask = getattr(self, "mask", True)
-        Differentiate(mask).run(module)
-        program = Program(module, masked=mask)
+        Differentiate(self.is_masked()).run(module)
+        program = Program(module, masked=self.is_masked())
         source = self._source(program)
         try:
             added = self.build(program, source)
@@ -34,6 +33,9 @@ class _Transform(Pass):
 
     def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
         raise NotImplementedError
+
+    def is_masked(self) -> bool:
+        return True
 
     def _source(self, program: Program) -> ir.Operation:
         if self.func is not None:
@@ -62,6 +64,9 @@ class VjpPass(_Transform, flag="ad-vjp"):
     aux: int = option("How many of the last results take no cotangent.", default=0)
     mask: bool = option(MASK, default=True)
 
+    def is_masked(self) -> bool:
+        return self.mask
+
     def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
         name, wanted = (
             self.name or f"{name_of(source)}_vjp",
@@ -81,6 +86,9 @@ class JvpPass(_Transform, flag="ad-jvp"):
     wrt: tuple[int, ...] | None = option(WRT, default=None)
     name: str | None = option("The new function's name. The default is `<func>_jvp`.", default=None)
     mask: bool = option(MASK, default=True)
+
+    def is_masked(self) -> bool:
+        return self.mask
 
     def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
         return [jvp(program, source, self.name or f"{name_of(source)}_jvp", self.wrt)]

@@ -98,7 +98,7 @@ def remez(fit: Fit, bits: int) -> tuple[list[mpf], mpf]:
         ]
         *coefficients, level = mp.lu_solve(system, [values[i] for i in nodes])
         errors = [
-            weight * (mp.polyval(coefficients[::-1], x) - value)
+            weight * (mp.fsum(c * x**k for k, c in enumerate(coefficients)) - value)
             for x, value, weight in zip(grid, values, weights, strict=True)
         ]
         worst = max(map(abs, errors))

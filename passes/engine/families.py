@@ -18,7 +18,7 @@ from pullback.passes.support.expr import Expr, create, exprs
 from pullback.passes.support.shapes import shape
 from pullback.passes.support.structured import generic
 from pullback.passes.support.tensors import empty, zeros_like
-from pullback.passes.support.walk import defining_block, ops
+from pullback.passes.support.walk import attributes, defining_block, ops
 
 Term = Callable[[Derivative], Derivative]
 Terms = Sequence[Term | None]
@@ -106,8 +106,7 @@ def linearized(*keys: Key) -> Callable[[Rule], Rule]:
 
 def copy_onto(op: ir.Operation, results: Sequence[ir.Type], operands: Sequence[Expr]) -> list[Expr]:
     """Builds an op with the name and attributes of `op`, which has no regions."""
-    attributes = {name: op.attributes[name] for name in op.attributes}
-    return exprs(create(op.name, results, operands, **attributes).results)
+    return exprs(create(op.name, results, operands, **attributes(op)).results)
 
 
 def batch_elementwise(ctx: Batch, op: ir.Operation) -> list[Expr] | None:

@@ -128,7 +128,7 @@ def _hoist_invariants(function: ir.Operation) -> None:
 def _obstacle(program: Program, op: ir.Operation, mode: Mode) -> tuple[str, str] | None:
     """What keeps an active op from being differentiated, and what to do about it."""
     if rules_for(op).derivative(mode) is not None:
-        if any(isinstance(v.type, ir.UnrankedTensorType) for v in (*op.operands, *op.results)):
+        if any(types.is_unranked(value.type) for value in (*op.operands, *op.results)):
             return "cannot differentiate a tensor of unknown rank", "give it a ranked type"
         return None
     if op.name == "func.call" and (name := callee_name(op)):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from pullback.dialect import signatures
+from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
 from pullback.dialect.value import Value
 from pullback.passes.engine.batch import Batch, batched_values, for_each_lane, lane_of
@@ -35,6 +36,8 @@ def vmap(
     """Adds a function that maps `function` over `in_axes`; its results have the batch first."""
     require_body(function)
     type = signatures.vmap_type(as_callee(function), in_axes, size)
+    if any(types.overflows(types.static_shape(each)) for each in (*type.inputs, *type.results)):
+        raise Unsupported.at(function, f"the size of a batch of {size} overflows 64 bits")
     axes = [0] * len(type.inputs) if in_axes is None else in_axes
     source = program.scratch_copy(function)
     with function.location:
@@ -101,6 +104,9 @@ def _expand(program: Program, source: ir.Operation, mapped: Sequence[int]) -> se
         batched = batched_values(ops(block), [block.arguments[k] for k in mapped])
         ctx, rewrites = Expansion(program, None, {value: value for value in batched}), []
         for op in _in_lockstep(block, batched):
+            if any(types.is_unranked(value.type) for value in (*op.operands, *op.results)):
+                message = "cannot batch a tensor of unknown rank; give it a ranked type"
+                raise Unsupported.at(op, message)
             rules = rules_for(op)
             with before(op):
                 values = rules.expansion(ctx, op) if rules.expansion else None

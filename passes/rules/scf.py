@@ -17,11 +17,15 @@ from pullback.passes.support.control import Loop, Values, for_op, while_loop, wi
 from pullback.passes.support.expr import Expr, as_index, exprs
 from pullback.passes.support.slices import cast
 from pullback.passes.support.surgery import add_argument, kept_positions, leading_operands
-from pullback.passes.support.walk import before, blocks, ops, region_captures, terminator, yielded
-
-
-def _attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
-    return {name: op.attributes[name] for name in op.attributes}
+from pullback.passes.support.walk import (
+    attributes,
+    before,
+    blocks,
+    ops,
+    region_captures,
+    terminator,
+    yielded,
+)
 
 
 @reverse("scf.for")
@@ -67,7 +71,7 @@ def branch_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) 
         return ctx.pack(captured)
 
     arms = [functools.partial(arm, block) for block in blocks(op)]
-    adjoint = with_regions(op.name, list(op.operands), arms, **_attributes(op))
+    adjoint = with_regions(op.name, list(op.operands), arms, **attributes(op))
     ctx.reversed.append(ReversedBranch(op, adjoint))
     ctx.unpack(captured, exprs(adjoint.results))
 
@@ -141,4 +145,4 @@ def branch_lanes(ctx: Batch, op: ir.Operation) -> Values | None:
         return _passed(ctx, values, list(op.results))
 
     arms = [functools.partial(arm, region) for region in op.regions]
-    return exprs(with_regions(op.name, [ctx[op.operands[0]]], arms, **_attributes(op)).results)
+    return exprs(with_regions(op.name, [ctx[op.operands[0]]], arms, **attributes(op)).results)

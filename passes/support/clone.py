@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.support.expr import Expr
-from pullback.passes.support.walk import blocks, ops, walk
+from pullback.passes.support.walk import attributes, blocks, ops, walk
 
 
 class Mapping(dict[Value, Value]):
@@ -48,9 +48,10 @@ def rebuild(
     op: ir.Operation, results: Sequence[ir.Type], operands: Sequence[Value]
 ) -> ir.Operation:
     """Builds an op like `op` in front of it, and moves the regions over. `op` is left hollow."""
-    attributes = {name: op.attributes[name] for name in op.attributes}
     with ir.InsertionPoint(op), op.location:
-        new = ir.Operation.create(op.name, results, operands, attributes, regions=len(op.regions))
+        new = ir.Operation.create(
+            op.name, results, operands, attributes(op), regions=len(op.regions)
+        )
     for source, target in zip(op.regions, new.regions, strict=True):
         for block in list(source.blocks):
             block.append_to(target)

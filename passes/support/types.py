@@ -1,5 +1,6 @@
 """Short ways to make and inspect types."""
 
+import math
 from collections.abc import Sequence
 
 from mlir import ir
@@ -30,13 +31,22 @@ def f64() -> ir.Type:
 
 def tensor(sizes: Sequence[object], element: ir.Type) -> ir.RankedTensorType:
     """A tensor type. Any size that is not an `int` is dynamic."""
-    if any(isinstance(size, int) and size >= 2**63 for size in sizes):
+    if overflows(sizes):
         raise Unsupported("the size of a tensor overflows 64 bits")
     return ir.RankedTensorType.get([s if isinstance(s, int) else DYNAMIC for s in sizes], element)
 
 
+def overflows(sizes: Sequence[object]) -> bool:
+    """Whether the static sizes have a product past 64 bits. MLIR aborts on computing that."""
+    return math.prod(size or 1 for size in sizes if isinstance(size, int)) >= 2**63
+
+
 def is_tensor(type: ir.Type) -> bool:
     return isinstance(type, ir.RankedTensorType)
+
+
+def is_unranked(type: ir.Type) -> bool:
+    return isinstance(type, ir.UnrankedTensorType)
 
 
 def is_float(type: ir.Type) -> bool:

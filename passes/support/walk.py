@@ -132,6 +132,10 @@ def attribute(op: ir.Operation, name: str) -> Any:
     return op.attributes[name] if name in op.attributes else None  # noqa: SIM401
 
 
+def attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
+    return {name: op.attributes[name] for name in op.attributes}
+
+
 def constant_value(value: Value) -> int | float | None:
     """The number that every element of `value` is known to be."""
     if (fill := producer(value, "linalg.fill")) is not None:

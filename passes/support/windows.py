@@ -36,7 +36,8 @@ def _extent(op: Structured, index: Index) -> int | None:
     if not _never_falls(index):
         return None
     last = ir.AffineMap.get(0, 0, [as_affine(fixed((size or 1) - 1)) for size in sizes])
-    return ir.AffineConstantExpr(index.compose(last)).value + 1
+    reach = from_affine(index.compose(last))
+    return reach.value + 1 if isinstance(reach, ir.AffineConstantExpr) else None  # it overflows
 
 
 def _never_falls(index: Index) -> bool:

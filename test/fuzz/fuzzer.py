@@ -25,6 +25,7 @@ import pullback
 from pullback.cli import opt
 from pullback.passes import catalog
 from pullback.passes.cpu.library import LIBRARY
+from pullback.runtime.compiler import compile_function
 from pullback.runtime.externals import native_library
 from pullback.runtime.isolation import fork
 from pullback.runtime.source.bytecode import to_bytecode
@@ -85,11 +86,11 @@ def try_tool(pipeline):
 
 
 def try_library(path, seed):
-    """Whether a function compiled, and what would have hurt the user's process, if anything."""
+    """Whether a function compiled, and what crashed or hung on the way, if anything."""
 
     def task(function, child):
         with child.doing(COMPILING, SECONDS):
-            function = function.program.executable()
+            function = compile_function(function.bytecode, function.__name__)
         shapes = [[3 if n is None else n for n in type.shape] for type in function.signature.inputs]
         if all(math.prod(max(n, 1) for n in shape) < 10**6 for shape in shapes):
             types = zip(shapes, function.signature.inputs, strict=True)

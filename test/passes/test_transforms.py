@@ -113,6 +113,30 @@ def test_a_slice_that_repeats_an_element_is_refused():
         adjoint(np.ones(5), 0, np.ones(3))
 
 
+def test_a_tensor_of_unknown_rank_is_not_batched():
+    text = """
+    func.func @f(%x: tensor<2xf64>) -> tensor<?xf64> {
+      %any = tensor.cast %x : tensor<2xf64> to tensor<*xf64>
+      %square = arith.mulf %any, %any : tensor<*xf64>
+      %y = tensor.cast %square : tensor<*xf64> to tensor<?xf64>
+      return %y : tensor<?xf64>
+    }"""
+    with pytest.raises(NotImplementedError, match="cannot batch a tensor of unknown rank"):
+        transform(text, "ad-vmap")
+
+
+def test_a_batch_whose_size_overflows_is_refused():
+    type = f"tensor<{2**62}xf64>"
+    text = f"""
+    func.func @f(%x: {type}) -> f64 {{
+      %y = "ad.mean"(%x) : ({type}) -> tensor<f64>
+      %z = tensor.extract %y[] : tensor<f64>
+      return %z : f64
+    }}"""
+    with pytest.raises(NotImplementedError, match="overflows 64 bits"):
+        transform(text, "ad-vmap{size=2}")
+
+
 def test_a_sparse_gradient_collects_the_rows_of_a_loop():
     text = """
     func.func @f(%table: tensor<9x2xf64>, %n: index) -> tensor<1x2xf64> {

@@ -106,6 +106,23 @@ def test_check(load, pipeline, name, good, result, bad):
     assert np.array_equal(function(*good), result)
 
 
+@pytest.mark.parametrize("index", [f"i * {2**63 - 1} + 1", f"i * {-(2**63) + 1}", f"i * {2**62}"])
+def test_a_window_cannot_wrap_around_into_bounds(pipeline, index):
+    out = "tensor<?xf64>"
+    text = f"""
+    func.func @f(%x: tensor<?xf64>, %out: {out}) -> {out} {{
+      %y = linalg.generic {{
+          indexing_maps = [affine_map<(i) -> ({index})>, affine_map<(i) -> (i)>],
+          iterator_types = ["parallel"]}} ins(%x : tensor<?xf64>) outs(%out : {out}) {{
+        ^bb0(%a: f64, %b: f64):
+          linalg.yield %a : f64
+      }} -> {out}
+      return %y : {out}
+    }}"""
+    with pytest.raises(ValueError, match="sizes disagree"):
+        pullback.parse(text, pipeline=pipeline)["f"](X, X[:3])
+
+
 def test_a_temporary_too_large_for_memory(load, pipeline):
     with pytest.raises(MemoryError, match="cannot allocate"):
         load("checks", pipeline)["huge_temporary"](0)

@@ -19,6 +19,7 @@ from pullback.dialect.context import new_context
 from pullback.runtime.isolation import worker
 from pullback.runtime.source.bytecode import to_bytecode
 
+HUGE = f"tensor<{2**32}x{2**32}xf64>"
 TEXT = """// größer → 大
 func.func @f(%x: f64) -> f64 {
   %y = arith.addf %x, %x : f64
@@ -90,6 +91,7 @@ def test_resources_keep_any_alignment():
         (lambda: pullback.parse(r'"ad.\FF"() : () -> ()'), ValueError, "1:1: .* not valid UTF-8"),
         (lambda: pullback.parse(r'func.func private @"\FF"()'), ValueError, "not valid UTF-8"),
         (lambda: pullback.parse('"ad.vjp"() {of = @g} : () -> i1'), ValueError, "1:1: .* names @g"),
+        (lambda: pullback.parse(TEXT.replace("f64", HUGE)), ValueError, "2:1: .* overflows 64"),
     ],
 )
 def test_bad_input_raises_the_builtin_too(call, builtin, message):
@@ -192,6 +194,33 @@ def test_threads_get_their_own_answers():
     with ThreadPoolExecutor(8) as pool:
         modules = pool.map(lambda i: pullback.parse(TEXT.replace("@f", f"@f{i}")), range(16))
     assert [list(module) for module in modules] == [[f"f{i}"] for i in range(16)]
+
+
+def test_an_abort_in_a_child_of_the_worker_is_an_error():
+    with pytest.raises(RuntimeError, match=r"compiling @f crashed \(Abort") as caught:
+        worker.call_in_child("compiling @f", os.abort)
+    assert isinstance(caught.value, pullback.Error)
+    assert pullback.parse(TEXT)["f"](1.5) == 3
+
+
+def test_loaded_functions_are_compiled_in_another_process(tmp_path):
+    script = f"""
+import os, pullback
+from pullback.passes.lower import Lower
+os.environ["PULLBACK_CACHE_BYTES"] = "0"
+Lower.run = lambda *_: os.abort()
+f = pullback.parse({TEXT!r})["f"]
+pullback.export(f, to={str(tmp_path / "f.o")!r})
+print(f(1.5), pullback.grad(f)(1.5), "llvm.fadd" in f.ir("convert-to-llvm"))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["3.0", "2.0", "True"], done.stderr
+
+
+def test_a_child_of_the_worker_has_the_environment_as_it_is_now(monkeypatch):
+    for value in ("avx2", "sse"):
+        monkeypatch.setenv("PULLBACK_TARGET", value)
+        assert worker.call_in_child("reading", os.getenv, "PULLBACK_TARGET") == value
 
 
 def test_a_killed_worker_is_replaced():

@@ -28,6 +28,8 @@ from pullback.passes.support.walk import attribute, constant_value
 
 Rule = Callable[[Guard, ir.Operation], None]
 RULES: dict[str, Rule] = {}
+# Of one loop in an index. The sum of a few cannot wrap around to where it would be in bounds.
+_LONGEST_REACH = 2**60
 
 
 def _checks(*names: str) -> Callable[[Rule], Rule]:
@@ -208,12 +210,15 @@ def _window(guard: Guard, loops: list[Sum], index: ir.AffineExpr, size: Sum, mes
         step = guard.affine(index, [*origin[:loop], Sum(1), *origin[loop + 1 :]], [])
         if moved is None or step is None:
             raise Unsupported.at(guard.op, "an indexing map multiplies two loops")
+        if factor := abs(step.constant - first.constant):
+            guard.natural(Sum(_LONGEST_REACH // factor + 1) - loops[loop], message)
         if step.constant < first.constant:
             least += moved - first
         else:
             greatest += moved - first
     if not (guard.is_natural(least) and guard.is_natural(size - greatest - 1)):
-        fits = (least.build() >= 0) & (greatest.build() < size.build())
+        limit = size.build()
+        fits = compare("ult", least.build(), limit) & compare("ult", greatest.build(), limit)
         for trips in (trips for trips in loops if trips.terms):
             fits |= trips.build().eq(0)
         check(fits, message, "shape")

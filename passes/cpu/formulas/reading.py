@@ -13,7 +13,7 @@ from pullback.passes.support import types
 from pullback.passes.support.access import Index, from_affine
 from pullback.passes.support.expr import Size, predicate
 from pullback.passes.support.slices import Slice
-from pullback.passes.support.walk import attribute, body, ops, producer, walk
+from pullback.passes.support.walk import attribute, attributes, body, ops, producer, walk
 
 # Formulas are walked recursively, so none may be deeper than this.
 MAX_DEPTH = 120
@@ -128,8 +128,8 @@ class Reader:
 
     def read(self, op: ir.Operation) -> None:
         if op.name == "cf.assert":
-            attributes = tuple((key, op.attributes[key]) for key in op.attributes)
-            self.checks.append((self.node(op.operands[0]), (attributes, op.location)))
+            stated = tuple(attributes(op).items())
+            self.checks.append((self.node(op.operands[0]), (stated, op.location)))
         elif op.name == "scf.if":
             condition = self.node(op.operands[0])
             sides = zip(self.block(body(op)), self.block(body(op, 1)), strict=True)

@@ -1,12 +1,12 @@
-"""Compiling one function of a module that is given as trusted bytecode."""
+"""Compiling one function of a module that is given as verified bytecode."""
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mlir import ir
 
@@ -24,10 +24,13 @@ from pullback.runtime import disk_cache
 from pullback.runtime.artifact import Artifact
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.externals import Prefetch, resolve
+from pullback.runtime.isolation import worker
 from pullback.runtime.llvm.codegen import FULL, QUICK, externals_of, object_files
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 from pullback.runtime.source.bytecode import from_bytecode
+
+T = TypeVar("T")
 
 # The memory cache keeps this much code that no function holds any more.
 _PROGRAMS_KEPT, _BYTES_KEPT = 64, 2**28
@@ -38,11 +41,15 @@ Variables = dict[str, Library]
 
 @dataclass(frozen=True)
 class Program:
-    """A function of a module, and the pipeline to compile it with."""
+    """A function of a module, and the pipeline to compile it with.
+
+    It `is_foreign` if it may hold IR that we did not write. MLIR and LLVM abort on some of that.
+    """
 
     bytecode: bytes
     name: str
     pipeline: str
+    is_foreign: bool = False
 
     @property
     def stages(self) -> tuple[Pass, ...]:
@@ -59,6 +66,12 @@ class Program:
     def signature(self) -> Signature:
         with self.opened() as module:
             return Signature.of(Symbols(module)[self.name])
+
+    def safely(self, task: Callable[..., T], *arguments: object) -> T:
+        """`task(self, *arguments)`, in a child process if this program is foreign."""
+        if not self.is_foreign or ADDITIONS:  # a plugin's rules are in this process alone
+            return task(self, *arguments)
+        return worker.call_in_child(f"compiling @{self.name}", task, self, *arguments)
 
     def ir_after(self, stage: str) -> str:
         """The function as text, after a stage of the pipeline or as the "input"."""
@@ -77,7 +90,8 @@ class Program:
             prefetch = Prefetch()
             for stage in self.stages:
                 stage.run(module)
-                prefetch.look_at(module)
+                if not self.is_foreign:  # a child's libraries would end with it
+                    prefetch.look_at(module)
             artifact = assemble(module, signature, tuned=self.pipeline != "plain")
             prefetch.wait()
             return artifact
@@ -86,8 +100,9 @@ class Program:
         """Ready to call, from the cache in memory or on disk if it is there."""
         digest = hashlib.sha256(self.bytecode).hexdigest()
         key = repr((digest, self.name, self.pipeline, target(), len(ADDITIONS)))
+        compile = partial(self.safely, Program.compile)
         # A plugin's rules may be others in the next process, and no key would show it.
-        build = self.compile if ADDITIONS else partial(disk_cache.cached, key, self.compile)
+        build = compile if ADDITIONS else partial(disk_cache.cached, key, compile)
         loaded = _recent.pop(key, None) or _Loaded.of(build())
         _remember(key, loaded)
         if loaded.artifact.variables:
@@ -95,8 +110,10 @@ class Program:
         return loaded.executable(self.name)
 
 
-def compile_function(bytecode: bytes, name: str, pipeline: str | None = None) -> Executable:
-    return Program(bytecode, name, choose_pipeline(pipeline)).executable()
+def compile_function(
+    bytecode: bytes, name: str, pipeline: str | None = None, *, is_foreign: bool = False
+) -> Executable:
+    return Program(bytecode, name, choose_pipeline(pipeline), is_foreign).executable()
 
 
 def link(artifact: Artifact, name: str) -> Executable:

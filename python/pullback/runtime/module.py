@@ -30,7 +30,7 @@ class LoadedFunction:
         variables: Variables | None = None,
     ) -> None:
         self.__name__ = name
-        self.program = Program(bytecode, name, choose_pipeline(pipeline))
+        self.program = Program(bytecode, name, choose_pipeline(pipeline), is_foreign=True)
         self._keep = keep  # the callbacks that the code names
         self._variables = variables
         self._executable: Executable | None = None
@@ -64,7 +64,7 @@ class LoadedFunction:
 
     def ir(self, stage: str = "input") -> str:
         """The function as text, after a stage of its pipeline such as "lower" or "bufferize"."""
-        return self.program.ir_after(stage)
+        return self.program.safely(Program.ir_after, stage)
 
 
 class Module(Mapping[str, LoadedFunction]):

@@ -80,7 +80,8 @@ class Program:
 
     def compile(self, suffix: str = "") -> Runner:
         """A function whose arguments and results start as the body's. This must outlive it."""
-        run = compile_function(self._bytecode, self._name + suffix)
+        is_foreign = any(isinstance(hook, LoadedFunction) for hook in self._hooks)
+        run = compile_function(self._bytecode, self._name + suffix, is_foreign=is_foreign)
         return _with_signs(run, self._inputs, self._results)
 
 

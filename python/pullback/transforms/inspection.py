@@ -27,7 +27,7 @@ def export(
     if not isinstance(to, str | os.PathLike):
         raise BadType(f"export writes to the path of a file, got a {type(to).__name__}")
     function = fun if isinstance(fun, LoadedFunction) and not args else _jitted(fun).lower(*args)
-    files = standalone_files(function.program, os.fsdecode(to), name)
+    files = function.program.safely(standalone_files, os.fsdecode(to), name)
     for path, content in files.items():
         write_file(path, content)
 

@@ -12,9 +12,11 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, TypeVar
 
 from pullback.dialect.errors import Error
+from pullback.runtime.isolation import fork
 from pullback.runtime.isolation.fork import Crashed, internal_error
 
 T = TypeVar("T")
@@ -95,6 +97,21 @@ def call(function: Callable[..., T], *arguments: object) -> T:
     if isinstance(answer, Error):
         raise answer
     return answer  # type: ignore[no-any-return]
+
+
+def call_in_child(activity: str, function: Callable[..., T], *arguments: object) -> T:
+    """Calls a module's `function` in a child of the worker. A crash is blamed on `activity`."""
+    return call(_in_child, activity, dict(os.environ), partial(function, *arguments))
+
+
+def _in_child(activity: str, environment: dict[str, str], work: Callable[[], T]) -> T:
+    def task(child: fork.Child) -> T:
+        os.environ.clear()  # the worker has it as it was when it started
+        os.environ.update(environment)
+        with child.doing(activity):
+            return work()
+
+    return fork.run(task)
 
 
 def serve(descriptor: int) -> None:

@@ -4,7 +4,7 @@ from mlir import ir
 
 from pullback.passes.support.functions import is_declaration, name_of
 from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import attribute, blocks, body, ops
+from pullback.passes.support.walk import attribute, attributes, blocks, body, ops
 
 _OPS_PER_PART = 300  # fewer are not worth a thread and an object file
 
@@ -43,10 +43,10 @@ def _part(
             op.clone().attributes["sym_visibility"] = ir.StringAttr.get("private")
         for name, op in units.items():
             is_own = name in own
-            attributes = {key: op.attributes[key] for key in op.attributes}
-            attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<external>")
-            attributes["sym_visibility"] = ir.StringAttr.get("public" if is_own else "private")
-            function = ir.Operation.create("llvm.func", attributes=attributes, regions=1)
+            kept = attributes(op)
+            kept["linkage"] = ir.Attribute.parse("#llvm.linkage<external>")
+            kept["sym_visibility"] = ir.StringAttr.get("public" if is_own else "private")
+            function = ir.Operation.create("llvm.func", attributes=kept, regions=1)
             for block in blocks(op) if is_own else ():
                 block.append_to(function.regions[0])
     run_upstream(part, "symbol-dce")

@@ -1,4 +1,4 @@
-"""Holds input to the limits on nesting and on constants."""
+"""Holds input to the limits on nesting, on types and on constants."""
 
 import math
 import re
@@ -7,7 +7,8 @@ from mlir import ir
 
 from pullback.dialect.errors import InvalidIR, Place
 from pullback.dialect.signatures import DYNAMIC
-from pullback.passes.support.walk import attribute
+from pullback.passes.support import types
+from pullback.passes.support.walk import attribute, blocks
 from pullback.runtime.limits import Limits
 from pullback.runtime.source.diagnostics import NOT_UTF8
 from pullback.runtime.source.file import Source
@@ -30,7 +31,10 @@ def check_brackets(source: Source) -> None:
 def check_ops(ops: list[ir.Operation], limits: Limits) -> None:
     """Checks the ops of a module, listed each before its contents."""
     depths: dict[ir.Operation | None, int] = {None: 0}
+    users: dict[ir.Type, ir.Operation] = {}
     for op in ops:
+        for type in _defined_types(op):
+            users.setdefault(type, op)
         if len(op.regions):
             depth = depths[op] = depths[op.parent] + 1
             if depth > limits.region_depth:
@@ -43,6 +47,13 @@ def check_ops(ops: list[ir.Operation], limits: Limits) -> None:
                 _check_attribute(op, op.attributes[index], limits)
         except NOT_UTF8:
             raise InvalidIR.at(op, "a name or a string here is not valid UTF-8") from None
+    for type, op in users.items():
+        if types.overflows(types.static_shape(type)):
+            raise InvalidIR.at(op, f"the size of {type} overflows 64 bits")
+
+
+def _defined_types(op: ir.Operation) -> list[ir.Type]:
+    return [*op.results.types, *(type for block in blocks(op) for type in block.arguments.types)]
 
 
 def _check_padding(op: ir.Operation) -> None:
