@@ -14,6 +14,7 @@ _TERMS_TO_SPLIT = 32
 # Channels go outermost if there are enough for the threads, and each fills a few cache lines.
 _MIN_CHANNELS, _MIN_PLANE = 8, 32
 _MAX_WINDOW = 7
+_MIN_DEPTH, _MAX_RESULTS = 2048, 256
 
 
 class LoopOrder:
@@ -34,6 +35,8 @@ class LoopOrder:
             divisible.sort(key=lambda loop: separating_axes(model, loop))
         elif image := next((a for a in accesses if all(map(a.moves_with, loops))), None):
             divisible.sort(key=lambda loop: _place_under_window(image, loop, space))
+        else:
+            divisible.sort(key=lambda loop: not _is_deep(stores, loop, space))
         if (channel := self._channel(stores, reads, divisible, space)) is not None:
             divisible.sort(key=lambda loop: loop != channel)
             for place in (store.target for store in stores):
@@ -70,6 +73,13 @@ class LoopOrder:
                 if index.kind == nodes.LOOP and index.data in (order[:-1] or order):
                     return int(index.data)
         return None
+
+
+def _is_deep(stores: Sequence[Store], loop: int, space: Sequence[Extent]) -> bool:
+    """Whether a loop is the long sum of a small product. In tiles, that reads its factors once."""
+    depth = estimate([space[loop]])
+    is_summed = not any(store.target.moves_with(loop) for store in stores)
+    return is_summed and depth >= _MIN_DEPTH and estimate(space) <= depth * _MAX_RESULTS
 
 
 def _place_under_window(image: Node, loop: int, space: Sequence[Extent]) -> tuple[bool, int]:

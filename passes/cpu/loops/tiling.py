@@ -23,6 +23,7 @@ _TERMS_PER_COPY = 16
 _MAX_ROWS = 1024
 # With no more than this many elements to a row, vectors run across the rows of a tile.
 NARROW_ROW = 16
+_ROWS_TOGETHER = 8  # share one pass over the vector that a matrix is multiplied by
 _WIDEST_VECTOR = 32  # lanes, in several registers
 
 
@@ -128,10 +129,7 @@ def _is_deep_enough(nests: Sequence[Nest], depth: int, limit: int) -> bool:
 def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, int]:
     """How many of `size` trips of the last shared loop go in a tile, and about how many that is."""
     inner = [nest.space[depth:] for nest in nests]
-    if max(map(estimate, inner)) <= NARROW_ROW:
-        least = _WIDEST_VECTOR
-    else:
-        least = CACHE_LINE // 4 if _is_transposed(nests, depth - 1) else 1
+    least = _fewest_rows(nests, depth)
     rows = max(min(_tile_bytes() // _typical_row_bytes(nests, depth), _MAX_ROWS), least)
     rows -= rows % (_WIDEST_VECTOR if rows >= 2 * _WIDEST_VECTOR else 8 if rows >= 8 else 1)
     if not all(map(_is_static, inner)):
@@ -142,6 +140,20 @@ def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, i
         even = (n for n in range(rows, rows // 2, -step) if size % n == 0)
         rows = size if size <= rows else next(even, rows)
     return rows, rows
+
+
+def _fewest_rows(nests: Sequence[Nest], depth: int) -> int:
+    """The rows that a tile needs even if they overflow the first cache."""
+    if max(estimate(nest.space[depth:]) for nest in nests) <= NARROW_ROW:
+        return _WIDEST_VECTOR
+    if _is_transposed(nests, depth - 1):
+        return CACHE_LINE // 4
+    nest, *others = (nest for nest in nests if len(nest.space) > depth)
+    along_a_row = (access for access in nest.in_memory() if access.loops >> depth)
+    if others or all(access.moves_with(depth - 1) for access in along_a_row):
+        return 1
+    rows_per_task = estimate([nest.space[depth - 1]]) // _MAX_TASKS
+    return max(min(rows_per_task, _ROWS_TOGETHER), 1)
 
 
 def _most_tasks(nests: Sequence[Nest], depth: int) -> int:
