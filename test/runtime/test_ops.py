@@ -183,12 +183,44 @@ def test_what_cannot_run_is_refused_when_called(prefix, body, message):
 
 
 @pytest.mark.parametrize(
-    "type", ["f128", "tensor<2xcomplex<f32>>", "vector<100000xf32>", f"tensor<{2**62}x8xf32>"]
+    "type",
+    ["f128", "ui4", "tensor<2xcomplex<f32>>", "vector<100000xf32>", f"tensor<{2**57}x8xf32>"],
 )
 def test_types_that_cannot_run_are_refused(type):
     text = f"func.func @f(%x: {type}) -> {type} {{ return %x : {type} }}"
     with pytest.raises(pullback.Error, match="cannot compile a value of type"):
         pullback.parse(text)["f"].ir("isolate")
+
+
+@pytest.mark.parametrize("bits", [2, 4, 7, 12, 33])
+def test_tensors_of_integers_of_any_width(pipeline, bits):
+    """They are constants, splats, carries and operands of reductions, read along and across."""
+    rng, half = np.random.default_rng(0), 2 ** (bits - 1)
+    x, table = rng.integers(-half, half, (2, 37, 37))
+    wide, narrow = "tensor<37x37xi64>", f"tensor<37x37xi{bits}>"
+    text = f"""
+    func.func @f(%x: {wide}, %steps: index) -> ({wide}, i64) {{
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %table = arith.constant dense<{table.tolist()}> : {narrow}
+      %splat = arith.constant dense<-2> : {narrow}
+      %start = arith.trunci %x : {wide} to {narrow}
+      %end = scf.for %i = %zero to %steps step %one iter_args(%y = %start) -> {narrow} {{
+        %turned = linalg.transpose ins(%y : {narrow}) outs(%splat : {narrow}) permutation = [1, 0]
+        %product = linalg.matmul ins(%turned, %table : {narrow}, {narrow})
+                                 outs(%splat : {narrow}) -> {narrow}
+        scf.yield %product : {narrow}
+      }}
+      %element = tensor.extract %end[%steps, %one] : {narrow}
+      %all = arith.extsi %end : {narrow} to {wide}
+      %picked = arith.extsi %element : i{bits} to i64
+      return %all, %picked : {wide}, i64
+    }}"""
+    got, picked = pullback.parse(text, pipeline=pipeline)["f"](x, 3)
+    for _ in range(3):
+        x = (x.T @ table - 2 + half) % (2 * half) - half
+    np.testing.assert_array_equal(got, x)
+    assert picked == x[3, 1]
 
 
 def test_the_sign_of_a_bf16_in_a_register(pipeline):

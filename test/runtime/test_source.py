@@ -19,6 +19,9 @@ from pullback.dialect.context import new_context
 from pullback.runtime.isolation import worker
 from pullback.runtime.source.bytecode import to_bytecode
 
+MISSPELLED = (
+    "%0 = tensor.expand_shape %v [[0, 1]] output_shape [2, 9] : tensor<2xf32> into tensor<2x1xf32>"
+)
 HUGE = f"tensor<{2**32}x{2**32}xf64>"
 TEXT = """// größer → 大
 func.func @f(%x: f64) -> f64 {
@@ -92,6 +95,7 @@ def test_resources_keep_any_alignment():
         (lambda: pullback.parse(r'func.func private @"\FF"()'), ValueError, "not valid UTF-8"),
         (lambda: pullback.parse('"ad.vjp"() {of = @g} : () -> i1'), ValueError, "1:1: .* names @g"),
         (lambda: pullback.parse(TEXT.replace("f64", HUGE)), ValueError, "2:1: .* overflows 64"),
+        (lambda: pullback.parse(in_function(MISSPELLED)), ValueError, "2:.* output_shape is not"),
     ],
 )
 def test_bad_input_raises_the_builtin_too(call, builtin, message):

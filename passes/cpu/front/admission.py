@@ -70,6 +70,8 @@ def _obstacle(type: ir.Type) -> str | None:
         return "a tensor must be dense, with no encoding"
     if count > MAX_ELEMENTS:
         return "it is past the limit of 2^56 elements"
+    if isinstance(element, ir.IntegerType) and 0 < element.width < 8 and not element.is_signless:
+        return "an integer of under 8 bits must be signless"
     is_integer = isinstance(element, ir.IntegerType) and 0 < element.width <= 64
     if is_integer or isinstance(element, _FLOATS | ir.IndexType | ir.FunctionType):
         return None

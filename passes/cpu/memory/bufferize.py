@@ -8,8 +8,8 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.front.isolate import entries, inline_remaining
 from pullback.passes.cpu.host.host_calls import lower_host_calls
 from pullback.passes.cpu.memory.aliases import LOOPS
-from pullback.passes.cpu.memory.booleans import store_booleans_as_bytes
 from pullback.passes.cpu.memory.buffers import allocate, buffer_type, copy_buffer
+from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.cpu.memory.variables import lower_variables
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
@@ -48,7 +48,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
     """Turns tensors into buffers, and never writes to an argument.
 
     Results of static shape become trailing arguments. Copies are `linalg.generic`, and
-    booleans are stored as `i8`.
+    integers of under 8 bits, booleans too, are stored as `i8`.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -70,7 +70,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
         for function, results in zip(entries(module), static, strict=True):
             _pass_results_in(function, results)
         expand_copies(module)
-        store_booleans_as_bytes(module)
+        store_as_bytes(module)
 
 
 def expand_copies(module: ir.Operation) -> None:

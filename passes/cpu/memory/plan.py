@@ -8,7 +8,6 @@ from pullback.passes.cpu.host.state import Field, current_state
 from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.memory.aliases import PARALLEL
 from pullback.passes.cpu.memory.arena import Request, pack
-from pullback.passes.cpu.memory.booleans import store_booleans_as_bytes
 from pullback.passes.cpu.memory.bufferize import expand_copies
 from pullback.passes.cpu.memory.lending import lend
 from pullback.passes.cpu.memory.lifetimes import (
@@ -21,6 +20,7 @@ from pullback.passes.cpu.memory.lifetimes import (
     static_bytes,
     within,
 )
+from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Values, branch
@@ -90,7 +90,7 @@ class Deallocate(Pass, flag="ad-deallocate"):
     def run(self, module: ir.Operation) -> None:
         run_upstream(module, "buffer-deallocation-pipeline", "convert-bufferization-to-memref")
         expand_copies(module)
-        store_booleans_as_bytes(module)  # in the helper that upstream adds
+        store_as_bytes(module)  # in the helper that upstream adds
         symbols = Symbols(module)
         for op in walk(module):
             if op.name == "memref.alloc":

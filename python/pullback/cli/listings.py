@@ -6,10 +6,10 @@ import signal
 import textwrap
 
 from pullback.cli.flags import Flags, spelling
+from pullback.dialect.capi import bindings
 from pullback.passes import catalog
 from pullback.passes.engine import registry
 from pullback.passes.options import options_of
-from pullback.runtime.capi import bindings
 
 _USAGE = """\
 OVERVIEW: mlir-opt with the `ad` dialect and automatic differentiation

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.runtime.capi import c_function
+from pullback.dialect.capi import c_function
 from pullback.runtime.errors import OutOfMemory, Overflow, WrongShape, WrongType
 from pullback.runtime.signature import ArrayType
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from mlir import ir
 
+from pullback.dialect.capi import capsule_name, pointer_in
 from pullback.dialect.context import new_context, verify
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.host.host_calls import LAPACK_PREFIX
@@ -18,7 +19,6 @@ from pullback.passes.cpu.target import Target, target
 from pullback.passes.support.functions import Symbols
 from pullback.runtime import background, disk_cache
 from pullback.runtime.artifact import Artifact
-from pullback.runtime.capi import capsule_name, pointer_in
 from pullback.runtime.llvm.codegen import TIDY, LLVMModule, externals_of
 from pullback.runtime.llvm.linker import Library
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import mlir._mlir_libs
 
+from pullback.dialect.capi import bindings
 from pullback.dialect.errors import Unsupported
-from pullback.runtime.capi import bindings
 
 _REF, _OUT = c_void_p, POINTER(c_void_p)
 # The result type of each function, then its parameters.

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect.capi import bindings, c_function, pointer_in
 from pullback.dialect.context import reported_errors
 from pullback.dialect.errors import Unsupported
 from pullback.passes.support.functions import is_declaration, name_of
 from pullback.passes.support.walk import body, ops
 from pullback.runtime import background
-from pullback.runtime.capi import bindings, c_function, pointer_in
 from pullback.runtime.llvm.api import api, raise_if_error, take_message
 from pullback.runtime.llvm.partition import partition
 
@@ -41,7 +41,8 @@ class Effort(NamedTuple):
     level: int
 
 
-FULL = Effort("default<O3>", 3)
+# The loops come fused, tiled and vectorized. O3 takes half as long again, and gains nothing.
+FULL = Effort("default<O1>", 3)
 QUICK = Effort("function(instcombine<no-verify-fixpoint>,simplifycfg,adce)", 0)
 # For code that was vectorized and unrolled by hand.
 TIDY = Effort(

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from mlir import ir
 
-from pullback.runtime.capi import bindings, c_function, new_capsule, pointer_in
+from pullback.dialect.capi import bindings, c_function, new_capsule, pointer_in
 
 
 class _StringRef(ctypes.Structure):

@@ -42,6 +42,8 @@ def check_ops(ops: list[ir.Operation], limits: Limits) -> None:
                 raise limits.refusal("region_depth", what, Place.of(op.location))
         if op.name == "tensor.pad":
             _check_padding(op)
+        elif op.name == "tensor.expand_shape":
+            _check_expansion(op)
         try:
             for index in range(len(op.attributes)):
                 _check_attribute(op, op.attributes[index], limits)
@@ -61,6 +63,13 @@ def _check_padding(op: ir.Operation) -> None:
     amounts = [*attribute(op, "static_low"), *attribute(op, "static_high")]
     if amounts.count(DYNAMIC) != len(op.operands) - 1:
         raise InvalidIR.at(op, f"cannot pad by {DYNAMIC}")
+
+
+def _check_expansion(op: ir.Operation) -> None:
+    """MLIR's verifier lets the two spellings of a size differ, and its folders then cycle."""
+    sizes = zip(attribute(op, "static_output_shape"), op.result.type.shape, strict=True)
+    if any(DYNAMIC not in pair and pair[0] != pair[1] for pair in sizes):
+        raise InvalidIR.at(op, f"its output_shape is not that of {op.result.type}")
 
 
 def _check_attribute(op: ir.Operation, named: ir.NamedAttribute, limits: Limits) -> None:
