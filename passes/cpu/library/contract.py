@@ -19,7 +19,7 @@ from pullback.passes.support.pointers import as_word, pointer, word
 MIN_TASK_BYTES = 1 << 20  # multiplications times their width: several microseconds
 # Packing an element of the right factor, and reading one of the left, in multiplications.
 _PACKING_COST, _READING_COST = 12, 8
-_TASK_COLUMNS = 1024  # more tasks even out the load, but each packs the left factor again
+_TASK_COLUMNS = 2048  # more tasks even out the load, but each packs the left factor again
 
 
 def define_kernel(symbols: Symbols, element: ir.Type) -> None:

@@ -120,6 +120,14 @@ class Tiles:
         for start in range(0, self.vectors * self.target.vector_bytes, LINE_BYTES):
             line.prefetch((start + _PANEL_BYTES_AHEAD) // self.element_bytes)
 
+    def _prefetch_output(self, tile: Block, rows: int, columns: int) -> None:
+        """From the end of each row, as the tile before has brought in a line that they share."""
+        corner = tile.out.at(tile.out_columns.get())
+        for i in range(rows):
+            row = corner.at(tile.out_rows.get(i))
+            for j in range(columns - 1, -1, -LINE_BYTES // self.element_bytes):
+                row.prefetch(j)
+
     def _choose(self, tile: Block, panel: Panel, shapes: list[tuple[int, int]]) -> None:
         """Uses the first of the shapes that covers the tile."""
         (rows, vectors), *larger = shapes
@@ -134,9 +142,7 @@ class Tiles:
     def _multiply(self, tile: Block, panel: Panel, rows: int, vectors: int) -> None:
         zero = constant(0, ir.VectorType.get([self.lanes], self.element))
         sums = [[Variable(zero) for _ in range(vectors)] for _ in range(rows)]
-        last_column = tile.out.at(tile.out_columns.get() + (vectors * self.lanes - 1))
-        for i in range(rows):
-            last_column.prefetch(tile.out_rows.get(i))
+        self._prefetch_output(tile, rows, vectors * self.lanes)
 
         left, done = [tile.left.at(tile.left_rows.get(i)) for i in range(rows)], Variable(0)
         if (rows, vectors) == (ROWS, self.vectors):
