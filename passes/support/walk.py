@@ -132,7 +132,7 @@ def attribute(op: ir.Operation, name: str) -> Any:
     return op.attributes[name] if name in op.attributes else None  # noqa: SIM401
 
 
-def attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
+def attributes(op: ir.Operation) -> dict[str, Any]:
     return {name: op.attributes[name] for name in op.attributes}
 
 

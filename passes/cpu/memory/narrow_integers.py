@@ -75,7 +75,8 @@ def _convert_global(op: ir.Operation) -> None:
     if not isinstance(bits, ir.DenseElementsAttr):
         return
     if bits.is_splat:
-        byte = ir.IntegerAttr.get(type.element_type, int(bits.get_splat_value().value))
+        element: Any = bits.get_splat_value()
+        byte = ir.IntegerAttr.get(type.element_type, int(element.value))
         op.attributes["initial_value"] = ir.DenseElementsAttr.get_splat(tensor, byte)
     else:
         data: Any = _elements(bits).astype(np.int8).reshape(type.shape)

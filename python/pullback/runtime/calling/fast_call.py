@@ -86,7 +86,8 @@ def fast_call(
         dtype, sizes = expected.dtype, [-1 if size is None else size for size in expected.shape]
         words += [keep(type(example)), kind, keep(dtype), dtype.alignment, len(sizes), *sizes]
     for result in outputs.static:
-        kept.append(shape := (c_int64 * len(result.shape))(*result.shape))
+        extents: Any = result.shape
+        kept.append(shape := (c_int64 * len(extents))(*extents))
         words += [len(shape), ctypes.addressof(shape), keep(result.dtype), result.is_scalar]
     plan = (c_int64 * len(words))(*words)
     bound: Callable[..., Any] = _bind(

@@ -101,7 +101,8 @@ def call(function: Callable[..., T], *arguments: object) -> T:
 
 def call_in_child(activity: str, function: Callable[..., T], *arguments: object) -> T:
     """Calls a module's `function` in a child of the worker. A crash is blamed on `activity`."""
-    return call(_in_child, activity, dict(os.environ), partial(function, *arguments))
+    answer: T = call(_in_child, activity, dict(os.environ), partial(function, *arguments))
+    return answer
 
 
 def _in_child(activity: str, environment: dict[str, str], work: Callable[[], T]) -> T:

@@ -67,7 +67,9 @@ def _check_padding(op: ir.Operation) -> None:
 
 def _check_expansion(op: ir.Operation) -> None:
     """MLIR's verifier lets the two spellings of a size differ, and its folders then cycle."""
-    sizes = zip(attribute(op, "static_output_shape"), op.result.type.shape, strict=True)
+    sizes = zip(
+        attribute(op, "static_output_shape"), ir.ShapedType(op.result.type).shape, strict=True
+    )
     if any(DYNAMIC not in pair and pair[0] != pair[1] for pair in sizes):
         raise InvalidIR.at(op, f"its output_shape is not that of {op.result.type}")
 
