@@ -78,6 +78,13 @@ class Access(NamedTuple):
         return Access(self.value, indices)
 
 
+def is_structured(op: ir.Operation) -> bool:
+    name = op.name
+    return name == "linalg.generic" or (
+        name.startswith("linalg.") and get_indexing_maps(op) is not None
+    )
+
+
 def accesses(op: ir.Operation) -> tuple[int, list[Access]] | None:
     """The loop count and an access per operand, if `op` is a structured linalg op."""
     maps = get_indexing_maps(op) if op.name.startswith("linalg.") else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from pullback.passes.support import types
-from pullback.passes.support.access import Access, Index, accesses, affine_map
+from pullback.passes.support.access import Access, Index, accesses, affine_map, is_structured
 from pullback.passes.support.clone import Mapping
 from pullback.passes.support.control import Values, fill_region
 from pullback.passes.support.expr import Expr, Size, create, emit, exprs, integer_attribute
@@ -92,7 +92,7 @@ class Structured:
 
     @staticmethod
     def matches(op: ir.Operation) -> bool:
-        return op.name.startswith("linalg.") and len(op.regions) == 1 and accesses(op) is not None
+        return is_structured(op) and len(op.regions) == 1
 
     @property
     def yielded(self) -> list[Expr]:

@@ -52,10 +52,11 @@ def yielded(block: ir.Block) -> list[Value]:
 def walk(root: ir.Operation) -> list[ir.Operation]:
     """`root` and every op inside it, each before its contents."""
     found: list[ir.Operation] = []
+    advance = ir.WalkResult.ADVANCE
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         found.append(op)
-        return ir.WalkResult.ADVANCE
+        return advance
 
     root.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from mlir import ir
 
-from pullback.dialect.context import new_context, verify
+from pullback.dialect.context import new_context, verify_upstream
 from pullback.dialect.errors import InvalidIR
 from pullback.passes.cpu.front.isolate import ENTRY_PREFIX, VARIABLE_PREFIX, keep_only
 from pullback.passes.cpu.pipeline import PIPELINES, choose_pipeline
@@ -91,7 +91,7 @@ class Program:
             for stage in self.stages:
                 stage.run(module)
                 if not self.is_foreign:  # a child's libraries would end with it
-                    prefetch.look_at(module)
+                    prefetch.look_at(module, after=stage)
             artifact = assemble(module, signature, tuned=self.pipeline != "plain")
             prefetch.wait()
             return artifact
@@ -123,7 +123,7 @@ def link(artifact: Artifact, name: str) -> Executable:
 
 def assemble(module: ir.Operation, signature: Signature, *, tuned: bool = True) -> Artifact:
     """The machine code of a module that has been through a pipeline."""
-    verify(module)
+    verify_upstream(module)
     globals = (name_of(op) for op in ops(body(module)) if op.name == "llvm.mlir.global")
     variables = tuple(name for name in globals if name.startswith(VARIABLE_PREFIX))
     externals = externals_of(module)

@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -68,10 +68,20 @@ def _is_private(status: os.stat_result) -> bool:
 def _compiler() -> list[tuple[str, int, int]]:
     """Identifies the code that generates code. A version number would miss an edited checkout."""
     folders = (*dialect.__path__, *passes.__path__, *runtime.__path__)
-    files = [path for folder in folders for path in Path(folder).rglob("*.py")]
-    files += Path(mlir._mlir_libs.__file__).parent.glob("libMLIR*")
-    stamped = ((str(path), path.stat()) for path in files)
-    return sorted((name, status.st_size, status.st_mtime_ns) for name, status in stamped)
+    files = [file for folder in folders for file in _sources(folder)]
+    with os.scandir(Path(mlir._mlir_libs.__file__).parent) as listing:
+        files += [file for file in listing if file.name.startswith("libMLIR")]
+    return sorted((file.path, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+
+
+def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
+    """`Path.rglob` is several times slower, and every first call waits for this."""
+    with os.scandir(folder) as listing:
+        for entry in listing:
+            if entry.name.endswith(".py"):
+                yield entry
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _sources(entry.path)
 
 
 def _digest(path: Path, payload: bytes) -> bytes:

@@ -9,14 +9,17 @@ from functools import partial
 from mlir import ir
 
 from pullback.dialect.capi import capsule_name, pointer_in
-from pullback.dialect.context import new_context, verify
+from pullback.dialect.context import new_context, verify_upstream
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.host.host_calls import LAPACK_PREFIX
 from pullback.passes.cpu.library import LIBRARY, Builder
 from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
 from pullback.passes.cpu.llvm.convert import ConvertToLLVM
+from pullback.passes.cpu.loops.generate import GenerateLoops
 from pullback.passes.cpu.target import Target, target
+from pullback.passes.declaration import Pass
 from pullback.passes.support.functions import Symbols
+from pullback.passes.support.walk import by_name
 from pullback.runtime import background, disk_cache
 from pullback.runtime.artifact import Artifact
 from pullback.runtime.llvm.codegen import TIDY, LLVMModule, externals_of
@@ -45,10 +48,14 @@ class Prefetch:
     def __init__(self) -> None:
         self._jobs: dict[Builder, background.Job[Library]] = {}
 
-    def look_at(self, module: ir.Operation) -> None:
+    def look_at(self, module: ir.Operation, after: Pass) -> None:
         symbols = Symbols(module)
         for name, build in LIBRARY.items():
-            if name in symbols and build not in self._jobs and _key(build) not in _libraries:
+            if build in self._jobs or _key(build) in _libraries:
+                continue
+            # The calls of the pool come only in the last stages, too late to hide its compile.
+            is_foreseen = name == PARALLEL and isinstance(after, GenerateLoops)
+            if name in symbols or (is_foreseen and by_name(module)["scf.forall"]):
                 self._jobs[build] = background.Job(partial(native_library, build, name))
 
     def wait(self) -> None:
@@ -76,7 +83,7 @@ def library_module(build: Builder) -> ir.Module:
     module = ir.Module.create()
     build(module.operation)
     ConvertToLLVM().run(module.operation)
-    verify(module.operation)
+    verify_upstream(module.operation)
     return module
 
 

@@ -41,8 +41,13 @@ class Effort(NamedTuple):
     level: int
 
 
-# The loops come fused, tiled and vectorized. O3 takes half as long again, and gains nothing.
-FULL = Effort("default<O1>", 3)
+# Most loops come fused, tiled and vectorized, so O3 would spend five times as long to gain nothing.
+FULL = Effort(
+    "function(lower-expect,sroa,early-cse,simplifycfg),cgscc(inline),globaldce,"
+    "function(early-cse,loop-mssa(loop-rotate,licm),loop(loop-unroll-full),sroa,"
+    "instcombine<no-verify-fixpoint>,simplifycfg,loop-vectorize,simplifycfg)",
+    3,
+)
 QUICK = Effort("function(instcombine<no-verify-fixpoint>,simplifycfg,adce)", 0)
 # For code that was vectorized and unrolled by hand.
 TIDY = Effort(
@@ -93,7 +98,6 @@ class LLVMModule:
 
     def optimize(self) -> None:
         options = api.CreatePassBuilderOptions()
-        api.PassBuilderOptionsSetSLPVectorization(options, True)
         error = api.RunPasses(self._handle, self._passes.encode(), self._machine, options)
         api.DisposePassBuilderOptions(options)
         raise_if_error(error, "optimize the function")
