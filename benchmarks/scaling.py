@@ -102,11 +102,12 @@ def measure(program, ops, options, child):
         return
     signature = adjoint.signature()
     with adjoint.opened() as module:
+        effort = adjoint.effort(module)
         for stage in adjoint.stages:
             with timed(stage.flag if options.stages else "to LLVM"):
                 stage.run(module)
         with timed("LLVM"):
-            artifact = assemble(module, signature)
+            artifact = assemble(module, signature, effort)
     child.report({"MB, after the JIT": peak_megabytes() - before})
     compiled = link(artifact, "g")
     np.testing.assert_allclose(compiled(x, np.ones_like(x))[1], slope(x, links), rtol=1e-9)

@@ -109,6 +109,8 @@ class Loop:
         self.op = op
         self.body = body(op)
         self.start, self.stop, self.stride, *self.inits = exprs(op.operands)
+        self.bounds = (self.start, self.stop, self.stride)
+        self.is_unsigned = attribute(op, "unsignedCmp") is not None
         self.induction, *self.carries = exprs(self.body.arguments)
         self.results = exprs(op.results)
 
@@ -116,17 +118,20 @@ class Loop:
     def yielded(self) -> list[Expr]:
         return exprs(yielded(self.body))
 
+    def static_trip_count(self) -> int | None:
+        start, stop, stride = map(constant_value, self.bounds)
+        if not (isinstance(start, int) and isinstance(stop, int) and isinstance(stride, int)):
+            return None
+        wraps = self.is_unsigned and min(start, stop) < 0
+        return None if stride <= 0 or wraps else max(-((start - stop) // stride), 0)
+
     def trip_count(self) -> Size:
         """The number of iterations, built at the insertion point unless it is constant."""
-        bounds = (self.start, self.stop, self.stride)
-        unsigned = attribute(self.op, "unsignedCmp") is not None
-        start, stop, stride = map(constant_value, bounds)
-        if isinstance(start, int) and isinstance(stop, int) and isinstance(stride, int):  # noqa: SIM102
-            if stride > 0 and not (unsigned and min(start, stop) < 0):
-                return len(range(start, stop, stride))
-        first, last, step = (self._widen(bound, unsigned) for bound in bounds)
+        if (count := self.static_trip_count()) is not None:
+            return count
+        first, last, step = (self._widen(bound, self.is_unsigned) for bound in self.bounds)
         span = maximum(last, first) - first
-        return span if stride == 1 else apply("arith.ceildivui", span, step)
+        return span if constant_value(self.stride) == 1 else apply("arith.ceildivui", span, step)
 
     def induction_at(self, iteration: Expr) -> Expr:
         """The induction variable in the iteration of that number."""

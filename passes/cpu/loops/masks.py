@@ -12,7 +12,7 @@ from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.vectors import across_lanes
 from pullback.passes.declaration import Pass
 from pullback.passes.support.clone import Mapping
-from pullback.passes.support.control import branch
+from pullback.passes.support.control import Loop, branch
 from pullback.passes.support.expr import Expr, compare, predicate
 from pullback.passes.support.functions import Symbols
 from pullback.passes.support.pointers import unlikely
@@ -20,7 +20,6 @@ from pullback.passes.support.walk import (
     before,
     blocks,
     captures,
-    constant_value,
     ops,
     producer,
     users,
@@ -56,10 +55,8 @@ class SpeculateMasks(Pass, flag="ad-speculate-masks"):
 
 def _hot_blocks(op: ir.Operation, runs: int) -> list[ir.Block]:
     if op.name in ("scf.for", "scf.while", "scf.forall"):
-        bounds = [constant_value(bound) for bound in list(op.operands)[:3]]
-        known = [bound for bound in bounds if isinstance(bound, int)]
-        is_counted = op.name == "scf.for" and len(known) == 3 and known[2] > 0
-        runs *= len(range(*known)) if is_counted else TYPICAL_SIZE
+        trips = Loop(op).static_trip_count() if op.name == "scf.for" else None
+        runs *= TYPICAL_SIZE if trips is None else trips
     inner = (nested for block in blocks(op) for nested in ops(block) if len(nested.regions))
     found = [block for nested in inner for block in _hot_blocks(nested, runs)]
     return found + blocks(op) if runs >= _HOT else found

@@ -18,14 +18,15 @@ from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
 from pullback.passes.differentiate import Differentiate
 from pullback.passes.engine.registry import ADDITIONS
+from pullback.passes.support.control import Loop
 from pullback.passes.support.functions import Symbols, name_of
-from pullback.passes.support.walk import body, ops
+from pullback.passes.support.walk import body, by_name, ops
 from pullback.runtime import disk_cache
 from pullback.runtime.artifact import Artifact
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.externals import Prefetch, resolve
 from pullback.runtime.isolation import worker
-from pullback.runtime.llvm.codegen import FULL, QUICK, externals_of, object_files
+from pullback.runtime.llvm.codegen import FULL, LEAN, QUICK, Effort, externals_of, object_files
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 from pullback.runtime.source.bytecode import from_bytecode
@@ -34,6 +35,8 @@ T = TypeVar("T")
 
 # The memory cache keeps this much code that no function holds any more.
 _PROGRAMS_KEPT, _BYTES_KEPT = 64, 2**28
+# LLVM unrolls a loop of this few trips, and needs all its passes to fold what that exposes.
+_SHORT_LOOP = 32
 
 # For each global of a module, the library that holds it.
 Variables = dict[str, Library]
@@ -84,15 +87,22 @@ class Program:
                 step.run(module)
             return str(module)
 
+    def effort(self, module: ir.Operation) -> Effort:
+        """What to ask of LLVM, going by the module as it was opened."""
+        if self.pipeline == "plain":
+            return QUICK
+        counts = (Loop(op).static_trip_count() for op in by_name(module)["scf.for"])
+        return FULL if any(n is not None and n <= _SHORT_LOOP for n in counts) else LEAN
+
     def compile(self) -> Artifact:
         with self.opened() as module:
             signature = Signature.of(Symbols(module)[self.name])
-            prefetch = Prefetch()
+            effort, prefetch = self.effort(module), Prefetch()
             for stage in self.stages:
                 stage.run(module)
                 if not self.is_foreign:  # a child's libraries would end with it
                     prefetch.look_at(module, after=stage)
-            artifact = assemble(module, signature, tuned=self.pipeline != "plain")
+            artifact = assemble(module, signature, effort)
             prefetch.wait()
             return artifact
 
@@ -121,13 +131,13 @@ def link(artifact: Artifact, name: str) -> Executable:
     return _Loaded.of(artifact).executable(name)
 
 
-def assemble(module: ir.Operation, signature: Signature, *, tuned: bool = True) -> Artifact:
+def assemble(module: ir.Operation, signature: Signature, effort: Effort) -> Artifact:
     """The machine code of a module that has been through a pipeline."""
     verify_upstream(module)
     globals = (name_of(op) for op in ops(body(module)) if op.name == "llvm.mlir.global")
     variables = tuple(name for name in globals if name.startswith(VARIABLE_PREFIX))
     externals = externals_of(module)
-    return Artifact(object_files(module, FULL if tuned else QUICK), externals, variables, signature)
+    return Artifact(object_files(module, effort), externals, variables, signature)
 
 
 class _Loaded(NamedTuple):

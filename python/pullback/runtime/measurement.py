@@ -85,6 +85,7 @@ def measure(program: Program, arguments: Sequence[object], watch: Stopwatch) -> 
     """Compiles with the tuned pipeline and no cache, and calls for a tenth of a second."""
     with program.opened() as module:
         signature = Signature.of(Symbols(module)[program.name])
+        effort = program.effort(module)
         for stage in (Differentiate(), *TUNED):
             if isinstance(stage, PlanMemory):
                 probes = Probes(module)
@@ -93,7 +94,7 @@ def measure(program: Program, arguments: Sequence[object], watch: Stopwatch) -> 
             with watch.timing(stage.flag.removeprefix("ad-")):
                 stage.run(module)
         with watch.timing("LLVM"):
-            artifact = assemble(module, signature)
+            artifact = assemble(module, signature, effort)
     with watch.timing("link"):
         function = link(artifact, program.name)
     fastest, deadline = np.inf, time.perf_counter() + _SECONDS_OF_CALLS

@@ -57,6 +57,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "OrcLLJITGetMainJITDylib": (_REF, _REF),
     "OrcLLJITLookup": (_REF, _REF, POINTER(c_uint64), c_char_p),
     "OrcLLJITMangleAndIntern": (_REF, _REF, c_char_p),
+    "PassBuilderOptionsSetSLPVectorization": (None, _REF, c_int),
     "PrintModuleToString": (_REF, _REF),
     "RunPasses": (_REF, _REF, c_char_p, _REF, _REF),
     "SetLinkage": (None, _REF, c_int),

@@ -41,8 +41,9 @@ class Effort(NamedTuple):
     level: int
 
 
-# Most loops come fused, tiled and vectorized, so O3 would spend five times as long to gain nothing.
-FULL = Effort(
+FULL = Effort("default<O3>", 3)
+# For loops that come fused, tiled and vectorized, where O3 takes five times as long to no gain.
+LEAN = Effort(
     "function(lower-expect,sroa,early-cse,simplifycfg),cgscc(inline),globaldce,"
     "function(early-cse,loop-mssa(loop-rotate,licm),loop(loop-unroll-full),sroa,"
     "instcombine<no-verify-fixpoint>,simplifycfg,loop-vectorize,simplifycfg)",
@@ -98,6 +99,7 @@ class LLVMModule:
 
     def optimize(self) -> None:
         options = api.CreatePassBuilderOptions()
+        api.PassBuilderOptionsSetSLPVectorization(options, True)
         error = api.RunPasses(self._handle, self._passes.encode(), self._machine, options)
         api.DisposePassBuilderOptions(options)
         raise_if_error(error, "optimize the function")
