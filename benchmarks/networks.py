@@ -1,7 +1,8 @@
 """Forward plus backward of distilgpt2 and ResNet-18, beside PyTorch eager and torch.compile.
 
 Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
-when the model is loaded, and includes what compiling leaves behind.
+when the model is loaded, and includes what compiling leaves behind. The sides take steps in turn,
+and a time is the median.
 The first call includes export and compilation, with an empty cache. For torch.compile that
 is minutes; `--peers eager` leaves it out.
 A ratio above 1 means that Pullback is faster, or smaller.
@@ -16,6 +17,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,12 +79,14 @@ MODELS = {"distilgpt2": distilgpt2, "resnet18": resnet18}
 SIDES = {"pullback": on_pullback, "eager": on_eager, "torch.compile": on_compiled}
 
 
-class Measurement(NamedTuple):
-    first: float
+class FirstCall(NamedTuple):
     seconds: float
-    megabytes: float
+    baseline: float  # megabytes before it
     loss: float
     samples: dict[str, Any]  # of each gradient
+
+
+_prepared: list[Step] = []  # in a side's process, its step
 
 
 def resident_megabytes(field: str) -> float:
@@ -96,7 +100,7 @@ def return_freed_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def measure(name: str, side: str, repeats: int) -> Measurement:
+def first_call(name: str, side: str) -> FirstCall:
     import torch
     import transformers
 
@@ -116,15 +120,17 @@ def measure(name: str, side: str, repeats: int) -> Measurement:
     del gradients
     return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return Measurement(first, min(times), resident_megabytes("VmHWM") - baseline, loss, samples)
+    _prepared.append(step)
+    return FirstCall(first, baseline, loss, samples)
 
 
-def check(ours: Measurement, theirs: Measurement) -> None:
+def time_step() -> float:
+    start = time.perf_counter()
+    _prepared[0]()
+    return time.perf_counter() - start
+
+
+def check(ours: FirstCall, theirs: FirstCall) -> None:
     """Rounding moves a few ReLUs and maxima across their kinks, so gradients agree only in norm.
 
     PyTorch's f32 gradients of ResNet differ from its own f64 ones in the same way. In f64, ours
@@ -136,28 +142,38 @@ def check(ours: Measurement, theirs: Measurement) -> None:
         assert error <= 0.03 * np.linalg.norm(expected), f"the gradients of {key} differ"
 
 
+def compare(name: str, sides: list[str], repeats: int) -> None:
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in sides]
+        firsts = [
+            pool.submit(first_call, name, side).result()
+            for pool, side in zip(pools, sides, strict=True)
+        ]
+        for theirs in firsts[1:]:
+            check(firsts[0], theirs)
+        rounds = [[pool.submit(time_step).result() for pool in pools] for _ in range(repeats)]
+        peaks = [pool.submit(resident_megabytes, "VmHWM").result() for pool in pools]
+    steps, sizes = np.median(rounds, axis=0), np.subtract(peaks, [f.baseline for f in firsts])
+    for side, first, step, size in zip(sides, firsts, steps, sizes, strict=True):
+        print(
+            f"| {name} | {side} | {step * 1e3:.0f} | {size:.0f} | {first.seconds:.1f} "
+            f"| {step / steps[0]:.2f} | {size / sizes[0]:.2f} |",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--peers", nargs="*", choices=list(SIDES)[1:], default=list(SIDES)[1:])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
     os.environ.update(PULLBACK_CACHE_BYTES="0", TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
     print("| Model | Side | Step, ms | Peak, MB | First call, s | Speed ratio | Memory ratio |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     for name in options.models:
-        for side in ("pullback", *options.peers):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                found = process.submit(measure, name, side, options.repeats).result()
-            if side == "pullback":
-                ours = found
-            check(ours, found)
-            print(
-                f"| {name} | {side} | {found.seconds * 1e3:.0f} | {found.megabytes:.0f} "
-                f"| {found.first:.1f} | {found.seconds / ours.seconds:.2f} "
-                f"| {found.megabytes / ours.megabytes:.2f} |",
-                flush=True,
-            )
+        compare(name, ["pullback", *options.peers], options.repeats)
 
 
 if __name__ == "__main__":
