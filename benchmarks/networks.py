@@ -86,7 +86,8 @@ class FirstCall(NamedTuple):
     samples: dict[str, Any]  # of each gradient
 
 
-_prepared: list[Step] = []  # in a side's process, its step
+# In a side's process: its step, and the model, whose release would hide growth.
+_prepared: list[Any] = []
 
 
 def resident_megabytes(field: str) -> float:
@@ -120,7 +121,7 @@ def first_call(name: str, side: str) -> FirstCall:
     del gradients
     return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    _prepared.append(step)
+    _prepared.extend([step, model])
     return FirstCall(first, baseline, loss, samples)
 
 
