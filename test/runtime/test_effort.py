@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pullback
+from pullback.runtime import measurement
 from pullback.runtime.compiler import Program, link
 from pullback.runtime.llvm.codegen import FULL, LEAN
 
@@ -20,6 +21,14 @@ def test_only_a_short_loop_gets_every_pass(trips, effort):
     program = gradient_of_a_loop(trips)
     with program.opened() as module:
         assert program.effort(module) == effort
+
+
+def test_a_report_on_a_plain_function_times_tuned_code(monkeypatch):
+    efforts, assemble = [], measurement.assemble
+    monkeypatch.setattr(measurement, "assemble", lambda *a: efforts.append(a[-1]) or assemble(*a))
+    text = "func.func @f(%x: f64) -> f64 { return %x : f64 }"
+    pullback.report(pullback.parse(text, pipeline="plain")["f"], 1.0)
+    assert efforts == [LEAN]
 
 
 def test_the_passes_change_no_bit(monkeypatch):

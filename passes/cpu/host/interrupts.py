@@ -16,7 +16,7 @@ from pullback.passes.cpu.memory.aliases import LOOPS, PARALLEL
 from pullback.passes.declaration import Pass
 from pullback.passes.support import types
 from pullback.passes.support.control import Loop, Values, branch, while_loop
-from pullback.passes.support.expr import Expr, compare, exprs, select
+from pullback.passes.support.expr import Expr, compare, select
 from pullback.passes.support.functions import Symbols, advise, is_declaration
 from pullback.passes.support.pointers import (
     as_pointer,
@@ -144,10 +144,8 @@ def _trips(op: ir.Operation) -> float:
         return math.inf if len(op.operands) else math.prod(limits)
     if op.name != "scf.for" or attribute(op, "unsignedCmp") is not None:
         return math.inf
-    start, stop, stride = map(constant_value, exprs(op.operands)[:3])
-    if start is None or stop is None or not stride:
-        return math.inf
-    return max(0, math.ceil((stop - start) / stride))
+    count = Loop(op).static_trip_count()
+    return math.inf if count is None else count
 
 
 def _has_regular_steps(op: ir.Operation) -> bool:

@@ -14,6 +14,7 @@ _TERMS_TO_SPLIT = 32
 # Channels go outermost if there are enough for the threads, and each fills a few cache lines.
 _MIN_CHANNELS, _MIN_PLANE = 8, 32
 _MAX_WINDOW = 7
+# A product this deep, with this few results, runs its sum outermost.
 _MIN_DEPTH, _MAX_RESULTS = 2048, 256
 
 

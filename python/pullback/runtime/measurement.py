@@ -1,5 +1,6 @@
 """Compiling and running a function once more, to see where its time and memory go."""
 
+import dataclasses
 import linecache
 import time
 from collections import defaultdict
@@ -85,7 +86,7 @@ def measure(program: Program, arguments: Sequence[object], watch: Stopwatch) -> 
     """Compiles with the tuned pipeline and no cache, and calls for a tenth of a second."""
     with program.opened() as module:
         signature = Signature.of(Symbols(module)[program.name])
-        effort = program.effort(module)
+        effort = dataclasses.replace(program, pipeline="tuned").effort(module)
         for stage in (Differentiate(), *TUNED):
             if isinstance(stage, PlanMemory):
                 probes = Probes(module)
