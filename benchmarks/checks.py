@@ -17,13 +17,14 @@ from timing import race
 from workloads import WORKLOADS
 
 import pullback
+from pullback.compiler.driver import Program, link
 from pullback.passes.cpu.checks.insert import Checks
 from pullback.passes.cpu.host.interrupts import Interrupts
-from pullback.passes.cpu.pipeline import PIPELINES, TUNED
+from pullback.passes.cpu.pipeline import TUNED
 from pullback.passes.declaration import Pass
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import by_name
-from pullback.runtime.compiler import Program, link
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import by_name
+from pullback.passes.to_llvm import PIPELINES
 from pullback.trace import trees
 
 # The step of a loop, and the shape that it carries.

@@ -18,13 +18,13 @@ from functools import partial
 import numpy as np
 
 import pullback
+from pullback.compiler.driver import Program, assemble, link
+from pullback.compiler.isolation import fork, worker
+from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import opened
 from pullback.passes import catalog
 from pullback.passes.pipeline import parse_flag
-from pullback.runtime.compiler import Program, assemble, link
-from pullback.runtime.isolation import fork, worker
-from pullback.runtime.source.bytecode import to_bytecode
-from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import opened
 
 TENSOR = "tensor<16xf64>"
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import pullback
 from pullback.cli import export, run
 from pullback.cli.flags import Flags, spelling
+from pullback.compiler.limits import GIB, Limits, variable
+from pullback.compiler.module import LoadedFunction
 from pullback.dialect.declaration import OPS
 from pullback.passes import catalog
 from pullback.passes.options import options_of
-from pullback.runtime.limits import GIB, Limits, variable
-from pullback.runtime.module import LoadedFunction
 from pullback.trace.table import FUNCTIONS, MEMBERS, name_of
 
 PAGES = sorted(Path(__file__).parent.glob("*.md"))

@@ -7,10 +7,10 @@ from pullback.passes.declaration import PASSES, Pass
 # Searched in order, and only as far as needed: put what is quick to import first.
 MODULES: tuple[str, ...] = (
     # One module a line, relative to pullback.passes.
-    "differentiate",
-    "transform",
-    "lower",
-    "cpu.pipeline",
+    "ad.differentiate",
+    "ad.transform",
+    "ad.lower",
+    "to_llvm",
 )
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 from mlir import ir
 
+from pullback.compiler.module import Module
 from pullback.dialect.context import new_context, verify
+from pullback.passes.ir import types
+from pullback.passes.ir.functions import Symbols, as_callee, call, type_of
 from pullback.passes.pipeline import parse_pipeline
-from pullback.passes.support import types
-from pullback.passes.support.functions import Symbols, as_callee, call, type_of
-from pullback.runtime.module import Module
 
 DYNAMIC_SIZE = 3
 DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "i1": "?", "i32": "i4", "i64": "i8", "index": "i8"}

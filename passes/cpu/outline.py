@@ -12,8 +12,7 @@ from itertools import combinations
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.front.isolate import entries
-from pullback.passes.cpu.memory.aliases import (
+from pullback.passes.analysis.aliases import (
     ALLOCATIONS,
     LOOPS,
     PARALLEL,
@@ -22,15 +21,16 @@ from pullback.passes.cpu.memory.aliases import (
     base_of,
     is_buffer,
 )
+from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.memory.lifetimes import Order, lifetimes, static_bytes, within
 from pullback.passes.cpu.memory.plan import FRAME_BYTES, fits_on_stack
 from pullback.passes.declaration import Pass
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.control import Values
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import Symbols, advise, as_callee, call
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import (
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import Symbols, advise, as_callee, call
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import (
     ancestors,
     before,
     blocks,

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.builders.buffers import allocate
 from pullback.passes.cpu.elementary.expand import FUNCTIONS, OUT_OF_LINE
-from pullback.passes.cpu.memory.buffers import allocate
 from pullback.passes.cpu.memory.lifetimes import static_bytes
 from pullback.passes.cpu.outline import KERNEL_PREFIX
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.control import Values
-from pullback.passes.support.expr import Expr, create, emit, integer_attribute
-from pullback.passes.support.functions import Symbols, advise, as_callee, call
-from pullback.passes.support.pointers import address_of, advance, word
-from pullback.passes.support.walk import before, blocks, captures, ops, producer, walk
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.expr import Expr, create, emit, integer_attribute
+from pullback.passes.ir.functions import Symbols, advise, as_callee, call
+from pullback.passes.ir.pointers import address_of, advance, word
+from pullback.passes.ir.walk import before, blocks, captures, ops, producer, walk
 
 # A block is long if it costs this many ops once its elementary functions are inlined.
 LONG, _ELEMENTARY_OPS = 3000, 40

@@ -9,7 +9,7 @@ from pathlib import Path
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.support import types
+from pullback.passes.ir import types
 
 KIB = 1024
 

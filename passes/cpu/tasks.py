@@ -9,13 +9,13 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.library.memory import Pointer, on_stack
 from pullback.passes.cpu.library.pool import run_tasks
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.expr import Expr, apply, as_index, emit, exprs, maximum
-from pullback.passes.support.functions import Symbols, advise
-from pullback.passes.support.pointers import as_word, pointer, word
-from pullback.passes.support.slices import join_sizes
-from pullback.passes.support.walk import before, body, ops, producer, region_captures, walk
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.expr import Expr, apply, as_index, emit, exprs, maximum
+from pullback.passes.ir.functions import Symbols, advise
+from pullback.passes.ir.pointers import as_word, pointer, word
+from pullback.passes.ir.slices import join_sizes
+from pullback.passes.ir.walk import before, body, ops, producer, region_captures, walk
 
 
 class OutlineTasks(Pass, flag="ad-outline-tasks"):

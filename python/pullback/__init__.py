@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pullback.compiler.module import load, parse
     from pullback.dialect.errors import Error
-    from pullback.pytorch.convert import from_torch
+    from pullback.frontends.torch.convert import from_torch
     from pullback.runtime.calling.states import release_memory
-    from pullback.runtime.module import load, parse
     from pullback.transforms.batching import vmap
     from pullback.transforms.checking import check_grads
     from pullback.transforms.control_flow import cond, fori_loop, scan, while_loop
@@ -36,11 +36,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "Error": "dialect.errors",
     "release_memory": "runtime.calling.states",
-    "from_torch": "pytorch.convert",
+    "from_torch": "frontends.torch.convert",
     "export": "transforms.inspection",
     "report": "transforms.inspection",
-    "load": "runtime.module",
-    "parse": "runtime.module",
+    "load": "compiler.module",
+    "parse": "compiler.module",
     "jit": "transforms.jit",
     "cond": "transforms.control_flow",
     "fori_loop": "transforms.control_flow",

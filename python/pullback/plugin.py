@@ -1,13 +1,13 @@
 """What a plugin needs to give rules to the ops of its own dialect."""
 
-import pullback.passes.rules  # noqa: F401  (first, so that a plugin's rule replaces ours)
+import pullback.passes.ad.rules  # noqa: F401  (first, so that a plugin's rule replaces ours)
 from pullback.dialect.context import preload_every_dialect
-from pullback.passes.engine.batch import Batch
-from pullback.passes.engine.families import batch_elementwise, elementwise, linear
-from pullback.passes.engine.forward import Forward
-from pullback.passes.engine.registry import batch, forward, lowering, no_derivative, reverse
-from pullback.passes.engine.reverse import Reverse
-from pullback.passes.support.expr import Expr, apply, emit, exprs, select
+from pullback.passes.ad.engine.batch import Batch
+from pullback.passes.ad.engine.families import batch_elementwise, elementwise, linear
+from pullback.passes.ad.engine.forward import Forward
+from pullback.passes.ad.engine.registry import batch, forward, lowering, no_derivative, reverse
+from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ir.expr import Expr, apply, emit, exprs, select
 
 __all__ = [
     "Batch",

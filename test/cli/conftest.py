@@ -13,7 +13,7 @@ class Outcome(NamedTuple):
 def tool(tmp_path, monkeypatch, capfd):
     """Runs a tool's `main` in an empty folder, without the cost of starting Python."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pullback.runtime.isolation.worker._state.may_fork", False)
+    monkeypatch.setattr("pullback.compiler.isolation.worker._state.may_fork", False)
 
     def run(main, *arguments):
         code = main([str(argument) for argument in arguments])

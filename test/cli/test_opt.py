@@ -10,8 +10,8 @@ import pytest
 
 import pullback
 from pullback.cli.opt import main
+from pullback.passes.ad.engine.registry import RULES, Rules
 from pullback.passes.declaration import PASSES
-from pullback.passes.engine.registry import RULES, Rules
 
 TANH = "func.func @f(%x: f64) -> f64 {\n  %y = math.tanh %x : f64\n  return %y : f64\n}\n"
 LOOP = """

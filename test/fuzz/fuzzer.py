@@ -23,14 +23,14 @@ from mutations import mutated_bytes, mutated_pipeline, mutated_text, pipeline_fo
 
 import pullback
 from pullback.cli import opt
+from pullback.compiler.driver import compile_function
+from pullback.compiler.externals import native_library
+from pullback.compiler.isolation import fork
+from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import opened
 from pullback.passes import catalog
 from pullback.passes.cpu.library import LIBRARY
-from pullback.runtime.compiler import compile_function
-from pullback.runtime.externals import native_library
-from pullback.runtime.isolation import fork
-from pullback.runtime.source.bytecode import to_bytecode
-from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import opened
 
 SECONDS = 20
 MEMORY = 2**31

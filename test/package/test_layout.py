@@ -1,79 +1,99 @@
-"""The package ships whole, and each layer imports only from those below it."""
+"""Each folder imports only what the table allows, and no files or folders form a cycle."""
 
 import ast
-import os
 import subprocess
 import sys
-import tomllib
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+from setuptools import find_namespace_packages
 
-ROOT = Path(__file__).parents[2]
-SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+SOURCE = Path(__file__).parents[2] / "python"
 
-# Lowest first. A module belongs to the longest name that it starts with.
-LAYERS = [
-    ["dialect"],
-    ["passes.support", "passes.declaration"],
-    ["passes.engine"],
-    ["passes.rules"],
-    ["passes", "plugin"],
-    ["passes.cpu"],
-    ["passes.catalog", "passes.pipeline"],
-    ["runtime"],
-    ["trace"],
-    ["numpy"],
-    ["transforms"],
-    ["cli", "pytorch"],
-]
-
-
-def modules():
-    """The dotted name and the path of every source file."""
-    for package, folder in SETUPTOOLS["package-dir"].items():
-        for parent, _, files in os.walk(ROOT / folder):  # which follows no links
-            for path in (Path(parent, file) for file in files if file.endswith(".py")):
-                parts = path.relative_to(ROOT / folder).with_suffix("").parts
-                yield ".".join([package, *parts]), path
-
-
-def layer(module):
-    name = module.removeprefix("pullback.") + "."
-    homes = [
-        (len(h), n) for n, homes in enumerate(LAYERS) for h in homes if name.startswith(h + ".")
-    ]
-    assert homes, f"give {module} a place in LAYERS"
-    return max(homes)[1]
+_IR = ["dialect", "passes.ir", "passes.declaration"]
+_SHARED = [*_IR, "passes.analysis", "passes.builders", "passes.normalize"]
+# What each folder may import, besides its own files. The longest matching name counts.
+MAY_IMPORT = {
+    "dialect": [],
+    "passes.ir": ["dialect"],
+    "passes.analysis": _IR,
+    "passes.builders": [*_IR, "passes.analysis"],
+    "passes.normalize": _SHARED,
+    "passes.ad.engine": _SHARED,
+    "passes.ad.rules": [*_SHARED, "passes.ad.engine"],
+    "passes.ad": _SHARED,
+    "passes.cpu": _SHARED,
+    "passes": ["dialect"],
+    "plugin": ["dialect", "passes"],
+    "runtime": [*_IR, "passes.cpu.abi"],
+    "compiler": ["dialect", "passes", "runtime"],
+    "trace": ["dialect", "passes", "runtime", "compiler"],
+    "numpy": [*_SHARED, "runtime", "trace"],
+    "frontends.python": ["dialect", "passes.ir", "runtime", "trace", "numpy"],
+    "transforms": [
+        "dialect",
+        "passes",
+        "runtime",
+        "compiler",
+        "trace",
+        "numpy",
+        "frontends.python",
+    ],
+    "frontends.torch": ["dialect", "runtime", "compiler", "trace", "numpy", "transforms"],
+    "cli": ["dialect", "passes", "runtime", "compiler"],
+}
+FILES = {
+    ".".join([*package.split(".")[1:], path.stem]): path
+    for package in find_namespace_packages(SOURCE)
+    for path in SOURCE.joinpath(*package.split(".")).glob("*.py")
+}
 
 
 def imports(path):
+    """The modules of ours that a file names, in lazy and typing-only imports too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for name in (n.removeprefix("pullback.") for n in names if n.startswith("pullback.")):
+            parent = name.rpartition(".")[0]
+            candidates = (name, f"{name}.__init__", parent, f"{parent}.__init__")
+            yield next(candidate for candidate in candidates if candidate in FILES)
 
 
-def test_the_list_of_packages_misses_nothing():
-    assert set(SETUPTOOLS["packages"]) == {name.rpartition(".")[0] for name, _ in modules()}
+EDGES = {(name, other) for name, path in FILES.items() for other in imports(path)}
 
 
-def test_imports_go_downwards():
-    upwards = [
-        f"{name} imports {imported}"
-        for name, path in modules()
-        if name != "pullback.__init__"
-        for imported in imports(path)
-        if imported.startswith("pullback.") and layer(imported) > layer(name)
-    ]
-    assert upwards == []
+def is_within(name, folder):
+    return f"{name}.".startswith(f"{folder}.")
+
+
+def test_folders_import_only_what_the_table_allows():
+    def is_allowed(name, other):
+        home = max((folder for folder in MAY_IMPORT if is_within(name, folder)), key=len)
+        return any(is_within(other, folder) for folder in [home, *MAY_IMPORT[home]])
+
+    assert sorted(edge for edge in EDGES if edge[0] != "__init__" and not is_allowed(*edge)) == []
+
+
+def test_no_files_or_folders_form_a_cycle():
+    """An import counts between the two entries of the folder where its paths part."""
+    graph = defaultdict(set)
+    for edge in EDGES:
+        paths = [name.split(".") for name in edge]
+        depth = next(k for k, (a, b) in enumerate(zip(*paths, strict=False)) if a != b)
+        source, target = (".".join(path[: depth + 1]) for path in paths)
+        graph[source].add(target)
+    assert {"passes", "dialect"} <= set(TopologicalSorter(graph).static_order())
 
 
 @pytest.mark.parametrize("module", ["pullback", "pullback.cli.opt"])
 def test_what_is_slow_to_import_waits_until_it_is_needed(module):
     script = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    slow = ("scipy", "torch", "mlir.dialects.linalg", "pullback.passes.rules", "pullback.trace")
+    slow = ("scipy", "torch", "mlir.dialects.linalg", "pullback.passes.ad.rules", "pullback.trace")
     assert [name for name in loaded if name.startswith(slow)] == []

@@ -8,15 +8,16 @@ import pytest
 from mlir import ir
 
 import pullback
+from pullback.compiler.module import Module
 from pullback.dialect.context import new_context
-from pullback.passes.support import tensors, types
-from pullback.passes.support.arrays import transpose
-from pullback.passes.support.control import repeat
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.runtime_calls import Updated, callback, lapack
-from pullback.passes.support.shapes import dim
+from pullback.passes.analysis.shapes import dim
+from pullback.passes.builders import tensors
+from pullback.passes.builders.arrays import transpose
+from pullback.passes.ir import types
+from pullback.passes.ir.control import repeat
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.runtime_calls import Updated, callback, lapack
 from pullback.runtime.callbacks import Callback
-from pullback.runtime.module import Module
 
 
 def build(inputs, body, pipeline=None, keep=None):

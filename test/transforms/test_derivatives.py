@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import pullback
 from pullback import grad, hessian, jacfwd, jacrev, jit, jvp, value_and_grad, vjp, vmap
-from pullback.runtime import compiler
+from pullback.compiler import driver as compiler
 
 X = np.array([0.5, -1.0, 2.0])
 M = np.arange(6.0).reshape(2, 3) / 4

@@ -11,13 +11,14 @@ from operator import or_
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.support import types
-from pullback.passes.support.access import Access, Index, fixed
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.expr import Expr, Size, constant, select
-from pullback.passes.support.structured import Structured, generic, loop_index
-from pullback.passes.support.tensors import extract, full
-from pullback.passes.support.walk import attribute, before, ops, producer, walk
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.generics import generic, loop_index
+from pullback.passes.builders.tensors import extract, full
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access, Index, fixed
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.expr import Expr, Size, constant, select
+from pullback.passes.ir.walk import attribute, before, ops, producer, walk
 
 _FLAG_BITS = 31
 

@@ -3,12 +3,12 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.checks.ranges import Ranges, Sum
-from pullback.passes.support import types
-from pullback.passes.support.control import Loop
-from pullback.passes.support.expr import Expr, as_index, check, compare
-from pullback.passes.support.surgery import is_inside
-from pullback.passes.support.walk import ancestors, attribute, constant_value
+from pullback.passes.analysis.ranges import Ranges, Sum
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.expr import Expr, as_index, check, compare
+from pullback.passes.ir.surgery import is_inside
+from pullback.passes.ir.walk import ancestors, attribute, constant_value
 
 # Within these, an index that is in bounds at both ends of a loop cannot have wrapped around.
 _LONGEST_LOOP, _LARGEST_FACTOR = 2**42, 2**20

@@ -3,14 +3,14 @@
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.checks.bodies import hoist_assertions
 from pullback.passes.cpu.checks.guard import Guard
 from pullback.passes.cpu.checks.rules import RULES, structured
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import before, walk
+from pullback.passes.ir import types
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import before, walk
 
 
 class Checks(Pass, flag="ad-checks"):

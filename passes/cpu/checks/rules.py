@@ -7,24 +7,16 @@ from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.value import Value
+from pullback.passes.analysis.ranges import Sum
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.generics import evaluate, generic, loop_index
+from pullback.passes.builders.tensors import extract, full, groups_of
 from pullback.passes.cpu.checks.guard import Guard
-from pullback.passes.cpu.checks.ranges import Sum
-from pullback.passes.support import types
-from pullback.passes.support.access import Access, as_affine, loops_in
-from pullback.passes.support.expr import (
-    Expr,
-    check,
-    compare,
-    create,
-    emit,
-    exprs,
-    like,
-    select,
-)
-from pullback.passes.support.slices import Slice, join_sizes
-from pullback.passes.support.structured import Structured, evaluate, generic, loop_index
-from pullback.passes.support.tensors import extract, full, groups_of
-from pullback.passes.support.walk import attribute, constant_value
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access, as_affine, loops_in
+from pullback.passes.ir.expr import Expr, check, compare, create, emit, exprs, like, select
+from pullback.passes.ir.slices import Slice, join_sizes
+from pullback.passes.ir.walk import attribute, constant_value
 
 Rule = Callable[[Guard, ir.Operation], None]
 RULES: dict[str, Rule] = {}

@@ -8,20 +8,20 @@ from mlir import ir
 
 from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
+from pullback.passes.analysis.shapes import product
+from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.contraction.form import Contraction, Linear
 from pullback.passes.cpu.library.memory import Int, Pointer
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.access import Access
-from pullback.passes.support.expr import Expr, constant, create, exprs
-from pullback.passes.support.functions import Symbols, advise, as_callee, call
-from pullback.passes.support.pointers import address_of, as_word, buffer_sizes
-from pullback.passes.support.shapes import product
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import ancestors, before, constant_value, producer, users, walk
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access
+from pullback.passes.ir.expr import Expr, constant, create, exprs
+from pullback.passes.ir.functions import Symbols, advise, as_callee, call
+from pullback.passes.ir.pointers import address_of, as_word, buffer_sizes
+from pullback.passes.ir.walk import ancestors, before, constant_value, producer, users, walk
 
 _RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _VIEWS = (*_RESHAPES, "memref.reinterpret_cast", "memref.subview")

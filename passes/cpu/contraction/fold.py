@@ -7,16 +7,10 @@ from itertools import accumulate, pairwise
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.contraction.form import Contraction, multiply_add
-from pullback.passes.cpu.contraction.windows import gather_windows
-from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.access import Access, Index, as_affine, fixed, from_affine
-from pullback.passes.support.expr import Expr, Size
-from pullback.passes.support.shapes import shape
-from pullback.passes.support.slices import cast
-from pullback.passes.support.structured import Structured, generic
-from pullback.passes.support.tensors import (
+from pullback.passes.analysis.shapes import shape
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.generics import generic
+from pullback.passes.builders.tensors import (
     Groups,
     collapse,
     empty,
@@ -25,8 +19,15 @@ from pullback.passes.support.tensors import (
     groups_of,
     zeros_like,
 )
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import before, constant_value, ops, producer, users, walk
+from pullback.passes.cpu.contraction.form import Contraction, multiply_add
+from pullback.passes.cpu.contraction.windows import gather_windows
+from pullback.passes.declaration import Pass
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access, Index, as_affine, fixed, from_affine
+from pullback.passes.ir.expr import Expr, Size
+from pullback.passes.ir.slices import cast
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import before, constant_value, ops, producer, users, walk
 
 _RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.support import types
-from pullback.passes.support.access import Access, Index, from_affine
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import ops, producer
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access, Index, from_affine
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.walk import ops, producer
 
 # Below these, a call and its packing cost more than the register tile saves.
 _MIN_DEPTH = 4

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.passes.builders.generics import generic_op
+from pullback.passes.builders.tensors import full, pad
 from pullback.passes.cpu.contraction.form import Contraction, Linear, multiply_add
-from pullback.passes.support import types
-from pullback.passes.support.access import Access, Index, as_affine, from_affine, loops_in
-from pullback.passes.support.expr import constant
-from pullback.passes.support.slices import Slice
-from pullback.passes.support.structured import generic_op
-from pullback.passes.support.tensors import full, pad
-from pullback.passes.support.walk import before, constant_value, replace, users
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access, Index, as_affine, from_affine, loops_in
+from pullback.passes.ir.expr import constant
+from pullback.passes.ir.slices import Slice
+from pullback.passes.ir.walk import before, constant_value, replace, users
 
 _MOST_GROWTH = 1.25  # of the work, for the products with padding
 

@@ -10,11 +10,11 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.elementary import exponential, logarithm, trigonometric
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.control import branch
-from pullback.passes.support.expr import Expr, apply, emit, exprs, select
-from pullback.passes.support.functions import Symbols, advise, as_callee, call
-from pullback.passes.support.walk import before, constant_value, producer, replace, walk
+from pullback.passes.ir import types
+from pullback.passes.ir.control import branch
+from pullback.passes.ir.expr import Expr, apply, emit, exprs, select
+from pullback.passes.ir.functions import Symbols, advise, as_callee, call
+from pullback.passes.ir.walk import before, constant_value, producer, replace, walk
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "math.cos": trigonometric.cos,

@@ -12,7 +12,7 @@ from pullback.passes.cpu.elementary.floats import (
     polynomial,
     shift_right,
 )
-from pullback.passes.support.expr import Expr, copysign, fma, select
+from pullback.passes.ir.expr import Expr, copysign, fma, select
 
 
 class Reduced(NamedTuple):

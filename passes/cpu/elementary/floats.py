@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, Like, apply, fma, like, select
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, Like, apply, fma, like, select
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097")

@@ -17,7 +17,7 @@ from pullback.passes.cpu.elementary.floats import (
     shift_right,
 )
 from pullback.passes.cpu.target import target
-from pullback.passes.support.expr import Expr, copysign, floor, fma, like, select, sqrt
+from pullback.passes.ir.expr import Expr, copysign, floor, fma, like, select, sqrt
 
 MAX_MULTIPLIED_POWER = 16
 _MAX_ROUNDED_POWER = 4  # beyond it, the roundings of plain products could add up to over 3 ulp

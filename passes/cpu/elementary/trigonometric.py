@@ -2,7 +2,7 @@
 
 from pullback.passes.cpu.elementary.coefficients import COS, SIN
 from pullback.passes.cpu.elementary.floats import PI, Format, bits_of, polynomial, shift_right
-from pullback.passes.support.expr import Expr, fma, select
+from pullback.passes.ir.expr import Expr, fma, select
 
 # Past these, three floats hold too little of pi.
 LIMITS = {32: 2.0**16, 64: 2.0**30}

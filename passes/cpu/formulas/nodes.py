@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.support import types
-from pullback.passes.support.expr import PREDICATES, integer_attribute
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import PREDICATES, integer_attribute
 
 # Besides these kinds, a node may be any pure `arith` or `math` op, under its own name.
 CONSTANT = "constant"  # data: the number

@@ -9,11 +9,11 @@ from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.rewriting import reachable
-from pullback.passes.support import types
-from pullback.passes.support.access import Index, from_affine
-from pullback.passes.support.expr import Size, predicate
-from pullback.passes.support.slices import Slice
-from pullback.passes.support.walk import attribute, attributes, body, ops, producer, walk
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Index, from_affine
+from pullback.passes.ir.expr import Size, predicate
+from pullback.passes.ir.slices import Slice
+from pullback.passes.ir.walk import attribute, attributes, body, ops, producer, walk
 
 # Formulas are walked recursively, so none may be deeper than this.
 MAX_DEPTH = 120

@@ -7,7 +7,7 @@ from mlir import ir
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import reachable
-from pullback.passes.support import types
+from pullback.passes.ir import types
 
 # The value that each combiner leaves alone. `maxnumf` and `minnumf` pass over a NaN.
 _NEUTRAL: dict[str, float] = {

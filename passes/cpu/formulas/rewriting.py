@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import CHOOSE, LOAD, LOOP, NEGATIVE, Has, Node
-from pullback.passes.support import types
+from pullback.passes.ir import types
 
 Ranges = Mapping[int, range]
 

@@ -9,8 +9,8 @@ from mlir import ir
 
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
-from pullback.passes.support.control import branch
-from pullback.passes.support.expr import Expr, as_index, constant, create, emit
+from pullback.passes.ir.control import branch
+from pullback.passes.ir.expr import Expr, as_index, constant, create, emit
 
 
 class Writer:

@@ -5,24 +5,15 @@ from graphlib import CycleError, TopologicalSorter
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.front.admission import admit
+from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, VARIABLE_PREFIX, is_entry
+from pullback.passes.cpu.front.legality import admit
 from pullback.passes.declaration import Pass
-from pullback.passes.support.functions import Symbols, is_declaration, is_public, name_of
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import attribute, body, ops, walk
+from pullback.passes.ir.functions import Symbols, is_declaration, name_of
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import attribute, body, ops, walk
 
-ENTRY_PREFIX = "pullback_entry_"
-VARIABLE_PREFIX = "pullback_variable_"
 MAX_INLINED_OPS = 2_000_000
 _INLINE = "inline{default-pipeline=}"
-
-
-def is_entry(function: ir.Operation) -> bool:
-    return is_public(function) and not is_declaration(function)
-
-
-def entries(module: ir.Operation) -> list[ir.Operation]:
-    return [function for function in Symbols(module).functions() if is_entry(function)]
 
 
 def keep_only(module: ir.Operation, name: str) -> None:

@@ -3,14 +3,14 @@
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.passes.ad.engine.prepare import lower
+from pullback.passes.ad.engine.registry import RULES
+from pullback.passes.ad.rules.scf_expansions import in_order
 from pullback.passes.cpu.host.host_calls import erase_unused_calls
 from pullback.passes.cpu.llvm.narrow_floats import accumulate_in_f32
 from pullback.passes.declaration import Pass
-from pullback.passes.engine.prepare import lower
-from pullback.passes.engine.registry import RULES
-from pullback.passes.rules.scf_expansions import in_order
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import before, replace, walk
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import before, replace, walk
 
 _LOWERED = frozenset(
     {

@@ -7,10 +7,10 @@ loop reads an invariant tensor, which need not be stored at all.
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.support.control import Loop
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.slices import Slice
-from pullback.passes.support.walk import defining_block, is_used, producer, terminator, users, walk
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.slices import Slice
+from pullback.passes.ir.walk import defining_block, is_used, producer, terminator, users, walk
 
 _READ_OF = {"tensor.insert": "tensor.extract", "tensor.insert_slice": "tensor.extract_slice"}
 

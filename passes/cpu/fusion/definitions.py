@@ -10,18 +10,19 @@ from typing import NamedTuple
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, scalar
 from pullback.passes.cpu.formulas.rewriting import Ranges, conditions, cost, moved_to, reachable
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.cpu.target import target
-from pullback.passes.support import tensors, types
-from pullback.passes.support.access import Access
-from pullback.passes.support.slices import cast
-from pullback.passes.support.walk import before, is_used, producer
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access
+from pullback.passes.ir.slices import cast
+from pullback.passes.ir.walk import before, is_used, producer
 
 # A tensor of at most this many elements lives in scalars: a 3 x 3 matrix still does.
 TINY = 9

@@ -3,14 +3,14 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import as_size
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import as_size
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import scalar, size_node
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
-from pullback.passes.support import types
-from pullback.passes.support.walk import constant_value, defining_block
+from pullback.passes.ir import types
+from pullback.passes.ir.walk import constant_value, defining_block
 
 
 def filler(value: Value) -> Node:

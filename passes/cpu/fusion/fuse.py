@@ -2,7 +2,8 @@
 
 from mlir import ir
 
-from pullback.passes.cpu.formulas.extents import Extents
+from pullback.passes.analysis.extents import Extents
+from pullback.passes.analysis.shapes import keeps_size
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.fusion.dead_updates import drop_unread_updates
 from pullback.passes.cpu.fusion.definitions import Definitions
@@ -13,11 +14,10 @@ from pullback.passes.cpu.fusion.tiny_carries import scalarize_carries
 from pullback.passes.cpu.fusion.updates import write_carries
 from pullback.passes.cpu.fusion.uses import HANDLERS, Uses
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.control import Loop
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.shapes import keeps_size
-from pullback.passes.support.walk import (
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.walk import (
     before,
     blocks,
     body,

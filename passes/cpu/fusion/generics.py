@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from pullback.passes.analysis.extents import Extent, Extents, as_size
+from pullback.passes.builders.generics import generic, loop_index
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import loads, reachable
 from pullback.passes.cpu.formulas.writing import Writer
-from pullback.passes.support.access import Access, Index, fixed
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.structured import generic, loop_index
+from pullback.passes.ir.access import Access, Index, fixed
+from pullback.passes.ir.expr import Expr
 
 
 def write_generic(

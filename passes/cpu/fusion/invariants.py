@@ -5,9 +5,9 @@ Upstream's pass also moves reads that a check inside the loop protects.
 
 from mlir import ir
 
-from pullback.passes.support import types
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import body, captures, constant_value, defining_block, ops, walk
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.ir import types
+from pullback.passes.ir.walk import body, captures, constant_value, defining_block, ops, walk
 
 _HARMLESS = {"linalg.index", "linalg.yield"} | {
     f"tensor.{name}"

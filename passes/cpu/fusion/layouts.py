@@ -6,14 +6,14 @@ points to centres in a few dimensions that is most of the work.
 
 from collections.abc import Sequence
 
+from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, Extents, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.rewriting import loads, moved_to, rewriter
 from pullback.passes.cpu.fusion.definitions import loops_over
 from pullback.passes.cpu.fusion.generics import write_generic
-from pullback.passes.support import tensors
-from pullback.passes.support.access import Access
+from pullback.passes.ir.access import Access
 
 _MAX_TERMS, _MIN_RESULTS = 64, 8
 _MIN_READS = 32  # of each element, to pay for its copy

@@ -6,8 +6,9 @@ from functools import partial
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extent, as_size
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, as_size
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in, size_node
 from pullback.passes.cpu.formulas.rewriting import moved_to
@@ -21,10 +22,10 @@ from pullback.passes.cpu.fusion.definitions import (
 )
 from pullback.passes.cpu.fusion.elements import filler
 from pullback.passes.cpu.fusion.updates import write_piece
-from pullback.passes.support import tensors, types
-from pullback.passes.support.expr import Size
-from pullback.passes.support.slices import Slice, join_sizes
-from pullback.passes.support.walk import attribute, body, defining_block, ops, users, yielded
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Size
+from pullback.passes.ir.slices import Slice, join_sizes
+from pullback.passes.ir.walk import attribute, body, defining_block, ops, users, yielded
 
 _MAX_USERS = 8
 

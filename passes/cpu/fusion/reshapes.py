@@ -7,16 +7,17 @@ from functools import partial
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import as_size
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import as_size
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import size_node
 from pullback.passes.cpu.fusion.definitions import Definitions, points, ranges_of
 from pullback.passes.cpu.fusion.elements import define_splat
-from pullback.passes.support import tensors, types
-from pullback.passes.support.expr import Size
-from pullback.passes.support.slices import join_sizes
-from pullback.passes.support.walk import producer, users
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Size
+from pullback.passes.ir.slices import join_sizes
+from pullback.passes.ir.walk import producer, users
 
 
 def _cast(known: Definitions, op: ir.Operation) -> bool:

@@ -9,16 +9,16 @@ from collections.abc import Collection, Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, Reader, is_scalar_op, scalar
 from pullback.passes.cpu.formulas.rewriting import mover, reachable, rewriter
 from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
 from pullback.passes.cpu.fusion.structured import SHORT_REDUCTION
-from pullback.passes.support import types
-from pullback.passes.support.control import Loop
-from pullback.passes.support.walk import constant_value, ops
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.walk import constant_value, ops
 
 
 def absorb_scatter(

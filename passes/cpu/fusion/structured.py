@@ -6,8 +6,10 @@ from functools import cache
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import as_size, estimate
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
@@ -22,10 +24,9 @@ from pullback.passes.cpu.fusion.definitions import (
 )
 from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.cpu.fusion.layouts import across_results
-from pullback.passes.support import tensors, types
-from pullback.passes.support.access import Access, loops_in
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import defining_block, is_used
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access, loops_in
+from pullback.passes.ir.walk import defining_block, is_used
 
 # A reduction of at most this many terms is written out, which makes it a map.
 SHORT_REDUCTION = 4

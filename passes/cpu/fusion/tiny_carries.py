@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.fusion.definitions import is_tiny, points
-from pullback.passes.support import tensors, types
-from pullback.passes.support.clone import rebuild, set_operands
-from pullback.passes.support.walk import (
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import rebuild, set_operands
+from pullback.passes.ir.walk import (
     before,
     blocks,
     body,

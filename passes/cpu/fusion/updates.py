@@ -3,21 +3,22 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import estimate
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import is_plain, positions_in
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import Definitions, loops_over, storage
 from pullback.passes.cpu.fusion.generics import write_generic
-from pullback.passes.support import tensors, types
-from pullback.passes.support.access import Access
-from pullback.passes.support.control import Loop
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.slices import Slice
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import position, producer, terminator, users
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.slices import Slice
+from pullback.passes.ir.walk import position, producer, terminator, users
 
 _CHEAP_TO_COPY = 1024  # elements
 _SHIFTS = ("tensor.extract_slice", "tensor.pad")

@@ -5,14 +5,14 @@ import math
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.contraction.form import is_kernel_contraction
 from pullback.passes.cpu.formulas.reading import is_plain, is_readable
 from pullback.passes.cpu.fusion import elements, pieces, reshapes
 from pullback.passes.cpu.fusion.definitions import Readers
-from pullback.passes.support import types
-from pullback.passes.support.expr import predicate
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import body, constant_value, defining_block, is_used, users
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import predicate
+from pullback.passes.ir.walk import body, constant_value, defining_block, is_used, users
 
 # For each op that only moves data, a function that returns whether it has made the op unnecessary.
 HANDLERS = elements.HANDLERS | pieces.HANDLERS | reshapes.HANDLERS

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from pullback.passes.cpu.host.state import Field, Status
+from pullback.passes.cpu.abi.state import Field, Status
 from pullback.passes.cpu.library import heap
-from pullback.passes.support import types
-from pullback.passes.support.control import Values, branch
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.pointers import (
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.pointers import (
     advance,
     as_pointer,
     call_external,

@@ -11,13 +11,13 @@ from itertools import count
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.front.isolate import entries
+from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.clone import set_operands
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import refresh_type
-from pullback.passes.support.pointers import (
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import set_operands
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import refresh_type
+from pullback.passes.ir.pointers import (
     address_of,
     advance,
     as_word,
@@ -27,7 +27,7 @@ from pullback.passes.support.pointers import (
     pointer,
     store,
 )
-from pullback.passes.support.walk import at_start, before, body, terminator
+from pullback.passes.ir.walk import at_start, before, body, terminator
 
 
 class Entry(Pass, flag="ad-entry"):

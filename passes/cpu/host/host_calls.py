@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.host.state import Field, current_state
+from pullback.passes.builders.buffers import adopt, allocate_like, buffer_type, write
+from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.host.unwind import unwind_if_failed
-from pullback.passes.cpu.memory.buffers import adopt, allocate_like, buffer_type, write
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, emit
-from pullback.passes.support.functions import Symbols, as_callee, call
-from pullback.passes.support.pointers import (
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, emit
+from pullback.passes.ir.functions import Symbols, as_callee, call
+from pullback.passes.ir.pointers import (
     address_of,
     as_word,
     buffer_sizes,
@@ -24,9 +24,9 @@ from pullback.passes.support.pointers import (
     pointer,
     words_on_stack,
 )
-from pullback.passes.support.runtime_calls import Routine
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import attribute, before, is_used, replace, walk
+from pullback.passes.ir.runtime_calls import Routine
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import attribute, before, is_used, replace, walk
 
 # The symbol goes on with the routine and a letter for each argument, for the linker to check.
 LAPACK_PREFIX = "pullback_lapack_"

@@ -9,16 +9,16 @@ import math
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.front.isolate import entries
-from pullback.passes.cpu.host.state import Field, current_state
+from pullback.passes.analysis.aliases import LOOPS, PARALLEL
+from pullback.passes.cpu.abi.state import Field, current_state
+from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.host.unwind import unwind_if_failed
-from pullback.passes.cpu.memory.aliases import LOOPS, PARALLEL
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.control import Loop, Values, branch, while_loop
-from pullback.passes.support.expr import Expr, compare, select
-from pullback.passes.support.functions import Symbols, advise, is_declaration
-from pullback.passes.support.pointers import (
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Loop, Values, branch, while_loop
+from pullback.passes.ir.expr import Expr, compare, select
+from pullback.passes.ir.functions import Symbols, advise, is_declaration
+from pullback.passes.ir.pointers import (
     as_pointer,
     call_external,
     call_pointer,
@@ -27,7 +27,7 @@ from pullback.passes.support.pointers import (
     unlikely,
     word,
 )
-from pullback.passes.support.walk import (
+from pullback.passes.ir.walk import (
     after,
     at_start,
     attribute,

@@ -7,8 +7,8 @@ from mlir import ir
 from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.library.contract import define_kernel
 from pullback.passes.cpu.library.pool import PARALLEL, THREADS, define_pool
-from pullback.passes.support import types
-from pullback.passes.support.functions import Symbols
+from pullback.passes.ir import types
+from pullback.passes.ir.functions import Symbols
 
 Builder = Callable[[ir.Operation], None]
 

@@ -13,8 +13,8 @@ from pullback.passes.cpu.library.plan import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, P
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.tiles import ROWS, Block, Panel, Tiles
-from pullback.passes.support.expr import Expr, maximum, minimum, select
-from pullback.passes.support.pointers import as_word, word
+from pullback.passes.ir.expr import Expr, maximum, minimum, select
+from pullback.passes.ir.pointers import as_word, word
 
 
 class Range(NamedTuple):

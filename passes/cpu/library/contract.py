@@ -12,9 +12,9 @@ from pullback.passes.cpu.library.problem import Problem, kernel_name
 from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.tiles import ROWS, Tiles
 from pullback.passes.cpu.target import target
-from pullback.passes.support.expr import Expr, minimum, select
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.pointers import as_word, pointer, word
+from pullback.passes.ir.expr import Expr, minimum, select
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.pointers import as_word, pointer, word
 
 MIN_TASK_BYTES = 1 << 20  # multiplications times their width: several microseconds
 # Packing an element of the right factor, and reading one of the left, in multiplications.

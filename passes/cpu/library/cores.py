@@ -8,9 +8,9 @@ from mlir import ir
 
 from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack
 from pullback.passes.cpu.library.statements import as_long_as, call_c, loop, when
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, apply, constant, create
-from pullback.passes.support.pointers import as_word, word
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, apply, constant, create
+from pullback.passes.ir.pointers import as_word, word
 
 _PAUSES_PER_YIELD = 512  # about 10 microseconds
 _MASK_WORDS = 128  # a bit for each core

@@ -12,20 +12,12 @@ from enum import auto
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.host.state import SIZE_CLASSES, Field, Word
-from pullback.passes.support import types
-from pullback.passes.support.control import Values, branch, repeat, while_loop
-from pullback.passes.support.expr import (
-    Expr,
-    apply,
-    constant,
-    create,
-    emit,
-    integer_attribute,
-    maximum,
-)
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.pointers import (
+from pullback.passes.cpu.abi.state import SIZE_CLASSES, Field, Word
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch, repeat, while_loop
+from pullback.passes.ir.expr import Expr, apply, constant, create, emit, integer_attribute, maximum
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.pointers import (
     advance,
     as_pointer,
     as_word,

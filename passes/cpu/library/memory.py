@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from mlir import ir
 
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, constant, create, emit, integer_attribute, select
-from pullback.passes.support.pointers import advance, as_pointer, as_word, pointer, word
-from pullback.passes.support.walk import body
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, constant, create, emit, integer_attribute, select
+from pullback.passes.ir.pointers import advance, as_pointer, as_word, pointer, word
+from pullback.passes.ir.walk import body
 
 Int: TypeAlias = Expr | int
 

@@ -8,8 +8,8 @@ from pullback.passes.cpu.library.memory import Int, Pointer
 from pullback.passes.cpu.library.offsets import are_adjacent, first_lanes
 from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.tiles import LINE_BYTES, Tiles
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, emit, minimum, select
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, emit, minimum, select
 
 
 class Piece(NamedTuple):

@@ -11,8 +11,8 @@ from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.statements import call_c, ceil_div, round_up, when
 from pullback.passes.cpu.library.tiles import LINE_BYTES, ROWS, Tiles
 from pullback.passes.cpu.target import KIB
-from pullback.passes.support.expr import Expr, maximum, minimum, select
-from pullback.passes.support.pointers import as_pointer, as_word, pointer
+from pullback.passes.ir.expr import Expr, maximum, minimum, select
+from pullback.passes.ir.pointers import as_pointer, as_word, pointer
 
 MAX_ROWS = 8 * ROWS  # in a table
 MAX_COLUMNS = 512

@@ -36,10 +36,10 @@ from pullback.passes.cpu.library.statements import (
     loop,
     when,
 )
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, constant, maximum, minimum, select
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.pointers import call_pointer, pointer, word
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, constant, maximum, minimum, select
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.pointers import call_pointer, pointer, word
 
 PARALLEL = "pullback_parallel"
 THREADS = "pullback_threads"

@@ -7,8 +7,8 @@ from mlir import ir
 from pullback.passes.cpu.library.memory import Int, Pointer, record
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.statements import call_c
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.pointers import word
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.pointers import word
 
 
 def kernel_name(element: ir.Type) -> str:

@@ -8,10 +8,10 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.cpu.library.memory import Int, Pointer, as_value, enclosing
-from pullback.passes.support.control import fill_region
-from pullback.passes.support.expr import Expr, apply, create, emit, exprs
-from pullback.passes.support.functions import Symbols, advise, as_callee, call, type_of
-from pullback.passes.support.pointers import as_word, call_external, pointer, word
+from pullback.passes.ir.control import fill_region
+from pullback.passes.ir.expr import Expr, apply, create, emit, exprs
+from pullback.passes.ir.functions import Symbols, advise, as_callee, call, type_of
+from pullback.passes.ir.pointers import as_word, call_external, pointer, word
 
 Argument = Int | Pointer
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
-from pullback.passes.cpu.front.isolate import VARIABLE_PREFIX, is_entry
+from pullback.passes.cpu.abi.symbols import VARIABLE_PREFIX, is_entry
 from pullback.passes.cpu.host.unwind import return_at_markers
 from pullback.passes.cpu.llvm.expansions import lower_dynamic_expansions
 from pullback.passes.cpu.llvm.narrow_floats import (
@@ -15,11 +15,11 @@ from pullback.passes.cpu.llvm.narrow_floats import (
     fence_bf16_bits,
 )
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, apply, exp
-from pullback.passes.support.functions import Symbols, is_declaration, name_of
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import before, body, by_name, ops, replace
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, apply, exp
+from pullback.passes.ir.functions import Symbols, is_declaration, name_of
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import before, body, by_name, ops, replace
 
 _SOURCES = ("arith.bitcast", "arith.constant", "llvm.load", "memref.load", "vector.load")
 _INTRINSICS = {

@@ -3,12 +3,12 @@
 from mlir import ir
 
 from pullback.dialect.signatures import DYNAMIC
-from pullback.passes.support import types
-from pullback.passes.support.expr import Size, as_index, create, emit, exprs
-from pullback.passes.support.shapes import product
-from pullback.passes.support.slices import join_sizes, split_sizes
-from pullback.passes.support.tensors import groups_of
-from pullback.passes.support.walk import before, replace
+from pullback.passes.analysis.shapes import product
+from pullback.passes.builders.tensors import groups_of
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Size, as_index, create, emit, exprs
+from pullback.passes.ir.slices import join_sizes, split_sizes
+from pullback.passes.ir.walk import before, replace
 
 
 def lower_dynamic_expansions(reshapes: list[ir.Operation]) -> None:

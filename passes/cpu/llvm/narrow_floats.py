@@ -3,13 +3,14 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.support import types
-from pullback.passes.support.arrays import convert
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.expr import Expr, apply, emit, exprs, is_nan, select
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.structured import Structured, generic
-from pullback.passes.support.walk import before, producer, replace, users, walk
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.arrays import convert
+from pullback.passes.builders.generics import generic
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.expr import Expr, apply, emit, exprs, is_nan, select
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.walk import before, producer, replace, users, walk
 
 CONVERSIONS = [f"arith.{n}" for n in ("extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui")]
 

@@ -3,7 +3,7 @@
 from pullback.passes.cpu.formulas.reductions import neutral
 from pullback.passes.cpu.loops.statements import Store
 from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, lanes_of, wide
-from pullback.passes.support.expr import Expr, apply, constant, fma, is_nan, select
+from pullback.passes.ir.expr import Expr, apply, constant, fma, is_nan, select
 
 
 def empty_accumulator(store: Store, lanes: int) -> Expr:

@@ -7,14 +7,14 @@ from mlir import ir
 
 from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import is_buffer
+from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in
-from pullback.passes.cpu.memory.aliases import is_buffer
-from pullback.passes.support.expr import Expr, Size, emit, integer_attribute
-from pullback.passes.support.slices import Slice, split_sizes
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import blocks, producer, terminator, walk
+from pullback.passes.ir.expr import Expr, Size, emit, integer_attribute
+from pullback.passes.ir.slices import Slice, split_sizes
+from pullback.passes.ir.walk import blocks, producer, terminator, walk
 
 # An access through one of these becomes an access to its source.
 FOLDED_VIEWS = ("memref.subview", "memref.cast")

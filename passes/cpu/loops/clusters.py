@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.formulas.extents import Axis, estimate
+from pullback.passes.analysis.extents import Axis, estimate
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.loops.buffers import Aliases, Effects
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
-from pullback.passes.support.walk import captures
+from pullback.passes.ir.walk import captures
 
 # Sharing loops pays while what runs inside one trip of them stays in cache. A long row must be
 # one of many, since one task runs all of it.

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Container, Sequence
 from functools import cache
 
+from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source, is_comparison
 from pullback.passes.cpu.formulas.rewriting import reachable
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.formulas.extents import Extents
+from pullback.passes.analysis.extents import Extents
+from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.formulas.reading import is_readable
 from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS, Aliases, effects_of, is_allocated_in
@@ -15,9 +16,8 @@ from pullback.passes.cpu.loops.merging import form_nests
 from pullback.passes.cpu.loops.reading import StatementReader
 from pullback.passes.cpu.loops.tasks import write_cluster
 from pullback.passes.declaration import Pass
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.walk import blocks, body, is_used, ops, users, walk
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.walk import blocks, body, is_used, ops, users, walk
 
 
 class GenerateLoops(Pass, flag="ad-generate-loops"):

@@ -7,23 +7,16 @@ from operator import or_
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.formulas.extents import TYPICAL_SIZE
+from pullback.passes.analysis.extents import TYPICAL_SIZE
 from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.vectors import across_lanes
 from pullback.passes.declaration import Pass
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.control import Loop, branch
-from pullback.passes.support.expr import Expr, compare, predicate
-from pullback.passes.support.functions import Symbols
-from pullback.passes.support.pointers import unlikely
-from pullback.passes.support.walk import (
-    before,
-    blocks,
-    captures,
-    ops,
-    producer,
-    users,
-)
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.control import Loop, branch
+from pullback.passes.ir.expr import Expr, compare, predicate
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.pointers import unlikely
+from pullback.passes.ir.walk import before, blocks, captures, ops, producer, users
 
 # A block that runs fewer times than this is not worth compiling twice.
 _HOT = 200

@@ -16,8 +16,8 @@ from pullback.passes.cpu.loops.spans import Span, add, carrying, remainder
 from pullback.passes.cpu.loops.statements import Statement
 from pullback.passes.cpu.loops.strategy import Strategy, choose_strategy, splits_at
 from pullback.passes.cpu.loops.vectors import VectorWriter, lanes_of
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, as_index, select
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, as_index, select
 
 # Beyond this many, the pieces of a loop share one copy of its body.
 _MAX_PIECES = 6

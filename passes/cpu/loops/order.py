@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extent, Extents, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, Extents, estimate
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.loops.statements import Store, separates, separating_axes

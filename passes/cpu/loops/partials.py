@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from pullback.passes.analysis.extents import Extent, as_size, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reductions import neutral
 from pullback.passes.cpu.loops.buffers import CACHE_LINE, allocate
 from pullback.passes.cpu.loops.statements import Statement, Store
-from pullback.passes.support import types
-from pullback.passes.support.expr import Size
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Size
 
 _FEW_ELEMENTS = 256
 

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import is_buffer
+from pullback.passes.analysis.extents import Extents
+from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extents
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
@@ -17,9 +19,7 @@ from pullback.passes.cpu.loops.buffers import Aliases, through_views
 from pullback.passes.cpu.loops.gates import Gates
 from pullback.passes.cpu.loops.order import LoopOrder
 from pullback.passes.cpu.loops.statements import Statement, Store, separates
-from pullback.passes.cpu.memory.aliases import is_buffer
-from pullback.passes.support.access import Access
-from pullback.passes.support.structured import Structured
+from pullback.passes.ir.access import Access
 
 
 class StatementReader:

@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extents, as_size, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extents, as_size, estimate
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.loops.buffers import allocate
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.statements import Store
 from pullback.passes.cpu.loops.tiling import NARROW_ROW, Tiling
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, Size
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, Size
 
 _MAX_STACK_BYTES = 64 * 1024
 

@@ -10,10 +10,10 @@ from pullback.passes.cpu.loops.nests import Body, write_nest
 from pullback.passes.cpu.loops.spans import Span, add, each, remainder
 from pullback.passes.cpu.loops.statements import Store
 from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, vector_stride
-from pullback.passes.support import types
-from pullback.passes.support.control import Values, branch
-from pullback.passes.support.expr import Expr, Size
-from pullback.passes.support.pointers import unlikely
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch
+from pullback.passes.ir.expr import Expr, Size
+from pullback.passes.ir.pointers import unlikely
 
 _TESTS_AT_ONCE = 8
 # The best so far changes about log(n) times in n terms, which is seldom from here on.

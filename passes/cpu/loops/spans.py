@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from mlir import ir
 
-from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
-from pullback.passes.support.control import for_op
-from pullback.passes.support.expr import Expr, Size, apply, as_index, exprs
+from pullback.passes.analysis.extents import Extent, as_size, estimate
+from pullback.passes.ir.control import for_op
+from pullback.passes.ir.expr import Expr, Size, apply, as_index, exprs
 
 _LEAVE_ALONE = "#llvm.loop_annotation<disableNonforced = true>"
 

@@ -8,12 +8,12 @@ from functools import cached_property
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extent, estimate
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.rewriting import loads, mover, rewriter
 from pullback.passes.cpu.target import target
-from pullback.passes.support import types
+from pullback.passes.ir import types
 
 # Innermost loops of at most this many trips are written out, up to this many copies.
 _SHORT_LOOP, _MAX_COPIES = 4, 16

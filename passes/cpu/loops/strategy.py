@@ -12,7 +12,7 @@ from pullback.passes.cpu.loops.spans import Span
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
 from pullback.passes.cpu.loops.vectors import MAX_SHUFFLED_STRIDE, vector_stride
 from pullback.passes.cpu.target import target
-from pullback.passes.support import types
+from pullback.passes.ir import types
 
 _ACROSS_LANES = 10  # the instructions that combine the lanes of an accumulator
 # A body of at most this many instructions is light, and one of more is heavy.

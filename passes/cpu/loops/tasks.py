@@ -7,13 +7,13 @@ from functools import partial
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import Extents, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.extents import Extents, estimate
 from pullback.passes.cpu.formulas.reading import size_node
+from pullback.passes.cpu.loops.collapsing import join_rows
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.nests import Body, write_nest
 from pullback.passes.cpu.loops.partials import Partials
-from pullback.passes.cpu.loops.rows import join_rows
 from pullback.passes.cpu.loops.scratch import find_scratch, fits_on_stack, keep_in_registers
 from pullback.passes.cpu.loops.skipping import rare_change, write_where
 from pullback.passes.cpu.loops.spans import Span, each, quotient, remainder, spans_of
@@ -21,9 +21,9 @@ from pullback.passes.cpu.loops.statements import Move, Statement, relocated, sep
 from pullback.passes.cpu.loops.strategy import Strategy
 from pullback.passes.cpu.loops.tiling import Tiling, choose_tiling
 from pullback.passes.cpu.loops.vectors import VectorWriter
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, Size, as_index, create
-from pullback.passes.support.slices import split_sizes
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, Size, as_index, create
+from pullback.passes.ir.slices import split_sizes
 
 # A nest with less than this share of a tile's instructions is not worth vectorizing.
 _MINOR_SHARE = 0.01

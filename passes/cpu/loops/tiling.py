@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pullback.passes.cpu.formulas.extents import Extent, as_size, estimate
+from pullback.passes.analysis.extents import Extent, as_size, estimate
+from pullback.passes.analysis.shapes import product
 from pullback.passes.cpu.loops.buffers import CACHE_LINE, memory_stride
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.spans import Span, larger, quotient, smaller
 from pullback.passes.cpu.loops.statements import separates
 from pullback.passes.cpu.loops.strategy import register_width
 from pullback.passes.cpu.target import target
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, Size
-from pullback.passes.support.shapes import product
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, Size
 
 # In vector instructions: about 10 microseconds, so that the pool gets jobs of twice that or more.
 _TASK_WORK = 40_000

@@ -11,9 +11,9 @@ from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.loops.buffers import memory_stride, strides_of
 from pullback.passes.cpu.loops.spans import add
-from pullback.passes.support import types
-from pullback.passes.support.control import branch
-from pullback.passes.support.expr import Expr, as_index, constant, create, emit
+from pullback.passes.ir import types
+from pullback.passes.ir.control import branch
+from pullback.passes.ir.expr import Expr, as_index, constant, create, emit
 
 # Up to this stride, one wide load and a shuffle beat a load per lane.
 MAX_SHUFFLED_STRIDE = 4

@@ -5,23 +5,24 @@ import math
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.front.isolate import entries, inline_remaining
+from pullback.passes.analysis.aliases import LOOPS
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.arrays import copy
+from pullback.passes.builders.buffers import allocate, buffer_type, copy_buffer
+from pullback.passes.builders.tensors import full
+from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.cpu.front.isolate import inline_remaining
 from pullback.passes.cpu.host.host_calls import lower_host_calls
-from pullback.passes.cpu.memory.aliases import LOOPS
-from pullback.passes.cpu.memory.buffers import allocate, buffer_type, copy_buffer
 from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.cpu.memory.variables import lower_variables
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.arrays import copy
-from pullback.passes.support.clone import set_operands
-from pullback.passes.support.expr import as_index, create, emit, integer_attribute
-from pullback.passes.support.functions import Symbols, refresh_type, type_of
-from pullback.passes.support.pointers import buffer_sizes
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.tensors import full
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import (
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import set_operands
+from pullback.passes.ir.expr import as_index, create, emit, integer_attribute
+from pullback.passes.ir.functions import Symbols, refresh_type, type_of
+from pullback.passes.ir.pointers import buffer_sizes
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import (
     at_start,
     attribute,
     before,

@@ -3,13 +3,13 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.memory.aliases import VIEWS, aliases, base_of, is_buffer
-from pullback.passes.cpu.memory.buffers import copy_buffer
+from pullback.passes.analysis.aliases import VIEWS, aliases, base_of, is_buffer
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.buffers import copy_buffer
 from pullback.passes.cpu.memory.lifetimes import SMALL_BYTES, static_bytes, within
 from pullback.passes.declaration import Pass
-from pullback.passes.support.structured import Structured
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import (
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import (
     before,
     body,
     ops,

@@ -5,16 +5,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.memory.aliases import ALLOCATIONS, LOOPS, PARALLEL, VIEWS, aliases, base_of
-from pullback.passes.support import types
-from pullback.passes.support.walk import (
-    ancestors,
-    defining_block,
-    producer,
-    terminator,
-    users,
-    walk,
-)
+from pullback.passes.analysis.aliases import ALLOCATIONS, LOOPS, PARALLEL, VIEWS, aliases, base_of
+from pullback.passes.ir import types
+from pullback.passes.ir.walk import ancestors, defining_block, producer, terminator, users, walk
 
 SMALL_BYTES = 4096
 _ONLY_DESCRIBE = VIEWS | {"memref.dim"}

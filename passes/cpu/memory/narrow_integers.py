@@ -12,12 +12,13 @@ from mlir import ir
 
 from pullback.dialect.capi import bindings, c_function, pointer_in
 from pullback.dialect.value import Value
-from pullback.passes.support import types
-from pullback.passes.support.clone import Mapping
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import type_of
-from pullback.passes.support.structured import Structured, generic_op
-from pullback.passes.support.walk import after, attribute, before, blocks, walk
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.generics import generic_op
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import type_of
+from pullback.passes.ir.walk import after, attribute, before, blocks, walk
 
 
 def store_as_bytes(module: ir.Operation) -> None:

@@ -3,13 +3,12 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.front.isolate import entries, is_entry
-from pullback.passes.cpu.host.state import Field, current_state
+from pullback.passes.analysis.aliases import PARALLEL
+from pullback.passes.cpu.abi.state import Field, current_state
+from pullback.passes.cpu.abi.symbols import entries, is_entry
 from pullback.passes.cpu.library import heap
-from pullback.passes.cpu.memory.aliases import PARALLEL
 from pullback.passes.cpu.memory.arena import Request, pack
 from pullback.passes.cpu.memory.bufferize import expand_copies
-from pullback.passes.cpu.memory.lending import lend
 from pullback.passes.cpu.memory.lifetimes import (
     SMALL_BYTES,
     Lifetime,
@@ -21,10 +20,11 @@ from pullback.passes.cpu.memory.lifetimes import (
     within,
 )
 from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
+from pullback.passes.cpu.memory.reuse import lend
 from pullback.passes.declaration import Pass
-from pullback.passes.support import types
-from pullback.passes.support.control import Values, branch
-from pullback.passes.support.expr import (
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch
+from pullback.passes.ir.expr import (
     Expr,
     check,
     compare,
@@ -34,8 +34,8 @@ from pullback.passes.support.expr import (
     integer_attribute,
     select,
 )
-from pullback.passes.support.functions import Symbols, is_declaration
-from pullback.passes.support.pointers import (
+from pullback.passes.ir.functions import Symbols, is_declaration
+from pullback.passes.ir.pointers import (
     address_of,
     advance,
     as_word,
@@ -48,17 +48,8 @@ from pullback.passes.support.pointers import (
     store,
     word,
 )
-from pullback.passes.support.upstream import run_upstream
-from pullback.passes.support.walk import (
-    after,
-    at_start,
-    before,
-    body,
-    replace,
-    terminator,
-    users,
-    walk,
-)
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import after, at_start, before, body, replace, terminator, users, walk
 
 FRAME_BYTES = 64 * 1024
 

@@ -3,11 +3,11 @@
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.cpu.memory.buffers import adopt, allocate, buffer_type, write
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, create
-from pullback.passes.support.functions import name_of
-from pullback.passes.support.walk import attribute, before, body, ops, replace, walk
+from pullback.passes.builders.buffers import adopt, allocate, buffer_type, write
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, create
+from pullback.passes.ir.functions import name_of
+from pullback.passes.ir.walk import attribute, before, body, ops, replace, walk
 
 
 def lower_variables(module: ir.Operation) -> None:

@@ -8,11 +8,11 @@ from contextlib import suppress
 from importlib import util
 from pathlib import Path
 
+from pullback.compiler.isolation import worker
+from pullback.compiler.output import write_file
+from pullback.compiler.source.diagnostics import Diagnostic
+from pullback.compiler.source.file import FileError, Source
 from pullback.dialect.errors import Error, InvalidIR, Place
-from pullback.runtime.isolation import worker
-from pullback.runtime.output import write_file
-from pullback.runtime.source.diagnostics import Diagnostic
-from pullback.runtime.source.file import FileError, Source
 
 _WIDTH = 240  # a line that holds a model's weights can take a gigabyte
 

@@ -12,14 +12,14 @@ from mlir import ir
 from mlir.dialects import irdl
 
 from pullback.cli.flags import Flags
+from pullback.compiler.isolation.fork import Child
+from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.source.diagnostics import Diagnostic, Reported, reporting
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import ops_with_rules, parse
 from pullback.dialect.context import new_context, problems
 from pullback.passes.declaration import Pass
 from pullback.passes.pipeline import Nested, Upstream
-from pullback.runtime.isolation.fork import Child
-from pullback.runtime.source.bytecode import to_bytecode
-from pullback.runtime.source.diagnostics import Diagnostic, Reported, reporting
-from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import ops_with_rules, parse
 
 
 class Driver:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pullback.compiler.source.diagnostics import Diagnostic
+from pullback.compiler.source.file import Source
 from pullback.dialect.errors import InvalidIR, Place
-from pullback.runtime.source.diagnostics import Diagnostic
-from pullback.runtime.source.file import Source
 
 _COMMENT = re.compile(
     r"expected-(error|note|remark|warning)(-re)? *"

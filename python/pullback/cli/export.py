@@ -4,15 +4,15 @@ import argparse
 
 from pullback.cli import console, function_tool
 from pullback.cli.values import BadInput
-from pullback.passes.cpu.pipeline import choose_pipeline
-from pullback.passes.support.functions import Symbols
-from pullback.runtime.compiler import Program
-from pullback.runtime.isolation import fork
-from pullback.runtime.output import write_file
-from pullback.runtime.source.bytecode import to_bytecode
-from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import opened
-from pullback.runtime.standalone import standalone_files
+from pullback.compiler.driver import Program
+from pullback.compiler.isolation import fork
+from pullback.compiler.output import write_file
+from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import opened
+from pullback.compiler.standalone import standalone_files
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.to_llvm import choose_pipeline
 
 
 def argument_parser() -> function_tool.Parser:

@@ -8,14 +8,14 @@ from typing import NoReturn
 
 from pullback.cli import console
 from pullback.cli.values import BadInput
+from pullback.compiler.isolation import fork
+from pullback.compiler.source.diagnostics import Diagnostic
+from pullback.compiler.source.file import Source
 from pullback.dialect.errors import Error, InvalidIR
 from pullback.dialect.requests import Vjp
 from pullback.dialect.signatures import floats, resolve_wrt, vjp_type
-from pullback.passes.cpu.front.isolate import entries
-from pullback.passes.support.functions import Symbols, as_callee, call_through, name_of
-from pullback.runtime.isolation import fork
-from pullback.runtime.source.diagnostics import Diagnostic
-from pullback.runtime.source.file import Source
+from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.ir.functions import Symbols, as_callee, call_through, name_of
 
 
 class Parser(argparse.ArgumentParser):

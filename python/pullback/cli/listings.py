@@ -8,7 +8,7 @@ import textwrap
 from pullback.cli.flags import Flags, spelling
 from pullback.dialect.capi import bindings
 from pullback.passes import catalog
-from pullback.passes.engine import registry
+from pullback.passes.ad.engine import registry
 from pullback.passes.options import options_of
 
 _USAGE = """\

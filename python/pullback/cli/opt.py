@@ -7,14 +7,14 @@ from pullback.cli import console, listings
 from pullback.cli.driver import Driver
 from pullback.cli.expectations import differences
 from pullback.cli.flags import Flags
+from pullback.compiler.isolation.fork import InternalError
+from pullback.compiler.source.diagnostics import Diagnostic, Reported
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import run_forked
 from pullback.dialect.context import definition
 from pullback.dialect.errors import Error
 from pullback.passes.declaration import Pass
 from pullback.passes.pipeline import parse_flag, parse_pipeline
-from pullback.runtime.isolation.fork import InternalError
-from pullback.runtime.source.diagnostics import Diagnostic, Reported
-from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import run_forked
 
 
 def main(arguments: list[str] | None = None) -> int:

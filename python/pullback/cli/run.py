@@ -6,19 +6,17 @@ import numpy as np
 
 from pullback.cli import console, function_tool, values
 from pullback.cli.gradient_check import GradientCheck
-from pullback.passes.support.functions import (
-    Symbols,
-)
+from pullback.compiler.driver import Program, compile_function
+from pullback.compiler.isolation import fork
+from pullback.compiler.measurement import Stopwatch, measure
+from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import opened
+from pullback.passes.ir.functions import Symbols
 from pullback.runtime.arrays import Array
 from pullback.runtime.calling.executable import Executable
-from pullback.runtime.compiler import Program, compile_function
 from pullback.runtime.errors import CheckFailed
-from pullback.runtime.isolation import fork
-from pullback.runtime.measurement import Stopwatch, measure
 from pullback.runtime.signature import Signature
-from pullback.runtime.source.bytecode import to_bytecode
-from pullback.runtime.source.file import Source
-from pullback.runtime.source.parser import opened
 
 
 def argument_parser() -> function_tool.Parser:

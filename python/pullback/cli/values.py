@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from pullback.compiler.source.file import FileError
 from pullback.dialect.errors import Error
 from pullback.runtime.arrays import Array, conform
 from pullback.runtime.errors import WrongType
 from pullback.runtime.signature import Signature
-from pullback.runtime.source.file import FileError
 
 _WORDS = {"true": True, "false": False, "nan": np.nan, "inf": np.inf, "infinity": np.inf}
 

@@ -15,11 +15,11 @@ from pullback.numpy.arguments import (
     traced,
 )
 from pullback.numpy.ufuncs import code_for
-from pullback.passes.support import arrays, tensors
-from pullback.passes.support.control import for_op, loop_nest
-from pullback.passes.support.expr import Expr, Size, as_index, exprs, minimum
-from pullback.passes.support.shapes import shape
-from pullback.passes.support.slices import Slice
+from pullback.passes.analysis.shapes import shape
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.ir.control import for_op, loop_nest
+from pullback.passes.ir.expr import Expr, Size, as_index, exprs, minimum
+from pullback.passes.ir.slices import Slice
 from pullback.trace.dtypes import DType, supported
 from pullback.trace.errors import BadType, BadValue, NotTraceable
 from pullback.trace.primitives import Scalars, record

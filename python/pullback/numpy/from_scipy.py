@@ -8,10 +8,10 @@ import numpy as np
 from pullback.numpy.arguments import Traced, detached, inexact, one_of, traced
 from pullback.numpy.factorizations import solved, square
 from pullback.numpy.reductions import reduce
-from pullback.passes.support.control import repeat
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.matrices import Matrix
-from pullback.passes.support.slices import cast
+from pullback.passes.builders.matrices import Matrix
+from pullback.passes.ir.control import repeat
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.slices import cast
 from pullback.trace.emission import index
 from pullback.trace.primitives import record
 from pullback.trace.sizes import require

@@ -9,10 +9,10 @@ import numpy as np
 from pullback.numpy.arguments import Traced, along, fresh, on_axis, one_of, replaced, traced
 from pullback.numpy.keys import Key
 from pullback.numpy.ufuncs import code_for, converted
-from pullback.passes.support import tensors
-from pullback.passes.support.control import repeat
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.shapes import dim
+from pullback.passes.analysis.shapes import dim
+from pullback.passes.builders import tensors
+from pullback.passes.ir.control import repeat
+from pullback.passes.ir.expr import Expr
 from pullback.trace import layout
 from pullback.trace.errors import BadIndex, BadType, BadValue, NotTraceable
 from pullback.trace.graph import Shape, Size

@@ -8,7 +8,7 @@ import numpy as np
 
 from pullback.numpy.arguments import Traced, concrete, traced
 from pullback.numpy.shapes import flipped
-from pullback.passes.support.expr import select
+from pullback.passes.ir.expr import select
 from pullback.trace import layout
 from pullback.trace.dispatch import cells_in
 from pullback.trace.dtypes import INT64

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from pullback.numpy.arguments import Traced, detached, fresh, inexact, promoted, traced
-from pullback.passes.support import arrays, tensors
-from pullback.passes.support.control import repeat
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.shapes import dim
+from pullback.passes.analysis.shapes import dim
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.ir.control import repeat
+from pullback.passes.ir.expr import Expr
 from pullback.trace.errors import BadValue
 from pullback.trace.primitives import iota, record
 from pullback.trace.sizes import as_size, larger

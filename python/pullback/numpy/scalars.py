@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable
 
 from pullback.dialect.controls import StopGradient
-from pullback.passes.support import types
-from pullback.passes.support.control import repeat
-from pullback.passes.support.expr import (
+from pullback.passes.ir import types
+from pullback.passes.ir.control import repeat
+from pullback.passes.ir.expr import (
     Expr,
     apply,
     compare,

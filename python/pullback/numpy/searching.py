@@ -18,10 +18,11 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.creation import full, linspace
 from pullback.numpy.ufuncs import code_for
-from pullback.passes.support import arrays, tensors, types
-from pullback.passes.support.control import repeat
-from pullback.passes.support.expr import Expr, as_index, is_nan, minimum, select
-from pullback.passes.support.shapes import bit_length, dim
+from pullback.passes.analysis.shapes import bit_length, dim
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.ir import types
+from pullback.passes.ir.control import repeat
+from pullback.passes.ir.expr import Expr, as_index, is_nan, minimum, select
 from pullback.trace.dtypes import FLOAT64, INT64
 from pullback.trace.errors import BadValue, NeedsValue, NotTraceable
 from pullback.trace.graph import Spec

@@ -18,7 +18,7 @@ from pullback.numpy.arguments import (
     traced,
 )
 from pullback.numpy.indexing import overwrite
-from pullback.passes.support import expr
+from pullback.passes.ir import expr
 from pullback.trace.errors import BadValue
 from pullback.trace.primitives import asarray, elementwise, result_type
 from pullback.trace.sizes import require

@@ -18,10 +18,10 @@ from pullback.numpy.arguments import (
     only,
     traced,
 )
-from pullback.passes.support import arrays, tensors
-from pullback.passes.support.access import Access, as_affine
-from pullback.passes.support.expr import Expr, as_index
-from pullback.passes.support.shapes import shape as shape_of
+from pullback.passes.analysis.shapes import shape as shape_of
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.ir.access import Access, as_affine
+from pullback.passes.ir.expr import Expr, as_index
 from pullback.trace import layout, primitives
 from pullback.trace.errors import BadValue
 from pullback.trace.graph import Size

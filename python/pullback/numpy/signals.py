@@ -21,11 +21,11 @@ from pullback.numpy.arguments import (
     traced,
 )
 from pullback.numpy.shapes import new_shape
-from pullback.passes.support import arrays, tensors
-from pullback.passes.support.access import Access, Index, as_affine
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.shapes import dim
-from pullback.passes.support.structured import generic
+from pullback.passes.analysis.shapes import dim
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.builders.generics import generic
+from pullback.passes.ir.access import Access, Index, as_affine
+from pullback.passes.ir.expr import Expr
 from pullback.trace import layout
 from pullback.trace.emission import index, indices
 from pullback.trace.errors import BadType, BadValue

@@ -16,7 +16,7 @@ import numpy as np
 from pullback.numpy.arguments import Traced, inexact, traced
 from pullback.numpy.scalars import constant_to_derivatives, is_finite, op, polynomial
 from pullback.numpy.ufuncs import converted
-from pullback.passes.support.expr import (
+from pullback.passes.ir.expr import (
     Expr,
     copysign,
     cos,

@@ -11,8 +11,8 @@ import numpy as np
 from pullback.numpy import scalars
 from pullback.numpy.arguments import Traced, check_cast, fresh, kind_of, literal, traced
 from pullback.numpy.scalars import op
-from pullback.passes.support import expr, types
-from pullback.passes.support.expr import Expr
+from pullback.passes.ir import expr, types
+from pullback.passes.ir.expr import Expr
 from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import INT64, DType, supported
 from pullback.trace.primitives import Scalars, asarray, elementwise, loop_dtypes, promotion_type

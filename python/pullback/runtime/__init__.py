@@ -1,1 +1,1 @@
-"""Compiling functions to machine code, and calling them on NumPy arrays."""
+"""Loading machine code, and calling it on NumPy arrays."""

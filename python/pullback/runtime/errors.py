@@ -3,7 +3,7 @@
 import numpy as np
 
 from pullback.dialect.errors import Error
-from pullback.passes.cpu.host.state import Status
+from pullback.passes.cpu.abi.state import Status
 
 
 class WrongType(Error, TypeError):

@@ -6,8 +6,8 @@ import numpy as np
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.support import types
-from pullback.passes.support.functions import name_of, type_of
+from pullback.passes.ir import types
+from pullback.passes.ir.functions import name_of, type_of
 
 _DTYPE_NAMES = {
     "i1": "bool",

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from mlir import ir
 
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr, emit
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, emit
 from pullback.trace.errors import BadType, NotTraceable
 
 DType: TypeAlias = np.dtype[Any]

@@ -8,11 +8,12 @@ from mlir import ir
 
 from pullback.dialect.fields import Callee
 from pullback.dialect.value import Value
-from pullback.passes.support import tensors, types
-from pullback.passes.support.expr import Expr, Size, as_index, constant
-from pullback.passes.support.functions import Symbols, as_callee
-from pullback.passes.support.slices import cast
-from pullback.passes.support.walk import producer
+from pullback.passes.builders import tensors
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, Size, as_index, constant
+from pullback.passes.ir.functions import Symbols, as_callee
+from pullback.passes.ir.slices import cast
+from pullback.passes.ir.walk import producer
 from pullback.trace.dtypes import element_type
 from pullback.trace.graph import Array, Body, Equation, Node, Spec, bits, substitute
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pullback.dialect.composites import Gather, Scatter, ScatterAdd
-from pullback.passes.support import arrays, tensors, types
-from pullback.passes.support.access import fixed
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.slices import Slice
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.ir import types
+from pullback.passes.ir.access import fixed
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.slices import Slice
 from pullback.trace.dtypes import INT64
 from pullback.trace.emission import as_tensor, indices
 from pullback.trace.errors import BadValue

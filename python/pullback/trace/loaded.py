@@ -6,13 +6,14 @@ from typing import Any
 
 from mlir import ir
 
-from pullback.passes.support import arrays, types
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import Symbols, as_callee, call
-from pullback.passes.support.walk import attribute, body, ops
-from pullback.runtime.module import LoadedFunction
+from pullback.compiler.module import LoadedFunction
+from pullback.compiler.source.bytecode import from_bytecode
+from pullback.passes.builders import arrays
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import Symbols, as_callee, call
+from pullback.passes.ir.walk import attribute, body, ops
 from pullback.runtime.signature import ArrayType
-from pullback.runtime.source.bytecode import from_bytecode
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.emission import MODULE, conform
 from pullback.trace.errors import BadType, NotTraceable

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.dialect.value import Value
-from pullback.passes.support import expr, shapes, tensors, types
-from pullback.passes.support.access import Access, fixed
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.structured import generic, loop_index
+from pullback.passes.analysis import shapes
+from pullback.passes.builders import tensors
+from pullback.passes.builders.generics import generic, loop_index
+from pullback.passes.ir import expr, types
+from pullback.passes.ir.access import Access, fixed
+from pullback.passes.ir.expr import Expr
 from pullback.runtime.arrays import as_array
 from pullback.trace import dtypes
 from pullback.trace.dispatch import cells_in, direct

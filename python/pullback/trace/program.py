@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from pullback.compiler.driver import compile_function
+from pullback.compiler.module import LoadedFunction
+from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.dialect.context import entered, new_context, verify
 from pullback.dialect.declaration import OPS
 from pullback.passes.declaration import Pass
-from pullback.passes.support import walk
-from pullback.passes.support.functions import Symbols, refresh_type
+from pullback.passes.ir import walk
+from pullback.passes.ir.functions import Symbols, refresh_type
 from pullback.runtime.callbacks import Callback
-from pullback.runtime.compiler import compile_function
-from pullback.runtime.module import LoadedFunction
-from pullback.runtime.source.bytecode import from_bytecode, to_bytecode
 from pullback.trace.dtypes import DType, supported
 from pullback.trace.emission import MODULE, emit_module, literal
 from pullback.trace.graph import Array, Body

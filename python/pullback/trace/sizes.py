@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pullback.passes.support import expr, shapes, types
+from pullback.passes.analysis import shapes
+from pullback.passes.ir import expr, types
 from pullback.trace.dtypes import INT64
 from pullback.trace.errors import BadIndex, BadType, BadValue, NeedsValue
 from pullback.trace.graph import Node, Shape, Size, Spec

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback.compiler.module import LoadedFunction
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.calling.results import Results
-from pullback.runtime.module import LoadedFunction
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float, is_supported, supported
 from pullback.trace.errors import BadWrite, blaming_the_caller

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from pullback.dialect.requests import Vmap
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import call_through
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import call_through
 from pullback.trace import layout, sizes, trees
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.emission import Emitter, conform, type_of

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.passes.support import shapes, types
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.slices import Slice, cast
+from pullback.passes.analysis import shapes
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.slices import Slice, cast
 from pullback.trace import sizes, trees
 from pullback.trace.errors import BadType
 from pullback.trace.graph import Node, Spec

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback.dialect.controls import CheckpointLoop
-from pullback.passes.support import control, tensors, types
-from pullback.passes.support.expr import Expr
+from pullback.passes.builders import tensors
+from pullback.passes.ir import control, types
+from pullback.passes.ir.expr import Expr
 from pullback.trace import layout, sizes, trees
 from pullback.trace.dispatch import direct, obeying_modes
 from pullback.trace.dtypes import BOOL, INT64, element_type

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback.dialect.controls import Checkpoint, Hook
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import call_through
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import call_through
 from pullback.runtime.callbacks import Callback
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.embedding import Embedding, EmbeddingRenorm
-from pullback.passes.support.expr import Expr
+from pullback.passes.ir.expr import Expr
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import as_tensor

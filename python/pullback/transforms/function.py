@@ -7,10 +7,10 @@ from typing import Any, TypeGuard, TypeVar, cast
 import numpy as np
 
 from pullback.dialect.controls import Custom, OnceDifferentiable
-from pullback.passes.support import types
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import call_through
-from pullback.passes.support.tensors import zeros_like
+from pullback.passes.builders.tensors import zeros_like
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import call_through
 from pullback.trace.dispatch import cells_in, direct, obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter

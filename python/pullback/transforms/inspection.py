@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pullback.runtime.measurement import Report, Stopwatch, measure
-from pullback.runtime.module import LoadedFunction
-from pullback.runtime.output import write_file
-from pullback.runtime.standalone import standalone_files
+from pullback.compiler.measurement import Report, Stopwatch, measure
+from pullback.compiler.module import LoadedFunction
+from pullback.compiler.output import write_file
+from pullback.compiler.standalone import standalone_files
 from pullback.trace.errors import BadType
 from pullback.transforms.jit import Jitted, jit
 

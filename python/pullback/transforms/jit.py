@@ -8,8 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import numpy as np
 
+from pullback.compiler.module import LoadedFunction
 from pullback.runtime.calling.results import Results
-from pullback.runtime.module import LoadedFunction
 from pullback.trace import trees
 from pullback.trace.errors import BadType, user_place
 from pullback.trace.nesting import ARGUMENT

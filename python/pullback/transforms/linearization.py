@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pullback.dialect.requests import Jvp, Vjp
-from pullback.passes.support.expr import Expr
-from pullback.passes.support.functions import call_through
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import call_through
 from pullback.trace import trees
 from pullback.trace.dtypes import INT64, is_float
 from pullback.trace.emission import Emitter, conform, type_of

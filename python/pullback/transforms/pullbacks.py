@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from pullback.passes.transform import VjpPass
+from pullback.passes.ad.transform import VjpPass
 from pullback.runtime.arrays import as_array
 from pullback.trace import trees
 from pullback.trace.dispatch import direct, obeying_modes

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
-from pullback.passes.cpu.host.state import Field, Status
+from pullback.passes.cpu.abi.state import Field, Status
 from pullback.runtime.arrays import Array, conform
 from pullback.runtime.calling import states
 from pullback.runtime.calling.fast_call import fast_call

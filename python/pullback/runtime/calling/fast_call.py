@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API
 
+from pullback.compiler.externals import native_library
 from pullback.dialect.capi import c_function, pointer_in
 from pullback.runtime.calling import states
 from pullback.runtime.calling.results import Outputs
 from pullback.runtime.calling.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
-from pullback.runtime.externals import native_library
 from pullback.runtime.signature import ArrayType
 
 _METH_FASTCALL = 0x80

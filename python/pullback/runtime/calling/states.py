@@ -7,11 +7,11 @@ import threading
 from collections.abc import Generator
 from ctypes import c_int64, c_void_p
 
-from pullback.passes.cpu.host.state import STATE_WORDS, Field, Status
+from pullback.compiler.externals import address_of
+from pullback.passes.cpu.abi.state import STATE_WORDS, Field, Status
 from pullback.passes.cpu.library import heap
 from pullback.runtime import callbacks
 from pullback.runtime.errors import FAILURES
-from pullback.runtime.externals import address_of
 
 # How long a loop runs between two chances for signal handlers.
 _ATTENTION_SECONDS = 0.2

@@ -1,1 +1,1 @@
-"""From the LLVM dialect to machine code in this process."""
+"""LLVM's C API, and its linker."""

@@ -1,0 +1,1 @@
+"""Differentiation: the engines, their rules, and the passes that run them."""

@@ -1,0 +1,109 @@
+"""`--ad-differentiate`, which resolves the requests in a module."""
+
+from mlir import ir
+
+import pullback.passes.ad.rules  # noqa: F401
+from pullback.dialect import requests
+from pullback.dialect.declaration import OPS
+from pullback.dialect.errors import Unsupported
+from pullback.dialect.fields import Callee
+from pullback.passes.ad.engine.derivatives import Adjoint, jvp, vjp
+from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.vmap import vmap
+from pullback.passes.analysis import flow
+from pullback.passes.declaration import Pass, option
+from pullback.passes.ir.expr import Expr, constant
+from pullback.passes.ir.functions import as_callee, inline, name_of, type_of
+from pullback.passes.ir.walk import attributes, walk
+from pullback.passes.normalize.inline import make_direct
+
+MASK = "Whether zero times infinity or NaN is zero inside a derivative."
+
+
+class _Resolver:
+    """Resolves requests innermost first, so that nested perturbations cannot be confused."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._references: dict[str, list[str]] = {}
+        self._requests: dict[str, list[ir.Operation]] = {}
+        for function in program.symbols.functions():
+            inside = [op for op in walk(function) if op.name.startswith(("ad.", "func.c"))]
+            self._requests[name_of(function)] = [op for op in inside if _is_request(op)]
+            self._references[name_of(function)] = [
+                symbol.value
+                for op in inside
+                for symbol in attributes(op).values()
+                if isinstance(symbol, ir.FlatSymbolRefAttr)
+            ]
+
+    def resolve_all(self) -> None:
+        while waiting := [name for name, found in self._requests.items() if found]:
+            # A function is blocked while it can reach one that still holds a request.
+            callers: dict[str, list[str]] = {}
+            for caller, callees in self._references.items():
+                for callee in callees:
+                    callers.setdefault(callee, []).append(caller)
+            blocked, progress = flow.reachable(waiting, callers), False
+            for name in waiting:
+                ready = [op for op in self._requests[name] if _read(op).of.name not in blocked]
+                self._requests[name] = [op for op in self._requests[name] if op not in ready]
+                for op in ready:
+                    progress = True
+                    make_direct(op, self._transformed(op).name)
+            if not progress:
+                op = self._requests[waiting[0]][0]
+                raise Unsupported.at(
+                    op, f"cannot transform @{_read(op).of.name}: it asks for a transform of itself"
+                )
+
+    def _transformed(self, op: ir.Operation) -> Callee:
+        program, request = self.program, _read(op)
+        key = (op.name, *(f"{name} = {value}" for name, value in attributes(op).items()))
+        if key not in program.derived:
+            source = program.symbols[request.of.name]
+            name = program.symbols.fresh(f"{request.of.name}_{op.name.removeprefix('ad.')}")
+            match request:
+                case requests.Vjp(_, wrt, sparse, aux):
+                    function = vjp(program, source, name, Adjoint(wrt, sparse, aux))
+                case requests.Grad(_, wrt, sparse):
+                    function = _gradient(program, source, name, Adjoint(wrt, sparse))
+                case requests.Jvp(_, wrt):
+                    function = jvp(program, source, name, wrt)
+                case requests.Vmap(_, in_axes, size):
+                    function = vmap(program, source, name, in_axes, size)
+            program.derived[key] = as_callee(function)
+        return program.derived[key]
+
+
+def _is_request(op: ir.Operation) -> bool:
+    return op.name in OPS and issubclass(OPS[op.name], requests.Request)
+
+
+def _read(op: ir.Operation) -> requests.Request:
+    request = OPS[op.name].read(op)
+    assert isinstance(request, requests.Request)
+    return request
+
+
+def _gradient(program: Program, source: ir.Operation, name: str, wanted: Adjoint) -> ir.Operation:
+    adjoint = vjp(program, source, program.symbols.fresh(f"{name}_vjp"), wanted)
+    type = type_of(source)
+
+    def build(arguments: list[Expr]) -> list[Expr]:
+        return inline(adjoint, [*arguments, constant(1, type.results[0])])[1:]
+
+    with source.location:
+        function = program.symbols.define(name, type.inputs, build)
+    program.symbols.erase(adjoint)
+    program.finish(function)
+    return function
+
+
+class Differentiate(Pass, flag="ad-differentiate"):
+    """Resolves the `ad.vjp`, `ad.grad`, `ad.jvp` and `ad.vmap` requests into direct calls."""
+
+    mask: bool = option(MASK, default=True)
+
+    def run(self, module: ir.Operation) -> None:
+        _Resolver(Program(module, masked=self.mask)).resolve_all()

@@ -1,0 +1,83 @@
+"""Which values a derivative passes through: those on a path from an input to an output."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.ad.engine.registry import RULES, Mode
+from pullback.passes.analysis import flow
+from pullback.passes.analysis.effects import touches_memory
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.ir import types
+from pullback.passes.ir.walk import blocks, captures, ops, producer
+
+_BITCASTS = ("arith.bitcast", "tensor.bitcast", "vector.bitcast")
+
+
+def active_values(
+    roots: Iterable[ir.Operation], inputs: Iterable[Value], outputs: Iterable[Value], mode: Mode
+) -> dict[Value, Value]:
+    """The active values of these ops, at any depth, each with an input that reaches it."""
+    onward: defaultdict[Value, list[Value]] = defaultdict(list)
+    backward: defaultdict[Value, list[Value]] = defaultdict(list)
+    for source, target in _links(roots, mode):
+        onward[source].append(target)
+        backward[target].append(source)
+    varied = flow.reachable(inputs, onward, _carries)
+    starts = [output for output in outputs if output in varied and not _is_discrete(output)]
+    useful = flow.reachable(starts, backward, lambda _, source: source in varied)
+    return {value: varied[value] for value in useful}
+
+
+def _is_discrete(value: Value) -> bool:
+    return isinstance(types.element(value.type), ir.IntegerType | ir.IndexType)
+
+
+def _carries(source: Value, target: Value) -> bool:
+    """Integers have no derivative, except the bits of a float, which must not hide one."""
+    if not _is_discrete(target):
+        return True
+    if types.element(target.type) in (types.boolean(), types.index()):
+        return False
+    op = producer(target)
+    return _is_discrete(source) or (op is not None and op.name in _BITCASTS)
+
+
+def _links(roots: Iterable[ir.Operation], mode: Mode) -> Iterator[flow.Link]:
+    stored: list[Value] = []
+    loaded: list[Value] = []
+    pending = list(roots)
+    while pending:
+        op = pending.pop()
+        name = op.name
+        rules = RULES.get(name)
+        if rules and rules.stops and rules.stops(op, mode):
+            continue
+        if name in flow.CONTROL_FLOW:
+            yield from flow.links(op)
+        elif Structured.matches(op) and len(op.results):
+            yield from _structured_links(Structured(op))
+        else:
+            sources = captures([op]) if len(op.regions) else list(op.operands)
+            yield from ((source, result) for result in op.results for source in sources)
+            if not rules and not name.startswith("arith.") and touches_memory(op):
+                stored += sources
+                loaded += op.results
+            continue
+        pending += [nested for block in blocks(op) for nested in ops(block)]
+    # Anything stored may come back from any load, which then has no rule and is reported.
+    yield from ((source, result) for source in stored for result in loaded)
+
+
+def _structured_links(op: Structured) -> Iterator[flow.Link]:
+    yield from zip((access.value for access in op.operands), op.arguments, strict=True)
+    for out, accumulator, value, result in zip(
+        op.outs, op.accumulators, op.yielded, op.results, strict=True
+    ):
+        yield value, result
+        if op.reduced(out):
+            yield value, accumulator
+        if not op.covers(out):
+            yield out.value, result

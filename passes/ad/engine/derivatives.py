@@ -1,0 +1,152 @@
+"""Builds the adjoint or the tangent of a function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from pullback.dialect import signatures
+from pullback.dialect.errors import Unsupported
+from pullback.dialect.value import Value
+from pullback.passes.ad.engine.cotangents import Rows
+from pullback.passes.ad.engine.forward import Forward
+from pullback.passes.ad.engine.prepare import float_results, prepare
+from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.registry import Mode
+from pullback.passes.ad.engine.residuals import move_size_queries, plan_residuals
+from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.tapes import restore
+from pullback.passes.builders.arrays import convert
+from pullback.passes.ir import types
+from pullback.passes.ir.backward import mark_backward
+from pullback.passes.ir.clone import Mapping, set_operands
+from pullback.passes.ir.expr import Expr, create, exprs
+from pullback.passes.ir.functions import as_callee, is_declaration, name_of
+from pullback.passes.ir.slices import cast
+from pullback.passes.ir.surgery import add_argument
+from pullback.passes.ir.walk import before, body, ops, terminator, yielded
+from pullback.passes.normalize.dce import remove_dead_code
+
+
+def narrow(derivative: Value, type: ir.Type) -> Expr:
+    """A derivative as it crosses a function's boundary: in the type of its primal."""
+    if types.is_tensor(type):
+        return cast(convert(derivative, types.element(type)), type)
+    return Expr(derivative).astype(types.element(type))
+
+
+def require_body(function: ir.Operation) -> None:
+    if is_declaration(function):
+        raise Unsupported.at(function, f"cannot transform @{name_of(function)}: it has no body")
+
+
+@dataclass(frozen=True)
+class Adjoint:
+    """Which adjoint to build. The fields are those of `ad.vjp`."""
+
+    wrt: Sequence[int] | None = None
+    sparse: Sequence[int] = ()
+    aux: int = 0
+
+
+def _joint(
+    program: Program, source: ir.Operation, name: str, wanted: Adjoint
+) -> tuple[ir.Operation, ir.Operation]:
+    """The adjoint before clean-up, and a marker op in front of its backward pass."""
+    require_body(source)
+    signatures.vjp_type(as_callee(source), wanted.wrt, wanted.sparse, wanted.aux)
+    wrt = signatures.resolve_wrt(as_callee(source), wanted.wrt)
+    function = program.flat_copy(source, name)
+    ctx = Reverse(program, prepare(program, function, wrt, Mode.REVERSE, wanted.aux))
+    block = body(function)
+    *primal, last = ops(block)
+    arguments = list(block.arguments)
+    with before(last):
+        marker = create("ub.poison", [types.index()])
+        for position in wanted.sparse:
+            ctx.set(arguments[position], Rows.none(arguments[position]))
+        for result in float_results(block, wanted.aux):
+            ctx.add(result, add_argument(block, result.type))
+        ctx.sweep(primal)
+        gradients: list[Expr] = []
+        for argument in (arguments[position] for position in wrt):
+            if isinstance(rows := ctx.cotangent(argument), Rows):
+                gradients += map(narrow, rows.used(), signatures.row_types(argument.type))
+            else:
+                gradients.append(narrow(ctx.take_dense(argument), argument.type))
+    set_operands(last, [*last.operands, *gradients])
+    ctx.connect()
+    contents = ops(block)
+    mark_backward(contents[contents.index(marker) :])
+    return function, marker
+
+
+def vjp(program: Program, source: ir.Operation, name: str, wanted: Adjoint) -> ir.Operation:
+    """Adds `(arguments, cotangents) -> (results, gradients)`."""
+    function, _ = _joint(program, source, name, wanted)
+    program.finish(function)
+    return function
+
+
+def split_vjp(
+    program: Program, source: ir.Operation, name: str, wanted: Adjoint
+) -> list[ir.Operation]:
+    """Adds `(arguments) -> (results, residuals)` and `(residuals, cotangents) -> gradients`."""
+    function, marker = _joint(program, source, f"{name}_fwd", wanted)
+    block, type = body(function), as_callee(source).type
+    arity, count = len(type.inputs), len(type.results)
+    arguments, cotangents = list(block.arguments)[:arity], list(block.arguments)[arity:]
+
+    def halves() -> tuple[list[ir.Operation], list[ir.Operation]]:
+        contents = ops(block)
+        return contents[: contents.index(marker)], contents[contents.index(marker) :]
+
+    # A dead use would be saved for. The marker is returned so that it outlives this.
+    set_operands(terminator(block), [*yielded(block), marker.result])
+    remove_dead_code(function, program.effects)
+    results = yielded(block)[:count]
+    set_operands(terminator(block), yielded(block)[count:-1])
+    primal, backward = halves()
+    move_size_queries(block, {*arguments, *(r for op in primal for r in op.results)}, backward)
+    primal, backward = halves()
+    plan = plan_residuals(block, primal, backward, program.effects, set(cotangents))
+
+    def build(parameters: list[Expr]) -> list[Expr]:
+        mapping = Mapping().bind([*plan.saved, *cotangents], parameters)
+        restore(plan, mapping, [])
+        mapping.clone_all(backward[:-1])
+        return mapping.all(backward[-1].operands)
+
+    with source.location:
+        inputs = [value.type for value in (*plan.saved, *cotangents)]
+        pullback = program.symbols.define(f"{name}_bwd", inputs, build)
+    set_operands(backward[-1], [*results, *plan.saved])
+    for op in reversed(backward[:-1]):
+        op.erase()
+    for _ in cotangents:
+        block.erase_argument(arity)
+    program.finish(function)
+    program.finish(pullback)
+    return [function, pullback]
+
+
+def jvp(
+    program: Program, function: ir.Operation, name: str, wrt: Sequence[int] | None = None
+) -> ir.Operation:
+    """Adds `(arguments, tangents) -> (results, their tangents)`."""
+    require_body(function)
+    wrt = signatures.resolve_wrt(as_callee(function), wrt)
+    tangent = program.flat_copy(function, name)
+    ctx = Forward(program, prepare(program, tangent, wrt, Mode.FORWARD))
+    block = body(tangent)
+    primal, arguments = ops(block), exprs(block.arguments)
+    with before(primal[0]):
+        for argument in (arguments[position] for position in wrt):
+            ctx.set(argument, add_argument(block, argument.type))
+    ctx.sweep(primal)
+    with before(primal[-1]):
+        tangents = [narrow(ctx.dense(result), result.type) for result in float_results(block)]
+    set_operands(primal[-1], [*yielded(block), *tangents])
+    ctx.release()
+    program.finish(tangent)
+    return tangent

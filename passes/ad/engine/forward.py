@@ -1,0 +1,102 @@
+"""The forward engine: walks ops in order, and builds each one's tangents right behind it."""
+
+from collections.abc import Collection, Sequence
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.ad.engine.activity import active_values
+from pullback.passes.ad.engine.cotangents import zero_derivative
+from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.registry import Mode, rules_for
+from pullback.passes.ad.engine.reverse import conform
+from pullback.passes.ir import surgery
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.expr import Expr, exprs
+from pullback.passes.ir.walk import after, captures
+
+
+class Forward:
+    """The `ctx` of a forward rule: the tangent of every active value so far."""
+
+    def __init__(self, program: Program, active: Collection[Value], *, masked: bool = True) -> None:
+        self.program = program
+        self.masked = masked and program.masked
+        self.active = set(active)
+        self._tangents: dict[Value, Expr] = {}
+        self._hollow: list[ir.Operation] = []
+
+    def is_active(self, value: Value) -> bool:
+        """Whether the tangent of `value` is both nonzero and needed."""
+        return value in self.active
+
+    def tangent(self, value: Value) -> Expr | None:
+        """The tangent of `value`, or None for zero."""
+        return self._tangents.get(value)
+
+    def dense(self, value: Value) -> Expr:
+        found = self.tangent(value)
+        return zero_derivative(value) if found is None else found
+
+    def set(self, value: Value, tangent: Value | None) -> None:
+        if tangent is not None:
+            self._tangents[value] = conform(tangent, value)
+
+    def sweep(self, primal: Sequence[ir.Operation]) -> None:
+        for op in primal:
+            results = list(op.results)
+            if any(map(self.is_active, results)):
+                rule = rules_for(op).forward
+                assert rule is not None, f"'{op.name}' was not prepared"
+                with after(op):
+                    for result, tangent in zip(results, rule(self, op), strict=True):
+                        self.set(result, tangent)
+
+    def extend(
+        self, op: ir.Operation, positions: Sequence[int], inits: Values, yields: Sequence[Values]
+    ) -> list[Expr | None]:
+        """Makes a control-flow op also return the tangents of the results at `positions`."""
+        count = len(op.results)
+        results = exprs(surgery.extend(op, inits, yields).results)
+        tangents = dict(zip(positions, results[count:], strict=True))
+        return self.supersede(op, results[:count], [tangents.get(k) for k in range(count)])
+
+    def supersede(
+        self, op: ir.Operation, results: Values, tangents: Sequence[Expr | None]
+    ) -> list[Expr | None]:
+        """For a rule that builds the results anew, together with their tangents."""
+        for old, new, tangent in zip(op.results, results, tangents, strict=True):
+            old.replace_all_uses_with(new)
+            if self.is_active(old):
+                self.active.add(new)
+                self.set(new, tangent)
+        self._hollow.append(op)
+        return [None] * len(results)
+
+    def through(
+        self,
+        copies: Sequence[ir.Operation],
+        seeds: Sequence[tuple[Value, Expr]],
+        output: Value,
+        *,
+        masked: bool = True,
+    ) -> Expr | None:
+        """The tangent of `output`, given by ops that a rule has just built."""
+        captured = [
+            (v, t) for v in (*captures(copies), output) if (t := self.tangent(v)) is not None
+        ]
+        tangents = dict([*captured, *seeds])
+        active = active_values(copies, tangents, [output], Mode.FORWARD)
+        inner = Forward(self.program, active, masked=self.masked and masked)
+        for value, tangent in tangents.items():
+            inner.set(value, tangent)
+        holder = surgery.hold([output])
+        inner.sweep(copies)
+        found = inner.tangent(surgery.release(holder)[0])
+        inner.release()
+        return found
+
+    def release(self) -> None:
+        """Ends a sweep. Until then, replaced ops keep new values from reusing their addresses."""
+        for op in self._hollow:
+            op.erase()

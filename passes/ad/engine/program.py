@@ -1,0 +1,67 @@
+"""What the engines share while they work on one module."""
+
+from collections.abc import Hashable
+
+from mlir import ir
+
+from pullback.dialect.fields import Callee
+from pullback.passes.analysis.effects import Effects
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import (
+    Symbols,
+    call,
+    inline,
+    is_declaration,
+    name_of,
+    refresh_type,
+)
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import body
+from pullback.passes.normalize.cropping import crop_before_padding
+from pullback.passes.normalize.dce import remove_dead_code
+from pullback.passes.normalize.inline import Inliner
+
+
+class Program:
+    """A module under transformation. With `masked`, zero times non-finite is zero."""
+
+    def __init__(self, module: ir.Operation, *, masked: bool = True) -> None:
+        self.symbols = Symbols(module)
+        self.effects = Effects(self.symbols)
+        self.masked = masked
+        self.derived: dict[Hashable, Callee] = {}
+        self._inliner = Inliner(self.symbols)
+
+    def flat_copy(self, function: ir.Operation, name: str) -> ir.Operation:
+        """A private copy of `function` with its calls inlined, for an engine to rewrite."""
+        with ir.InsertionPoint(body(self.symbols.module)):
+            copy = function.clone().operation
+        for stale in {"arg_attrs", "res_attrs", "no_inline"} & set(copy.attributes):
+            del copy.attributes[stale]
+        self._inliner.flatten(copy)
+        crop_before_padding(copy)
+        self.symbols.enrol(copy, name)
+        self.simplify(copy)
+        return copy
+
+    def scratch_copy(self, function: ir.Operation) -> ir.Operation:
+        return self.flat_copy(function, self.symbols.fresh(f"{name_of(function)}_copy"))
+
+    def inline(self, callee: Callee, arguments: Values) -> list[Expr]:
+        """Copies a function to the insertion point, flat; a declaration is called instead."""
+        if is_declaration(function := self.symbols[callee.name]):
+            return call(callee, arguments)
+        flat = self.scratch_copy(function)
+        results = inline(flat, arguments)
+        self.symbols.erase(flat)
+        return results
+
+    def simplify(self, function: ir.Operation) -> None:
+        run_upstream(function, "canonicalize", "cse")
+
+    def finish(self, function: ir.Operation) -> None:
+        """Gives a rewritten function its type, and removes what it does not need."""
+        refresh_type(function)
+        remove_dead_code(function, self.effects)
+        run_upstream(function, "canonicalize", "cse", "canonicalize")

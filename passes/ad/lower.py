@@ -1,0 +1,80 @@
+"""`--ad-lower`, which leaves only upstream dialects."""
+
+from mlir import ir
+
+from pullback.dialect.controls import Checkpoint, Custom
+from pullback.dialect.declaration import OPS
+from pullback.dialect.errors import Unsupported
+from pullback.passes.ad.differentiate import Differentiate
+from pullback.passes.ad.engine.prepare import lower
+from pullback.passes.ad.engine.registry import RULES
+from pullback.passes.analysis.effects import Effects
+from pullback.passes.analysis.structured import Structured
+from pullback.passes.declaration import Pass, option
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.upstream import run_upstream
+from pullback.passes.ir.walk import before, replace, walk
+from pullback.passes.normalize.cropping import crop_before_padding
+from pullback.passes.normalize.dce import remove_dead_code
+from pullback.passes.normalize.inline import make_direct
+from pullback.passes.normalize.pruning import prune_unused
+from pullback.passes.normalize.windows import fit_output
+
+# These are transformed through their lowerings, but any MLIR compiler takes them as they are.
+_KEPT = ("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat")
+
+
+class Lower(Pass, flag="ad-lower"):
+    """Replaces every `ad` op by upstream ops, and removes dead code.
+
+    It resolves any requests first. Other ops with a lowering go too: `linalg.softmax`, say, or
+    those of a plugin. Controls lose their meaning here, so differentiate before this pass.
+    """
+
+    fit_windows: bool = option(
+        "Give an op that writes through a window just the part of its output that it reaches.",
+        default=True,
+    )
+
+    def run(self, module: ir.Operation) -> None:
+        Differentiate().run(module)
+        run_upstream(module, "symbol-dce")
+        while pending := [op for op in walk(module) if _must_go(op)]:
+            for op in reversed(pending):
+                with before(op):
+                    _lower(op)
+        crop_before_padding(module)
+        run_upstream(module, "canonicalize")
+        symbols = Symbols(module)
+        effects = Effects(symbols)
+        for function in symbols.functions():
+            remove_dead_code(function, effects)
+            while sum(map(prune_unused, reversed(_generics(function)))):
+                remove_dead_code(function, effects)
+        if self.fit_windows:
+            for op in _generics(module):
+                fit_output(Structured(op))
+        run_upstream(module, "cse", "canonicalize", "symbol-dce")
+
+
+def _generics(root: ir.Operation) -> list[ir.Operation]:
+    return [op for op in walk(root) if op.name == "linalg.generic"]
+
+
+def _must_go(op: ir.Operation) -> bool:
+    name = op.name
+    if name in OPS:
+        return True
+    return name in RULES and RULES[name].lowering is not None and name not in _KEPT
+
+
+def _lower(op: ir.Operation) -> None:
+    if op.name == Custom.name:
+        make_direct(op, Custom.read(op).forward.name)
+    elif op.name == Checkpoint.name:
+        # Inlined, the call would merge with its recomputation in the next CSE.
+        make_direct(op, Checkpoint.read(op).of.name, no_inline=ir.UnitAttr.get())
+    elif op.name in RULES and (values := lower(op, RULES[op.name])) is not None:
+        replace(op, values)
+    else:
+        raise Unsupported.at(op, f"'{op.name}' has no lowering; resolve it with --ad-differentiate")

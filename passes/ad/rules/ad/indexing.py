@@ -1,0 +1,133 @@
+"""Gather, scatter-add and scatter."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from pullback.dialect.composites import Gather, Scatter, ScatterAdd, Update, resolve_axes
+from pullback.dialect.value import Value
+from pullback.passes.ad.engine.batch import Batch
+from pullback.passes.ad.engine.families import linear
+from pullback.passes.ad.engine.registry import batch, lowering
+from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.analysis.shapes import dim, same_size, shape
+from pullback.passes.builders import arrays, tensors
+from pullback.passes.builders.generics import loop_index
+from pullback.passes.ir import types
+from pullback.passes.ir.access import Access
+from pullback.passes.ir.control import Values, loop_nest
+from pullback.passes.ir.expr import Expr, Size, as_index, check, exprs
+from pullback.passes.ir.slices import Slice
+
+
+def _axes(op: Gather | Update) -> tuple[int, ...]:
+    return resolve_axes(
+        op.axes, types.rank((op.source if isinstance(op, Gather) else op.dest).type)
+    )
+
+
+def gather(source: Value, indices: Sequence[Value], axes: Sequence[int]) -> Expr:
+    return Expr(Gather(source, indices, (*axes,)).emit().result)
+
+
+@lowering(Gather)
+def lower_gather(op: Gather) -> Values:
+    axes, batch_sizes, source = _axes(op), shape(op.indices[0]), Expr(op.source)
+    rest = [axis for axis in range(source.rank) if axis not in axes]
+
+    def read(*positions: Expr) -> Expr:
+        at: dict[int, Size] = dict(zip(axes, positions, strict=True))
+        at |= {axis: loop_index(len(batch_sizes) + k) for k, axis in enumerate(rest)}
+        return tensors.extract(source, [at[axis] for axis in range(source.rank)])
+
+    sizes = batch_sizes + [dim(source, axis) for axis in rest]
+    return [arrays.compute(sizes, source.element, [*map(Access.whole, exprs(op.indices))], read)]
+
+
+def _update_slices(op: Update, combine: Callable[[Callable[[], Expr], Expr], Expr]) -> Values:
+    """Loops over the indices and updates one slice at a time, in place."""
+    axes, batch_sizes = _axes(op), shape(op.indices[0])
+    sizes, update_sizes = shape(op.dest), shape(op.updates)
+    expected = batch_sizes + [size for axis, size in enumerate(sizes) if axis not in axes]
+    others = [
+        pair for index in op.indices[1:] for pair in zip(shape(index), batch_sizes, strict=True)
+    ]
+    for found, wanted in (*zip(update_sizes, expected, strict=True), *others):
+        if not same_size(found, wanted):
+            check(as_index(found).eq(wanted), f"{op.name}: the operands' shapes disagree", "shape")
+
+    def step(at: list[Expr], carries: list[Expr]) -> Values:
+        positions = [as_index(tensors.extract(index, at)) for index in op.indices]
+        # Slices even for one element: IREE miscompiles the form with extract and insert.
+        target = Slice.at(dict(zip(axes, positions, strict=True)), sizes)
+        piece = Slice.at(dict(enumerate(at)), update_sizes).extract(op.updates)
+        return [target.insert(combine(lambda: target.extract(carries[0]), piece), carries[0])]
+
+    return loop_nest(batch_sizes, [op.dest], step)
+
+
+@lowering(ScatterAdd)
+def lower_scatter_add(op: ScatterAdd) -> Values:
+    return _update_slices(op, lambda old, piece: arrays.accumulate(old(), piece))
+
+
+@lowering(Scatter)
+def lower_scatter(op: Scatter) -> Values:
+    return _update_slices(op, lambda _, piece: piece)
+
+
+@linear(Gather)
+def gather_cotangent(ctx: Reverse, operation: ir.Operation, cotangent: Expr) -> None:
+    op = Gather.read(operation)
+    ctx.add_at(op.source, cotangent, op.indices, _axes(op))
+
+
+@linear(ScatterAdd)
+def scatter_add_cotangents(ctx: Reverse, operation: ir.Operation, cotangent: Expr) -> None:
+    op = ScatterAdd.read(operation)
+    if ctx.is_active(op.updates):
+        ctx.add(op.updates, gather(cotangent, op.indices, op.axes))
+    ctx.add(op.dest, cotangent)
+
+
+@linear(Scatter)
+def scatter_cotangents(ctx: Reverse, operation: ir.Operation, cotangent: Expr) -> None:
+    """Undoes the writes from last to first, so that one which was overwritten finds zeros."""
+    op = Scatter.read(operation)
+    axes, batch_sizes, sizes = _axes(op), shape(op.indices[0]), shape(op.dest)
+    update_sizes = shape(op.updates)
+
+    def step(steps_taken: list[Expr], carries: list[Expr]) -> Values:
+        rest, updates = carries
+        at = [size - 1 - i for size, i in zip(batch_sizes, steps_taken, strict=True)]
+        positions = [as_index(tensors.extract(index, at)) for index in op.indices]
+        target = Slice.at(dict(zip(axes, positions, strict=True)), sizes)
+        updates = Slice.at(dict(enumerate(at)), update_sizes).insert(target.extract(rest), updates)
+        return [target.insert(tensors.full(target.shape, 0, rest.element), rest), updates]
+
+    inits = [cotangent, tensors.empty(update_sizes, cotangent.element)]
+    for value, term in zip((op.dest, op.updates), loop_nest(batch_sizes, inits, step), strict=True):
+        ctx.add(value, term)
+
+
+def _lane_indices(ctx: Batch, op: Gather | Update) -> tuple[list[Expr], tuple[int, ...]]:
+    """The indices and axes that address a batched tensor, each lane its own part."""
+    indices = [ctx.lanes(index) for index in op.indices]
+    element = indices[0].element
+    lanes = arrays.tabulate(shape(indices[0]), element, lambda lane, *_: lane.astype(element))
+    return [lanes, *indices], (0, *(axis + 1 for axis in _axes(op)))
+
+
+@batch(Gather)
+def gather_lanes(ctx: Batch, operation: ir.Operation) -> Values:
+    op = Gather.read(operation)
+    if not ctx.is_batched(op.source):
+        return [gather(ctx[op.source], [ctx.lanes(index) for index in op.indices], op.axes)]
+    return [gather(ctx[op.source], *_lane_indices(ctx, op))]
+
+
+@batch(Scatter, ScatterAdd)
+def update_lanes(ctx: Batch, operation: ir.Operation) -> Values:
+    kind = Scatter if operation.name == Scatter.name else ScatterAdd
+    op = kind.read(operation)
+    return [kind(ctx.lanes(op.dest), ctx.lanes(op.updates), *_lane_indices(ctx, op)).emit().result]

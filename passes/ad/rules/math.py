@@ -1,0 +1,187 @@
+"""Rules for the `math` dialect."""
+
+from math import inf, log, pi, sqrt
+
+from mlir import ir
+
+from pullback.passes.ad.engine.derivative import Derivative
+from pullback.passes.ad.engine.families import Terms, batch_elementwise, elementwise
+from pullback.passes.ad.engine.registry import batch, lowering, no_derivative
+from pullback.passes.ir import expr as fn
+from pullback.passes.ir.expr import Expr, exprs, select
+
+batch("math.*")(batch_elementwise)
+no_derivative("math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc")
+
+
+def _times_sign(d: Derivative, x: Expr) -> Derivative:
+    return (-d).where(x < 0, d).unless(x.eq(0))
+
+
+@elementwise("math.absf")
+def absolute(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: _times_sign(d, x)]
+
+
+@elementwise("math.copysign")
+def copysign(x: Expr, sign: Expr, *, result: Expr) -> Terms:
+    return [lambda d: _times_sign(_times_sign(d, x), result), None]
+
+
+@elementwise("math.fma")
+def fma(x: Expr, y: Expr, z: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * y, lambda d: d * x, lambda d: d]
+
+
+@lowering("math.clampf")
+def clamp(op: ir.Operation) -> list[Expr]:
+    x, low, high = exprs(op.operands)
+    return [fn.maximum(fn.minimum(x, high), low)]
+
+
+@elementwise("math.sqrt")
+def square_root(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / (2 * result)]
+
+
+@elementwise("math.rsqrt")
+def rsqrt(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (-0.5 * result * result * result)]
+
+
+@elementwise("math.cbrt")
+def cbrt(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / (3 * result * result)]
+
+
+@elementwise("math.powf")
+def power(x: Expr, y: Expr, *, result: Expr) -> Terms:
+    # Two products, so that a zero exponent masks the infinity of 0 ** -1.
+    return [
+        lambda d: d * y * fn.power(x, y - 1),
+        lambda d: d * result * fn.log(select(x.eq(0), 1, x)),
+    ]
+
+
+@elementwise("math.fpowi")
+def integer_power(x: Expr, n: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * n.astype(x.element) * fn.apply("math.fpowi", x, n - 1), None]
+
+
+@elementwise("math.exp")
+def exp(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * result]
+
+
+@elementwise("math.exp2")
+def exp2(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (log(2) * result)]
+
+
+@elementwise("math.expm1")
+def expm1(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * fn.exp(x)]  # result + 1 cancels to zero in the left tail
+
+
+@elementwise("math.log")
+def logarithm(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / x]
+
+
+@elementwise("math.log2")
+def log2(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (1 / log(2)) / x]
+
+
+@elementwise("math.log10")
+def log10(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (1 / log(10)) / x]
+
+
+@elementwise("math.log1p")
+def log1p(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / (1 + x)]
+
+
+@elementwise("math.sin")
+def sin(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * fn.cos(x)]
+
+
+@elementwise("math.cos")
+def cos(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: -(d * fn.sin(x))]
+
+
+@lowering("math.sincos")
+def sincos(op: ir.Operation) -> list[Expr]:
+    return [fn.sin(op.operands[0]), fn.cos(op.operands[0])]
+
+
+@elementwise("math.tan")
+def tan(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (1 + result * result)]
+
+
+@elementwise("math.asin")
+def asin(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / fn.sqrt((1 - x) * (1 + x))]
+
+
+@elementwise("math.acos")
+def acos(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: -(d / fn.sqrt((1 - x) * (1 + x)))]
+
+
+@elementwise("math.atan")
+def atan(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / (1 + x * x)]
+
+
+@elementwise("math.atan2")
+def atan2(y: Expr, x: Expr, *, result: Expr) -> Terms:
+    scale = fn.maximum(abs(x), abs(y))  # keeps the squares in range
+    flat = scale.eq(0) | scale.eq(inf)
+    u, v = x / scale, y / scale
+    norm = (u * u + v * v) * scale
+    return [lambda d: (d * (u / norm)).unless(flat), lambda d: -(d * (v / norm)).unless(flat)]
+
+
+@elementwise("math.sinh")
+def sinh(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * fn.cosh(x)]
+
+
+@elementwise("math.cosh")
+def cosh(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * fn.sinh(x)]
+
+
+@elementwise("math.tanh")
+def tanh(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (1 - result * result)]
+
+
+@elementwise("math.asinh")
+def asinh(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / select(abs(x) > 1e9, abs(x), fn.sqrt(1 + x * x))]  # x * x may overflow
+
+
+@elementwise("math.acosh")
+def acosh(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / (fn.sqrt(x - 1) * fn.sqrt(x + 1))]
+
+
+@elementwise("math.atanh")
+def atanh(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d / ((1 - x) * (1 + x))]
+
+
+@elementwise("math.erf")
+def erf(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (2 / sqrt(pi) * fn.exp(-(x * x)))]
+
+
+@elementwise("math.erfc")
+def erfc(x: Expr, *, result: Expr) -> Terms:
+    return [lambda d: d * (-2 / sqrt(pi) * fn.exp(-(x * x)))]

@@ -1,0 +1,149 @@
+"""Rules for loops and branches. The files beside this reduce the rest of `scf` to them."""
+
+import functools
+from collections.abc import Sequence
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.ad.engine.batch import Batch
+from pullback.passes.ad.engine.cotangents import zero_derivative
+from pullback.passes.ad.engine.forward import Forward
+from pullback.passes.ad.engine.registry import batch, forward, reverse
+from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.tapes import ReversedBranch, ReversedLoop
+from pullback.passes.analysis import flow
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Loop, Values, for_op, while_loop, with_regions
+from pullback.passes.ir.expr import Expr, as_index, exprs
+from pullback.passes.ir.slices import cast
+from pullback.passes.ir.surgery import add_argument, kept_positions, leading_operands
+from pullback.passes.ir.walk import (
+    attributes,
+    before,
+    blocks,
+    ops,
+    region_captures,
+    terminator,
+    yielded,
+)
+
+
+@reverse("scf.for")
+def loop_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None:
+    loop = Loop(op)
+    carried, _ = kept_positions(op, ctx.active)
+    captured = [value for value in region_captures(op) if ctx.is_active(value)]
+    with before(op):
+        count = loop.trip_count()
+    last = count - 1
+    iterations: list[Expr] = []
+
+    def step(steps_taken: Expr, carries: list[Expr]) -> Values:
+        iterations.append(as_index(last - steps_taken))
+        ctx.unpack(captured, carries[len(carried) :])
+        for k, cotangent in zip(carried, carries, strict=False):
+            ctx.add(loop.yielded[k], cotangent)
+        ctx.sweep(ops(loop.body))
+        return [*(ctx.take_dense(loop.carries[k]) for k in carried), *ctx.pack(captured)]
+
+    seeds = [
+        zero_derivative(loop.results[k]) if (c := cotangents[k]) is None else c for k in carried
+    ]
+    adjoint = for_op((0, count, 1), [*seeds, *ctx.pack(captured)], step)
+    ctx.reversed.append(ReversedLoop(op, adjoint, count, iterations[0]))
+    results = exprs(adjoint.results)
+    ctx.unpack(captured, results[len(carried) :])
+    for k, cotangent in zip(carried, results, strict=False):
+        ctx.add(loop.inits[k], cotangent)
+
+
+@reverse(*flow.BRANCHES)
+def branch_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None:
+    captured = [value for value in region_captures(op) if ctx.is_active(value)]
+    on_entry = [ctx.cotangent(value) for value in captured]
+
+    def arm(block: ir.Block) -> Values:
+        for value, cotangent in zip(captured, on_entry, strict=True):
+            ctx.set(value, cotangent)
+        for value, seed in zip(yielded(block), cotangents, strict=True):
+            ctx.add(value, seed)
+        ctx.sweep(ops(block))
+        return ctx.pack(captured)
+
+    arms = [functools.partial(arm, block) for block in blocks(op)]
+    adjoint = with_regions(op.name, list(op.operands), arms, **attributes(op))
+    ctx.reversed.append(ReversedBranch(op, adjoint))
+    ctx.unpack(captured, exprs(adjoint.results))
+
+
+@forward(*flow.CONTROL_FLOW)
+def tangents(ctx: Forward, op: ir.Operation) -> Sequence[Expr | None]:
+    """Each active carry and result gets its tangent as a companion."""
+    inits, results = kept_positions(op, ctx.active)
+    with before(op):
+        seeds = [ctx.dense(op.operands[leading_operands(op) + k]) for k in inits]
+    # Per region: the positions of the arguments that get a tangent, and of the yielded values.
+    if op.name == "scf.while":
+        layout = [(inits, [k + 1 for k in results]), (results, inits)]
+    else:
+        layout = [([k + 1 for k in inits], results)] * len(op.regions)
+    yields = []
+    for block, (taken, given) in zip(blocks(op), layout, strict=True):
+        for argument in [block.arguments[k] for k in taken]:
+            ctx.set(argument, add_argument(block, types.widened(argument.type)))
+        ctx.sweep(ops(block))
+        with before(terminator(block)):
+            yields.append([ctx.dense(yielded(block)[k]) for k in given])
+    return ctx.extend(op, results, seeds, yields)
+
+
+def _passed(ctx: Batch, values: Values, receivers: Sequence[Value]) -> list[Expr]:
+    """The copies of `values`, batched wherever what receives them is."""
+    return [cast(ctx.like(v, r), ctx.type(r)) for v, r in zip(values, receivers, strict=True)]
+
+
+@batch("scf.for")
+def loop_lanes(ctx: Batch, op: ir.Operation) -> Values | None:
+    loop = Loop(op)
+    if any(map(ctx.is_batched, flow.controls(op))):
+        return None
+
+    def step(i: Expr, carries: list[Expr]) -> Values:
+        return _passed(ctx, ctx.sweep(loop.body, [i, *carries]), loop.carries)
+
+    bounds = ctx.mapping.all(flow.controls(op))
+    return exprs(for_op(bounds, _passed(ctx, loop.inits, loop.carries), step, like=op).results)
+
+
+@batch("scf.while")
+def while_lanes(ctx: Batch, op: ir.Operation) -> Values | None:
+    if any(map(ctx.is_batched, flow.controls(op))):
+        return None
+    test, step = blocks(op)
+    carries, results = list(test.arguments), list(op.results)
+
+    def goes_on(arguments: list[Expr]) -> tuple[Value, Values]:
+        condition, *forwarded = ctx.sweep(test, arguments)
+        return ctx[condition], _passed(ctx, forwarded, results)
+
+    return while_loop(
+        _passed(ctx, list(op.operands), carries),
+        goes_on,
+        lambda arguments: _passed(ctx, ctx.sweep(step, arguments), carries),
+        [ctx.type(result) for result in results],
+    )
+
+
+@batch(*flow.BRANCHES)
+def branch_lanes(ctx: Batch, op: ir.Operation) -> Values | None:
+    """Lanes that disagree run in a loop, so that no lane runs an arm that it did not take."""
+    if ctx.is_batched(op.operands[0]):
+        return None
+
+    def arm(region: ir.Region) -> Values:
+        values = ctx.sweep(region.blocks[0], []) if len(region.blocks) else []
+        return _passed(ctx, values, list(op.results))
+
+    arms = [functools.partial(arm, region) for region in op.regions]
+    return exprs(with_regions(op.name, [ctx[op.operands[0]]], arms, **attributes(op)).results)

@@ -1,0 +1,92 @@
+"""Rewrites the `scf` ops that have no rules of their own as `scf.for` and plain blocks."""
+
+from mlir import ir
+
+from pullback.dialect.controls import Checkpoint, CheckpointLoop
+from pullback.passes.ad.engine.prepare import Expansion
+from pullback.passes.ad.engine.registry import Mode, expansion
+from pullback.passes.ad.rules.scf_while import count_ahead
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.control import Loop, Values, for_op, repeat
+from pullback.passes.ir.expr import Expr, apply, as_index, exprs, maximum, minimum, sqrt
+from pullback.passes.ir.functions import as_callee, call_through
+from pullback.passes.ir.slices import Slice, join_sizes
+from pullback.passes.ir.walk import body, ops
+from pullback.passes.normalize.inline import outline
+
+
+@expansion("scf.for")
+def loop_to_reverse(ctx: Expansion, op: ir.Operation) -> Values | None:
+    if ctx.mode is not Mode.REVERSE:
+        return None
+    if any(nested.name == CheckpointLoop.name for nested in ops(body(op))):
+        return _checkpoint_segments(ctx, Loop(op))
+    return count_ahead(ctx, op)
+
+
+def _checkpoint_segments(ctx: Expansion, loop: Loop) -> Values:
+    """Splits a loop into about sqrt(n) checkpointed calls of as many iterations."""
+    count = as_index(loop.trip_count())
+    length = maximum(sqrt(count.astype(types.f64())).astype(types.index()), 1)
+
+    def step(iteration: Expr, carries: list[Expr]) -> Values:
+        return Mapping().inline(loop.body, [loop.induction_at(iteration), *carries])
+
+    def segment(number: Expr, carries: list[Expr]) -> Values:
+        first = number * length
+        inner = for_op((first, minimum(first + length, count), 1), carries, step)
+        for marker in (o for o in ops(body(inner)) if o.name == CheckpointLoop.name):
+            marker.erase()
+        function, arguments = outline(inner, ctx.program.symbols, "segment")
+        inner.erase()
+        return call_through(Checkpoint(as_callee(function)), arguments)
+
+    return repeat(apply("arith.ceildivui", count, length), loop.inits, segment)
+
+
+@expansion("scf.execute_region")
+def execute_region(ctx: Expansion, op: ir.Operation) -> Values:
+    return Mapping().inline(body(op), [])
+
+
+@expansion("scf.forall", "scf.parallel")
+def parallel_loop(ctx: Expansion, op: ir.Operation) -> Values:
+    return in_order(op)
+
+
+def in_order(op: ir.Operation) -> Values:
+    """The iterations are independent, so running them in order is one valid schedule."""
+    block, operands = body(op), exprs(op.operands)
+    *contents, last = ops(block)
+    if op.name == "scf.forall":
+        limits = join_sizes(op, 0, "staticLowerBound", "staticUpperBound", "staticStep")
+    else:
+        rank = len(block.arguments)
+        limits = [[*operands[k * rank : (k + 1) * rank]] for k in range(3)]
+    bounds = list(zip(*limits, strict=True))
+
+    def nest(indices: list[Expr], shared: list[Expr]) -> Values:
+        if len(indices) < len(bounds):
+            step = lambda i, carries: nest([*indices, i], carries)  # noqa: E731
+            return list(for_op(bounds[len(indices)], shared, step).results)
+        mapping = Mapping(zip(block.arguments, [*indices, *shared], strict=False))
+        mapping.clone_all(contents)
+        return (_write_slices if op.name == "scf.forall" else _reduce)(last, mapping, shared)
+
+    return nest([], operands[len(operands) - len(op.results) :])
+
+
+def _write_slices(in_parallel: ir.Operation, mapping: Mapping, shared: list[Expr]) -> Values:
+    arguments = list(in_parallel.block.arguments)
+    outputs = Mapping().bind(arguments[len(arguments) - len(shared) :], shared)
+    for write in ops(body(in_parallel)):
+        piece, dest = write.operands[0], write.operands[1]
+        part = Slice.of(write).map(lambda size: Expr(mapping[size]))
+        outputs[dest] = part.insert(mapping[piece], outputs[dest])
+    return list(outputs.values())
+
+
+def _reduce(reduce: ir.Operation, mapping: Mapping, so_far: list[Expr]) -> Values:
+    pairs = zip(so_far, mapping.all(reduce.operands), strict=True)
+    return [mapping.inline(body(reduce, k), pair)[0] for k, pair in enumerate(pairs)]

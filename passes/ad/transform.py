@@ -1,0 +1,111 @@
+"""`--ad-vjp`, `--ad-jvp` and `--ad-vmap`, which add the transform of one function."""
+
+from mlir import ir
+
+from pullback.dialect import requests
+from pullback.dialect.errors import InvalidIR
+from pullback.passes.ad.differentiate import MASK, Differentiate
+from pullback.passes.ad.engine.derivatives import Adjoint, jvp, split_vjp, vjp
+from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.vmap import vmap
+from pullback.passes.declaration import Pass, option
+from pullback.passes.ir.functions import is_public, name_of
+
+FUNC = "The function to transform. It may be left out if the module has just one public function."
+WRT = "The arguments to differentiate for. The default is every float argument."
+
+
+class _Transform(Pass):
+    func: str | None = option(FUNC, default=None)
+
+    def run(self, module: ir.Operation) -> None:
+        Differentiate(self.is_masked()).run(module)
+        program = Program(module, masked=self.is_masked())
+        source = self._source(program)
+        try:
+            added = self.build(program, source)
+        except InvalidIR as error:
+            raise (
+                error if error.place else InvalidIR.at(source, f"--{self.flag}: {error}")
+            ) from None
+        for function in added:
+            del function.attributes["sym_visibility"]
+
+    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+        raise NotImplementedError
+
+    def is_masked(self) -> bool:
+        return True
+
+    def _source(self, program: Program) -> ir.Operation:
+        if self.func is not None:
+            return program.symbols[self.func.removeprefix("@")]
+        public = [f for f in program.symbols.functions() if is_public(f)]
+        if len(public) != 1:
+            known = ", ".join(f"@{name_of(function)}" for function in public[:20]) or "none"
+            raise InvalidIR(f"--{self.flag} needs 'func=': the public functions are {known}")
+        return public[0]
+
+
+class VjpPass(_Transform, flag="ad-vjp"):
+    """Adds the adjoint of a function.
+
+    Its type is `(arguments, a cotangent per float result) -> (results, a gradient per wrt)`.
+    """
+
+    wrt: tuple[int, ...] | None = option(WRT, default=None)
+    name: str | None = option("The new function's name. The default is `<func>_vjp`.", default=None)
+    split: bool = option(
+        "Add two functions instead: `<name>_fwd`, from the arguments to the results and residuals, "
+        "and `<name>_bwd`, from the residuals and cotangents to the gradients.",
+        default=False,
+    )
+    sparse: tuple[int, ...] = option(requests.SPARSE, default=())
+    aux: int = option("How many of the last results take no cotangent.", default=0)
+    mask: bool = option(MASK, default=True)
+
+    def is_masked(self) -> bool:
+        return self.mask
+
+    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+        name, wanted = (
+            self.name or f"{name_of(source)}_vjp",
+            Adjoint(self.wrt, self.sparse, self.aux),
+        )
+        if self.split:
+            return split_vjp(program, source, name, wanted)
+        return [vjp(program, source, name, wanted)]
+
+
+class JvpPass(_Transform, flag="ad-jvp"):
+    """Adds the directional derivative of a function.
+
+    Its type is `(arguments, a tangent per wrt) -> (results, a tangent per float result)`.
+    """
+
+    wrt: tuple[int, ...] | None = option(WRT, default=None)
+    name: str | None = option("The new function's name. The default is `<func>_jvp`.", default=None)
+    mask: bool = option(MASK, default=True)
+
+    def is_masked(self) -> bool:
+        return self.mask
+
+    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+        return [jvp(program, source, self.name or f"{name_of(source)}_jvp", self.wrt)]
+
+
+class VmapPass(_Transform, flag="ad-vmap"):
+    """Adds a function that maps another over a batch. Every result has the batch on axis 0."""
+
+    in_axes: tuple[int | None, ...] | None = option(
+        "Each argument's batch axis, or `none` for one that all lanes share. The default is all 0.",
+        default=None,
+    )
+    name: str | None = option(
+        "The new function's name. The default is `<func>_vmap`.", default=None
+    )
+    size: int | None = option("The batch size. The default is a dynamic one.", default=None)
+
+    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+        name = self.name or f"{name_of(source)}_vmap"
+        return [vmap(program, source, name, self.in_axes, self.size)]

@@ -1,0 +1,1 @@
+"""Facts about ops, integers, sizes, flow and memory. Every pass asks here."""

@@ -1,0 +1,1 @@
+"""Building tensor code: linalg ops, whole-array operations and matrices."""

@@ -1,0 +1,1 @@
+"""What compiled code and its caller agree on."""

@@ -1,0 +1,1 @@
+"""Building, walking and editing IR. Nothing here knows what an op computes."""

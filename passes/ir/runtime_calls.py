@@ -1,0 +1,89 @@
+"""Calls from tensor code to Python and to LAPACK: the only external functions that may run.
+
+Each is a `func.call` of a private declaration whose `pullback.routine` names what it does, and
+whose `pullback.results` says which operand gives each result its shape.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.expr import Expr, constant
+from pullback.passes.ir.functions import Symbols, as_callee, call, is_declaration, type_of
+from pullback.passes.ir.pointers import as_word, word
+from pullback.passes.ir.walk import attribute
+
+CALLBACK = "callback"
+
+
+class Updated(NamedTuple):
+    """A tensor that a routine overwrites. The routine gets a copy, which becomes a result."""
+
+    tensor: Value
+
+
+class Routine(NamedTuple):
+    """`name` is CALLBACK or a LAPACK routine. `results` holds an operand's position for each."""
+
+    name: str
+    results: tuple[int, ...]
+
+    @classmethod
+    def of(cls, function: ir.Operation) -> "Routine | None":
+        """What a reserved declaration stands for. None if `function` is not a well-formed one."""
+        name, results = (attribute(function, f"pullback.{key}") for key in ("routine", "results"))
+        if not (isinstance(name, ir.StringAttr) and isinstance(results, ir.DenseI64ArrayAttr)):
+            return None
+        routine, type = cls(name.value, tuple(results)), type_of(function)
+        inputs = dict(enumerate(type.inputs))
+        well_formed = (
+            is_declaration(function)
+            and [inputs.get(position) for position in routine.results] == type.results
+            and (routine.is_pure or inputs.get(0) == word())
+        )
+        return routine if well_formed else None
+
+    @property
+    def is_pure(self) -> bool:
+        return self.name != CALLBACK
+
+
+def callback(symbols: Symbols, id: int | Value, inputs: Values, like: Values = ()) -> list[Expr]:
+    """Calls the Python callable with that id. Its results have the types and sizes of `like`."""
+    operands = [as_word(id), *inputs, *like]
+    return _call(symbols, CALLBACK, operands, range(1 + len(inputs), len(operands)))
+
+
+def lapack(symbols: Symbols, routine: str, *arguments: str | int | Value | Updated) -> list[Expr]:
+    """Calls a LAPACK routine, and returns the tensors that it updated.
+
+    A `str` is a character and an integer is a C `int`. Tensors are row-major, so LAPACK sees
+    the transpose of a matrix.
+    """
+    updated = [k for k, argument in enumerate(arguments) if isinstance(argument, Updated)]
+    return _call(symbols, routine, [*map(_fortran_operand, arguments)], updated)
+
+
+def _fortran_operand(argument: str | int | Value | Updated) -> Value:
+    if isinstance(argument, Updated):
+        return argument.tensor
+    if isinstance(argument, str):
+        return constant(ord(argument), types.integer(8))
+    if isinstance(argument, int):
+        return constant(argument, types.integer(32))
+    if types.is_tensor(argument.type) or types.is_float(argument.type):
+        return argument
+    return Expr(argument).astype(types.integer(32))
+
+
+def _call(symbols: Symbols, name: str, operands: Values, results: Sequence[int]) -> list[Expr]:
+    inputs = [operand.type for operand in operands]
+    type = ir.FunctionType.get(inputs, [inputs[position] for position in results])
+    declaration = symbols.declare(symbols.fresh(f"pullback.{name}"), type)
+    declaration.attributes["pullback.routine"] = ir.StringAttr.get(name)
+    declaration.attributes["pullback.results"] = ir.DenseI64ArrayAttr.get(list(results))
+    return call(as_callee(declaration), operands)

@@ -1,0 +1,131 @@
+"""Changing what an existing op takes and returns, without copying its regions."""
+
+from collections.abc import Callable, Container, Sequence
+
+from mlir import ir
+
+from pullback.dialect.value import Value
+from pullback.passes.ir.clone import rebuild, set_operands
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.expr import Expr, create, exprs
+from pullback.passes.ir.walk import (
+    blocks,
+    body,
+    captures,
+    defining_block,
+    producer,
+    terminator,
+    yielded,
+)
+
+
+def add_argument(block: ir.Block, type: ir.Type) -> Expr:
+    return Expr(block.add_argument(type, block.owner.location))
+
+
+def extend(op: ir.Operation, inits: Values, yields: Sequence[Values]) -> ir.Operation:
+    """Rebuilds a control-flow op with more operands, and more values yielded by each region.
+
+    The first region's yields give the new results. `op` is left hollow and unused, for the
+    caller to erase once nothing holds its results.
+    """
+    for block, extra in zip(blocks(op), yields, strict=True):
+        set_operands(terminator(block), [*yielded(block), *extra])
+    results = [value.type for value in (*op.results, *yields[0])]
+    new = rebuild(op, results, [*op.operands, *inits])
+    for old, result in zip(op.results, new.results, strict=False):
+        old.replace_all_uses_with(result)
+    return new
+
+
+def leading_operands(op: ir.Operation) -> int:
+    """How many operands of a control-flow op stand before its inits."""
+    return {"scf.for": 3, "scf.while": 0}.get(op.name, 1)
+
+
+def kept_positions(op: ir.Operation, live: Container[Value]) -> tuple[list[int], list[int]]:
+    """Which inits and which results of a control-flow op carry a live value."""
+
+    def positions(*groups: Values) -> list[int]:
+        rows = enumerate(zip(*groups, strict=True))
+        return [k for k, row in rows if any(value in live for value in row)]
+
+    results = list(op.results)
+    if op.name == "scf.for":
+        kept = positions(results, list(body(op).arguments)[1:])
+        return kept, kept
+    if op.name == "scf.while":
+        test, step = (list(block.arguments) for block in blocks(op))
+        return positions(test), positions(results, step)
+    return [], positions(results)
+
+
+def trim_yields(op: ir.Operation, inits: Sequence[int], results: Sequence[int]) -> None:
+    """The first half of dropping carries and results: stops the regions from yielding them."""
+    for number, block in enumerate(blocks(op)):
+        values = yielded(block)
+        if op.name == "scf.while":
+            kept = [0, *(k + 1 for k in results)] if number == 0 else list(inits)
+        else:
+            kept = list(results)
+        set_operands(terminator(block), [values[k] for k in kept])
+
+
+def trim(op: ir.Operation, inits: Sequence[int], results: Sequence[int]) -> None:
+    """The second half, once nothing uses the dropped values: replaces `op`."""
+    fixed = leading_operands(op)
+    operands, old = list(op.operands), list(op.results)
+    if op.name == "scf.for":
+        _keep_arguments(body(op), {0, *(k + 1 for k in inits)})
+    elif op.name == "scf.while":
+        _keep_arguments(body(op, 0), set(inits))
+        _keep_arguments(body(op, 1), set(results))
+    kept = operands[:fixed] + [operands[fixed + k] for k in inits]
+    new = rebuild(op, [old[k].type for k in results], kept)
+    for k, result in zip(results, new.results, strict=True):
+        old[k].replace_all_uses_with(result)
+    op.erase()
+
+
+def _keep_arguments(block: ir.Block, kept: Container[int]) -> None:
+    for position in reversed(range(len(block.arguments))):
+        if position not in kept:
+            block.erase_argument(position)
+
+
+def is_inside(value: Value, op: ir.Operation) -> bool:
+    """Whether `value` is defined in a region of `op`, at any depth."""
+    owner: ir.Operation | None = defining_block(value).owner.operation
+    while owner is not None and owner != op:
+        owner = owner.parent
+    return owner is not None
+
+
+def hoist(values: Values, op: ir.Operation, movable: Callable[[ir.Operation], bool]) -> bool:
+    """Moves the ops that compute `values` out of `op`, if all of them are `movable`."""
+    order: list[ir.Operation] = []
+    found: set[Value] = set()
+    pending: list[Value | ir.Operation] = list(values)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, ir.Operation):
+            order.append(item)
+            found.update(item.results)
+        elif item not in found and is_inside(item, op):
+            if (source := producer(item)) is None or not movable(source):
+                return False
+            pending += [source, *captures([source])]
+    for moved in order:
+        moved.move_before(op)
+    return True
+
+
+def hold(values: Values) -> ir.Operation:
+    """Builds a temporary user of `values`, which follows them when their ops are replaced."""
+    return create("builtin.unrealized_conversion_cast", [], values)
+
+
+def release(holder: ir.Operation) -> list[Expr]:
+    values = exprs(holder.operands)
+    holder.erase()
+    return values

@@ -1,5 +1,0 @@
-"""Rules and lowerings for the ops that LAPACK computes."""
-
-from pullback.passes.rules.ad.linear_algebra import determinants, factorizations, lapack, solve
-
-__all__ = ["determinants", "factorizations", "lapack", "solve"]

@@ -1,5 +1,0 @@
-"""Rules for the `linalg` dialect: one set for every structured op, named or generic."""
-
-from pullback.passes.rules.linalg import batch, expansions, forward, packing, reverse
-
-__all__ = ["batch", "expansions", "forward", "packing", "reverse"]

@@ -1,1 +1,0 @@
-"""Reading and building IR. Nothing here knows about derivatives."""

@@ -1,0 +1,1 @@
+"""From MLIR text or bytecode to machine code: the driver, its caches, exports and reports."""

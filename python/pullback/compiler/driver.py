@@ -1,0 +1,176 @@
+"""Compiling one function of a module that is given as verified bytecode."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from mlir import ir
+
+from pullback.compiler import disk_cache
+from pullback.compiler.artifact import Artifact
+from pullback.compiler.codegen import FULL, LEAN, QUICK, Effort, externals_of, object_files
+from pullback.compiler.externals import Prefetch, resolve
+from pullback.compiler.isolation import worker
+from pullback.compiler.source.bytecode import from_bytecode
+from pullback.dialect.context import new_context, verify_upstream
+from pullback.dialect.errors import InvalidIR
+from pullback.passes.ad.differentiate import Differentiate
+from pullback.passes.ad.engine.registry import ADDITIONS
+from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, VARIABLE_PREFIX
+from pullback.passes.cpu.front.isolate import keep_only
+from pullback.passes.cpu.target import target
+from pullback.passes.declaration import Pass
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.functions import Symbols, name_of
+from pullback.passes.ir.walk import body, by_name, ops
+from pullback.passes.to_llvm import PIPELINES, choose_pipeline
+from pullback.runtime.calling.executable import Executable
+from pullback.runtime.llvm.linker import Library
+from pullback.runtime.signature import Signature
+
+T = TypeVar("T")
+
+# The memory cache keeps this much code that no function holds any more.
+_PROGRAMS_KEPT, _BYTES_KEPT = 64, 2**28
+# LLVM unrolls a loop of this few trips, and needs all its passes to fold what that exposes.
+_SHORT_LOOP = 32
+
+# For each global of a module, the library that holds it.
+Variables = dict[str, Library]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function of a module, and the pipeline to compile it with.
+
+    It `is_foreign` if it may hold IR that we did not write. MLIR and LLVM abort on some of that.
+    """
+
+    bytecode: bytes
+    name: str
+    pipeline: str
+    is_foreign: bool = False
+
+    @property
+    def stages(self) -> tuple[Pass, ...]:
+        return PIPELINES[self.pipeline]
+
+    @contextmanager
+    def opened(self) -> Iterator[ir.Operation]:
+        """A module, in a context of its own, with only what the function reaches."""
+        with new_context(allow_unregistered=True):
+            module = from_bytecode(self.bytecode)
+            keep_only(module.operation, self.name)
+            yield module.operation
+
+    def signature(self) -> Signature:
+        with self.opened() as module:
+            return Signature.of(Symbols(module)[self.name])
+
+    def safely(self, task: Callable[..., T], *arguments: object) -> T:
+        """`task(self, *arguments)`, in a child process if this program is foreign."""
+        if not self.is_foreign or ADDITIONS:  # a plugin's rules are in this process alone
+            return task(self, *arguments)
+        return worker.call_in_child(f"compiling @{self.name}", task, self, *arguments)
+
+    def ir_after(self, stage: str) -> str:
+        """The function as text, after a stage of the pipeline or as the "input"."""
+        steps = (Differentiate(), *self.stages)
+        names = ["input", *(step.flag.removeprefix("ad-") for step in steps)]
+        if stage not in names:
+            raise InvalidIR(f"no stage {stage!r}; the stages are {', '.join(dict.fromkeys(names))}")
+        with self.opened() as module:
+            for step in steps[: names.index(stage)]:
+                step.run(module)
+            return str(module)
+
+    def effort(self, module: ir.Operation) -> Effort:
+        """What to ask of LLVM, going by the module as it was opened."""
+        if self.pipeline == "plain":
+            return QUICK
+        counts = (Loop(op).static_trip_count() for op in by_name(module)["scf.for"])
+        return FULL if any(n is not None and n <= _SHORT_LOOP for n in counts) else LEAN
+
+    def compile(self) -> Artifact:
+        with self.opened() as module:
+            signature = Signature.of(Symbols(module)[self.name])
+            effort, prefetch = self.effort(module), Prefetch()
+            for stage in self.stages:
+                stage.run(module)
+                if not self.is_foreign:  # a child's libraries would end with it
+                    prefetch.look_at(module, after=stage)
+            artifact = assemble(module, signature, effort)
+            prefetch.wait()
+            return artifact
+
+    def executable(self, variables: Variables | None = None) -> Executable:
+        """Ready to call, from the cache in memory or on disk if it is there."""
+        digest = hashlib.sha256(self.bytecode).hexdigest()
+        key = repr((digest, self.name, self.pipeline, target(), len(ADDITIONS)))
+        compile = partial(self.safely, Program.compile)
+        # A plugin's rules may be others in the next process, and no key would show it.
+        build = compile if ADDITIONS else partial(disk_cache.cached, key, compile)
+        loaded = _recent.pop(key, None) or _Loaded.of(build())
+        _remember(key, loaded)
+        if loaded.artifact.variables:
+            loaded = _link_sharing(loaded.artifact, {} if variables is None else variables)
+        return loaded.executable(self.name)
+
+
+def compile_function(
+    bytecode: bytes, name: str, pipeline: str | None = None, *, is_foreign: bool = False
+) -> Executable:
+    return Program(bytecode, name, choose_pipeline(pipeline), is_foreign).executable()
+
+
+def link(artifact: Artifact, name: str) -> Executable:
+    """Loads the function `name`, past the caches and with globals of its own."""
+    return _Loaded.of(artifact).executable(name)
+
+
+def assemble(module: ir.Operation, signature: Signature, effort: Effort) -> Artifact:
+    """The machine code of a module that has been through a pipeline."""
+    verify_upstream(module)
+    globals = (name_of(op) for op in ops(body(module)) if op.name == "llvm.mlir.global")
+    variables = tuple(name for name in globals if name.startswith(VARIABLE_PREFIX))
+    externals = externals_of(module)
+    return Artifact(object_files(module, effort), externals, variables, signature)
+
+
+class _Loaded(NamedTuple):
+    artifact: Artifact
+    library: Library
+
+    @classmethod
+    def of(cls, artifact: Artifact) -> "_Loaded":
+        return cls(artifact, Library(artifact.objects, resolve(artifact.externals)))
+
+    def executable(self, name: str) -> Executable:
+        entry = self.library.address(ENTRY_PREFIX + name)
+        return Executable(name, self.artifact.signature, self.library, entry)
+
+
+_recent: OrderedDict[str, _Loaded] = OrderedDict()
+
+
+def _remember(key: str, loaded: _Loaded) -> None:
+    """Each step is atomic, so threads need no lock, which a fork could inherit held."""
+    _recent[key] = loaded
+    with suppress(KeyError):
+        while len(_recent) > _PROGRAMS_KEPT or (
+            sum(entry.artifact.size for entry in list(_recent.values())) > _BYTES_KEPT
+        ):
+            _recent.popitem(last=False)
+
+
+def _link_sharing(artifact: Artifact, variables: Variables) -> _Loaded:
+    """A copy of the code that uses the globals in `variables`, after adding those it lacks."""
+    fresh = _Loaded.of(artifact).library
+    owners = {name: variables.setdefault(name, fresh) for name in artifact.variables}
+    shared = {name: owner.address(name) for name, owner in owners.items()}
+    externals = resolve(artifact.externals) | shared
+    return _Loaded(artifact, Library(artifact.objects, externals, needs=owners))

@@ -1,0 +1,139 @@
+"""Compiling and running a function once more, to see where its time and memory go."""
+
+import dataclasses
+import linecache
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pullback.compiler.driver import Program, assemble, link
+from pullback.dialect.errors import Place
+from pullback.passes.ad.differentiate import Differentiate
+from pullback.passes.cpu.memory.plan import PlanMemory
+from pullback.passes.cpu.pipeline import TUNED
+from pullback.passes.cpu.probes import Counter, Probes
+from pullback.passes.ir.functions import Symbols
+from pullback.runtime.signature import Signature
+
+_SECONDS_OF_CALLS = 0.1
+_ROWS = 20
+
+
+class Saved(NamedTuple):
+    """A buffer that the forward pass fills and the backward pass reads."""
+
+    type: str
+    bytes: int
+    place: Place | None
+
+
+class Kernel(NamedTuple):
+    """`seconds` and `runs` are for one call. `place` is that of the last op fused into it."""
+
+    kind: str
+    is_backward: bool
+    seconds: float
+    runs: int
+    place: Place | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`stages` holds seconds by name. `saved` and `kernels` have the largest first."""
+
+    name: str
+    stages: dict[str, float]
+    saved: list[Saved]
+    kernels: list[Kernel]
+    seconds: float
+
+    def __repr__(self) -> str:
+        stages = [f"{_duration(seconds):>10}  {name}" for name, seconds in self.stages.items()]
+        saved = [f"{_size(s.bytes):>10}  {s.type:28} {_source(s.place)}" for s in self.saved]
+        kernels = [
+            f"{_duration(k.seconds):>10}  {f'{k.kind} x{k.runs}' if k.runs != 1 else k.kind:22} "
+            f"{'backward' if k.is_backward else 'forward':9} {_source(k.place)}"
+            for k in self.kernels
+        ]
+        sections = [
+            (f"Compiling @{self.name}: {_duration(sum(self.stages.values()))}", stages),
+            (f"Saved for the backward pass: {_size(sum(s.bytes for s in self.saved))}", saved),
+            (f"One call: {_duration(self.seconds)}", kernels),
+        ]
+        for _, rows in sections[1:]:
+            if len(rows) > _ROWS:
+                rows[_ROWS:] = [f"{'':10}  and {len(rows) - _ROWS} smaller"]
+        return "\n\n".join("\n".join([title, *rows]) for title, rows in sections)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - start
+
+
+def measure(program: Program, arguments: Sequence[object], watch: Stopwatch) -> Report:
+    """Compiles with the tuned pipeline and no cache, and calls for a tenth of a second."""
+    with program.opened() as module:
+        signature = Signature.of(Symbols(module)[program.name])
+        effort = dataclasses.replace(program, pipeline="tuned").effort(module)
+        for stage in (Differentiate(), *TUNED):
+            if isinstance(stage, PlanMemory):
+                probes = Probes(module)
+                counters = np.zeros((len(probes.kernels) + len(probes.saved), Counter.END), "i8")
+                probes.insert(counters.ctypes.data)
+            with watch.timing(stage.flag.removeprefix("ad-")):
+                stage.run(module)
+        with watch.timing("LLVM"):
+            artifact = assemble(module, signature, effort)
+    with watch.timing("link"):
+        function = link(artifact, program.name)
+    fastest, deadline = np.inf, time.perf_counter() + _SECONDS_OF_CALLS
+    function(*arguments)  # the first call also maps memory
+    while fastest == np.inf or time.perf_counter() < deadline:
+        counters[:] = 0
+        start = time.perf_counter()
+        function(*arguments)
+        if (seconds := time.perf_counter() - start) < fastest:
+            fastest, counts = seconds, counters.tolist()
+    kernels = [
+        Kernel(probe.what, probe.is_backward, nanoseconds / 1e9, runs, probe.place)
+        for probe, (nanoseconds, runs) in zip(probes.kernels, counts, strict=False)
+    ]
+    saved = [
+        Saved(probe.what, size, probe.place)
+        for probe, (size, _) in zip(probes.saved, counts[len(kernels) :], strict=True)
+    ]
+    saved.sort(key=lambda buffer: -buffer.bytes)
+    kernels.sort(key=lambda kernel: -kernel.seconds)
+    return Report(program.name, dict(watch.seconds), saved, kernels, fastest)
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.1f} {unit}"
+
+
+def _size(count: int) -> str:
+    units = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+    return next((f"{count / s:.1f} {unit}" for unit, s in units if count >= s), f"{count} B")
+
+
+def _source(place: Place | None) -> str:
+    if place is None:
+        return ""
+    try:
+        text = linecache.getline(place.file, place.line).strip()
+    except ValueError:  # the name of a location need not be a path
+        text = ""
+    return f"{place.file.rpartition('/')[2]}:{place.line}  {text[:60]}".rstrip()

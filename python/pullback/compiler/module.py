@@ -1,0 +1,117 @@
+"""Modules of MLIR whose functions are Python callables."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from mlir import ir
+
+from pullback.compiler.driver import Program, Variables
+from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.source.file import Source
+from pullback.compiler.source.parser import opened
+from pullback.passes.ir.functions import Symbols, is_declaration, name_of
+from pullback.passes.to_llvm import choose_pipeline
+from pullback.runtime.calling.executable import Executable
+from pullback.runtime.errors import UnknownFunction
+from pullback.runtime.signature import Signature
+
+
+class LoadedFunction:
+    """A function of a module. It compiles when first called, and returns one result bare."""
+
+    def __init__(
+        self,
+        bytecode: bytes,
+        name: str,
+        pipeline: str | None = None,
+        keep: object = None,
+        variables: Variables | None = None,
+    ) -> None:
+        self.__name__ = name
+        self.program = Program(bytecode, name, choose_pipeline(pipeline), is_foreign=True)
+        self._keep = keep  # the callbacks that the code names
+        self._variables = variables
+        self._executable: Executable | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        executable = self._executable
+        if executable is None or (results := executable.fast(*arguments)) is None:
+            for argument in arguments:
+                if call := getattr(type(argument), "__pullback_call__", None):
+                    return call(argument, self, arguments)
+            if executable is None:
+                executable = self._executable = self.program.executable(self._variables)
+            results = executable.convert_and_call(arguments)
+        return results[0] if len(results) == 1 else results
+
+    def __repr__(self) -> str:
+        return f"<pullback function @{self.__name__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedFunction, (self.bytecode, self.__name__, self.program.pipeline)
+
+    @property
+    def bytecode(self) -> bytes:
+        """The module that holds the function."""
+        return self.program.bytecode
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The types of the `inputs` and the `results`, each with a `shape` and a `dtype`."""
+        return self.program.signature()
+
+    def ir(self, stage: str = "input") -> str:
+        """The function as text, after a stage of its pipeline such as "lower" or "bufferize"."""
+        return self.program.safely(Program.ir_after, stage)
+
+
+class Module(Mapping[str, LoadedFunction]):
+    """The functions of an MLIR module, by name."""
+
+    def __init__(
+        self, module: ir.Operation, pipeline: str | None = None, keep: object = None
+    ) -> None:
+        names = [name_of(f) for f in Symbols(module).functions() if not is_declaration(f)]
+        self.__setstate__((to_bytecode(module), names, choose_pipeline(pipeline)), keep)
+
+    def __getstate__(self) -> tuple[bytes, list[str], str]:
+        return self._contents
+
+    def __setstate__(self, contents: tuple[bytes, list[str], str], keep: object = None) -> None:
+        bytecode, names, pipeline = self._contents = contents
+        variables: Variables = {}
+        self._functions = {
+            name: LoadedFunction(bytecode, name, pipeline, keep, variables) for name in names
+        }
+
+    def __getitem__(self, name: str) -> LoadedFunction:
+        if name not in self._functions:
+            known = ", ".join(f"@{known}" for known in list(self)[:20])
+            raise UnknownFunction(f"no function @{name} in the module; it has: {known or 'none'}")
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __repr__(self) -> str:
+        return f"<pullback module of {', '.join(f'@{name}' for name in self) or 'no functions'}>"
+
+
+def load(path: str | os.PathLike[str], *, pipeline: str | None = None) -> Module:
+    """Reads a file of MLIR text or bytecode."""
+    return _read(Source.of_path(path), pipeline)
+
+
+def parse(text: str | bytes, *, pipeline: str | None = None) -> Module:
+    """Reads MLIR text, or bytecode."""
+    return _read(Source.of_text(text, "<string>"), pipeline)
+
+
+def _read(source: Source, pipeline: str | None) -> Module:
+    with opened(source) as module:
+        return Module(module, pipeline)

@@ -1,0 +1,1 @@
+"""Ways for programs of other languages and frameworks to reach the tracer."""

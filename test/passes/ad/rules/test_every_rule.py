@@ -1,0 +1,62 @@
+"""Checks each rule in both modes, to second order and batched. A rule without a case fails.
+
+A case is a public function in a file of Inputs/. Its arguments are drawn from their types.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import pullback.passes.ad.rules  # noqa: F401
+from derivatives import Family, check_derivatives
+from pullback.passes.ad.engine.registry import RULES
+
+SOURCES = [path.read_text() for path in sorted(Path(__file__).with_name("Inputs").glob("*.mlir"))]
+CASES = {name: text for text in SOURCES for name in re.findall(r"func\.func @(\w+)", text)}
+
+UNARY = """absf acos asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log
+log10 log1p log2 round roundeven rsqrt sin sinh sqrt tan tanh trunc"""
+BINARY = "addf divf maximumf maxnumf minimumf minnumf mulf remf subf"
+ELEMENTWISE = [
+    *(f"math.{name} %x" for name in UNARY.split()),
+    *(f"arith.{name} %x, %y" for name in BINARY.split()),
+    *(f"math.{name} %x, %y" for name in ("atan2", "copysign", "powf")),
+    *("arith.negf %x", "math.acosh %above_one", "math.fma %x, %y, %above_one"),
+]
+# These refuse a derivative, or call Python; ../controls.mlir has their cases.
+CHECKED_BY_HAND = {"ad.once_differentiable", "ad.hook", "ad.callback"}
+
+
+def elementwise_case(ops, type):
+    lines = "\n".join(f"%r{k} = {op} : {type}" for k, op in enumerate(ops))
+    types = ", ".join([type] * len(ops))
+    return f"""
+    func.func @f(%x: {type}, %y: {type}) -> ({types}) {{
+      %above_one = math.exp %x : {type}
+      {lines}
+      return {", ".join(f"%r{k}" for k in range(len(ops)))} : {types}
+    }}"""
+
+
+@pytest.mark.parametrize("start", range(0, len(ELEMENTWISE), 11))
+def test_elementwise_rules_on_scalars(start):
+    check_derivatives(Family(elementwise_case(ELEMENTWISE[start : start + 11], "f64"), "f"))
+
+
+@pytest.mark.parametrize("type", ["tensor<2xf64>", "tensor<?xf64>"])
+def test_elementwise_rules_on_tensors(type):
+    text = elementwise_case(ELEMENTWISE[type.count("?") :: 2], type)
+    check_derivatives(Family(text, "f", second=False, batched="?" in type))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    rough = {"step": 1e-2, "tolerance": 2e-2} if name.endswith("_rounded") else {}
+    check_derivatives(Family(CASES[name], name), **rough)
+
+
+@pytest.mark.parametrize("op", sorted(RULES.keys() - CHECKED_BY_HAND))
+def test_rule_has_a_case(op):
+    pattern = re.escape(op).replace(r"\*", r"\w+") + r"\b"
+    assert any(re.search(pattern, text) for text in (*SOURCES, *ELEMENTWISE))
