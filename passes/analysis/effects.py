@@ -5,8 +5,8 @@ from enum import IntEnum
 from mlir import ir
 
 from pullback.dialect.declaration import OPS
+from pullback.passes.analysis.routines import Routine
 from pullback.passes.ir.functions import Symbols, is_declaration
-from pullback.passes.ir.runtime_calls import Routine
 from pullback.passes.ir.walk import attribute, producer, walk
 
 # Ops of other dialects that are known to be pure. Registering a rule for an op adds it.

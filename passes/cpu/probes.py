@@ -11,15 +11,7 @@ from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import PARALLEL
 from pullback.passes.analysis.shapes import product
-from pullback.passes.cpu.abi.state import Word
-from pullback.passes.cpu.abi.symbols import entries
-from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing, within
-from pullback.passes.cpu.outline import KERNEL_PREFIX
-from pullback.passes.ir import types
-from pullback.passes.ir.backward import is_backward
-from pullback.passes.ir.expr import Expr, constant, maximum
-from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     advance,
     as_pointer,
     as_word,
@@ -29,6 +21,14 @@ from pullback.passes.ir.pointers import (
     stack_words,
     word,
 )
+from pullback.passes.cpu.abi.state import Word
+from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing, within
+from pullback.passes.cpu.outline import KERNEL_PREFIX
+from pullback.passes.ir import types
+from pullback.passes.ir.backward import is_backward
+from pullback.passes.ir.expr import Expr, constant, maximum
+from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.walk import after, attribute, before, blocks, body, ops
 
 _CLOCK = "pullback.clock"

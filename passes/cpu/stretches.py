@@ -6,6 +6,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.builders.buffers import allocate
+from pullback.passes.builders.pointers import address_of, advance, word
 from pullback.passes.cpu.elementary.expand import FUNCTIONS, OUT_OF_LINE
 from pullback.passes.cpu.memory.lifetimes import static_bytes
 from pullback.passes.cpu.outline import KERNEL_PREFIX
@@ -15,7 +16,6 @@ from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import Expr, create, emit, integer_attribute
 from pullback.passes.ir.functions import Symbols, advise, as_callee, call
-from pullback.passes.ir.pointers import address_of, advance, word
 from pullback.passes.ir.walk import before, blocks, captures, ops, producer, walk
 
 # A block is long if it costs this many ops once its elementary functions are inlined.

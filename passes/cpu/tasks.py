@@ -6,6 +6,7 @@ from operator import mul
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.builders.pointers import as_word, pointer, word
 from pullback.passes.cpu.library.memory import Pointer, on_stack
 from pullback.passes.cpu.library.pool import run_tasks
 from pullback.passes.declaration import Pass
@@ -13,7 +14,6 @@ from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.expr import Expr, apply, as_index, emit, exprs, maximum
 from pullback.passes.ir.functions import Symbols, advise
-from pullback.passes.ir.pointers import as_word, pointer, word
 from pullback.passes.ir.slices import join_sizes
 from pullback.passes.ir.walk import before, body, ops, producer, region_captures, walk
 

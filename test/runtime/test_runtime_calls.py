@@ -13,10 +13,10 @@ from pullback.dialect.context import new_context
 from pullback.passes.analysis.shapes import dim
 from pullback.passes.builders import tensors
 from pullback.passes.builders.arrays import transpose
+from pullback.passes.builders.runtime_calls import Updated, callback, lapack
 from pullback.passes.ir import types
 from pullback.passes.ir.control import repeat
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.runtime_calls import Updated, callback, lapack
 from pullback.runtime.callbacks import Callback
 
 

@@ -5,9 +5,9 @@ from enum import IntEnum, auto
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.builders.pointers import advance, call_external, load, pointer, store
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import advance, call_external, load, pointer, store
 
 SIZE_CLASSES = 256
 CURRENT_STATE = "pullback.state"

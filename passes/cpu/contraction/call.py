@@ -10,6 +10,7 @@ from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
 from pullback.passes.analysis.shapes import product
 from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.pointers import address_of, as_word, buffer_sizes
 from pullback.passes.cpu.contraction.form import Contraction, Linear
 from pullback.passes.cpu.library.memory import Int, Pointer
 from pullback.passes.cpu.library.offsets import Group
@@ -20,7 +21,6 @@ from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.expr import Expr, constant, create, exprs
 from pullback.passes.ir.functions import Symbols, advise, as_callee, call
-from pullback.passes.ir.pointers import address_of, as_word, buffer_sizes
 from pullback.passes.ir.walk import ancestors, before, constant_value, producer, users, walk
 
 _RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")

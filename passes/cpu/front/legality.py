@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.passes.analysis.routines import Routine
 from pullback.passes.ir import types
 from pullback.passes.ir.functions import is_declaration, name_of, type_of
-from pullback.passes.ir.runtime_calls import Routine
 
 MAX_ELEMENTS, MAX_LANES = 2**56, 4096
 

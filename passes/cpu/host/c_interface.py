@@ -10,13 +10,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from pullback.passes.cpu.abi.state import Field, Status
-from pullback.passes.cpu.library import heap
-from pullback.passes.ir import types
-from pullback.passes.ir.control import Values, branch
-from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     advance,
     as_pointer,
     call_external,
@@ -27,6 +21,12 @@ from pullback.passes.ir.pointers import (
     word,
     words_on_stack,
 )
+from pullback.passes.cpu.abi.state import Field, Status
+from pullback.passes.cpu.library import heap
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import Symbols
 
 RELEASE_SUFFIX = "_release"
 

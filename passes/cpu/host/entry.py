@@ -11,13 +11,7 @@ from itertools import count
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.abi.symbols import entries
-from pullback.passes.declaration import Pass
-from pullback.passes.ir import types
-from pullback.passes.ir.clone import set_operands
-from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.functions import refresh_type
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     address_of,
     advance,
     as_word,
@@ -27,6 +21,12 @@ from pullback.passes.ir.pointers import (
     pointer,
     store,
 )
+from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.declaration import Pass
+from pullback.passes.ir import types
+from pullback.passes.ir.clone import set_operands
+from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.functions import refresh_type
 from pullback.passes.ir.walk import at_start, before, body, terminator
 
 

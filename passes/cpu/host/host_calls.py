@@ -9,13 +9,9 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.routines import Routine
 from pullback.passes.builders.buffers import adopt, allocate_like, buffer_type, write
-from pullback.passes.cpu.abi.state import Field, current_state
-from pullback.passes.cpu.host.unwind import unwind_if_failed
-from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, emit
-from pullback.passes.ir.functions import Symbols, as_callee, call
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     address_of,
     as_word,
     buffer_sizes,
@@ -24,7 +20,11 @@ from pullback.passes.ir.pointers import (
     pointer,
     words_on_stack,
 )
-from pullback.passes.ir.runtime_calls import Routine
+from pullback.passes.cpu.abi.state import Field, current_state
+from pullback.passes.cpu.host.unwind import unwind_if_failed
+from pullback.passes.ir import types
+from pullback.passes.ir.expr import Expr, emit
+from pullback.passes.ir.functions import Symbols, as_callee, call
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import attribute, before, is_used, replace, walk
 

@@ -10,15 +10,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import LOOPS, PARALLEL
-from pullback.passes.cpu.abi.state import Field, current_state
-from pullback.passes.cpu.abi.symbols import entries
-from pullback.passes.cpu.host.unwind import unwind_if_failed
-from pullback.passes.declaration import Pass
-from pullback.passes.ir import types
-from pullback.passes.ir.control import Loop, Values, branch, while_loop
-from pullback.passes.ir.expr import Expr, compare, select
-from pullback.passes.ir.functions import Symbols, advise, is_declaration
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     as_pointer,
     call_external,
     call_pointer,
@@ -27,6 +19,14 @@ from pullback.passes.ir.pointers import (
     unlikely,
     word,
 )
+from pullback.passes.cpu.abi.state import Field, current_state
+from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.cpu.host.unwind import unwind_if_failed
+from pullback.passes.declaration import Pass
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Loop, Values, branch, while_loop
+from pullback.passes.ir.expr import Expr, compare, select
+from pullback.passes.ir.functions import Symbols, advise, is_declaration
 from pullback.passes.ir.walk import (
     after,
     at_start,

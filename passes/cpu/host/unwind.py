@@ -10,6 +10,7 @@ from mlir import ir
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import PARALLEL
+from pullback.passes.builders.pointers import call_external, pointer, unlikely
 from pullback.passes.cpu.abi.state import CURRENT_STATE, Field, Status, current_state
 from pullback.passes.cpu.abi.symbols import is_entry
 from pullback.passes.declaration import Pass
@@ -17,7 +18,6 @@ from pullback.passes.ir.clone import rebuild
 from pullback.passes.ir.control import branch
 from pullback.passes.ir.expr import Expr, create, emit
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of, refresh_type
-from pullback.passes.ir.pointers import call_external, pointer, unlikely
 from pullback.passes.ir.walk import after, ancestors, attribute, before, body, ops, replace, walk
 
 # Structured control flow cannot return early, so a call to this marks where that will happen.

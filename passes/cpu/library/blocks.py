@@ -6,6 +6,7 @@ L1 while it meets every panel of that block.
 
 from typing import NamedTuple
 
+from pullback.passes.builders.pointers import as_word, word
 from pullback.passes.cpu.library.memory import Pointer, Variable, on_stack
 from pullback.passes.cpu.library.offsets import PADDING, Group, Operand, are_adjacent, new_table
 from pullback.passes.cpu.library.packing import Piece, pack, panel_size
@@ -14,7 +15,6 @@ from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.tiles import ROWS, Block, Panel, Tiles
 from pullback.passes.ir.expr import Expr, maximum, minimum, select
-from pullback.passes.ir.pointers import as_word, word
 
 
 class Range(NamedTuple):

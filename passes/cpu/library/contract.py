@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from pullback.passes.builders.pointers import as_word, pointer, word
 from pullback.passes.cpu.library.blocks import Range, multiply_part
 from pullback.passes.cpu.library.memory import Pointer, Variable, record
 from pullback.passes.cpu.library.offsets import Group
@@ -14,7 +15,6 @@ from pullback.passes.cpu.library.tiles import ROWS, Tiles
 from pullback.passes.cpu.target import target
 from pullback.passes.ir.expr import Expr, minimum, select
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import as_word, pointer, word
 
 MIN_TASK_BYTES = 1 << 20  # multiplications times their width: several microseconds
 # Packing an element of the right factor, and reading one of the left, in multiplications.

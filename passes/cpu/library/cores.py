@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from pullback.passes.builders.pointers import as_word, word
 from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack
 from pullback.passes.cpu.library.statements import as_long_as, call_c, loop, when
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, apply, constant, create
-from pullback.passes.ir.pointers import as_word, word
 
 _PAUSES_PER_YIELD = 512  # about 10 microseconds
 _MASK_WORDS = 128  # a bit for each core

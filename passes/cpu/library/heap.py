@@ -12,12 +12,7 @@ from enum import auto
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.abi.state import SIZE_CLASSES, Field, Word
-from pullback.passes.ir import types
-from pullback.passes.ir.control import Values, branch, repeat, while_loop
-from pullback.passes.ir.expr import Expr, apply, constant, create, emit, integer_attribute, maximum
-from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     advance,
     as_pointer,
     as_word,
@@ -28,6 +23,11 @@ from pullback.passes.ir.pointers import (
     store,
     word,
 )
+from pullback.passes.cpu.abi.state import SIZE_CLASSES, Field, Word
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch, repeat, while_loop
+from pullback.passes.ir.expr import Expr, apply, constant, create, emit, integer_attribute, maximum
+from pullback.passes.ir.functions import Symbols
 
 ACQUIRE, RELEASE, SWEEP = "pullback_acquire", "pullback_release", "pullback_sweep"
 RESET, FREE_ALL = "pullback_reset", "pullback_free_all"

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from mlir import ir
 
+from pullback.passes.builders.pointers import advance, as_pointer, as_word, pointer, word
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, create, emit, integer_attribute, select
-from pullback.passes.ir.pointers import advance, as_pointer, as_word, pointer, word
 from pullback.passes.ir.walk import body
 
 Int: TypeAlias = Expr | int

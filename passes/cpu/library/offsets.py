@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.passes.builders.pointers import word
 from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack, record
 from pullback.passes.cpu.library.statements import as_long_as, call_outlined, loop
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, apply, emit, minimum, select
-from pullback.passes.ir.pointers import word
 
 PADDING = 16  # entries past a table's end that repeat its last: the most lanes in a vector
 _STEP = 8  # entries written at once

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from pullback.passes.builders.pointers import as_pointer, as_word, pointer
 from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack
 from pullback.passes.cpu.library.offsets import PADDING, Operand
 from pullback.passes.cpu.library.packing import panel_size
@@ -12,7 +13,6 @@ from pullback.passes.cpu.library.statements import call_c, ceil_div, round_up, w
 from pullback.passes.cpu.library.tiles import LINE_BYTES, ROWS, Tiles
 from pullback.passes.cpu.target import KIB
 from pullback.passes.ir.expr import Expr, maximum, minimum, select
-from pullback.passes.ir.pointers import as_pointer, as_word, pointer
 
 MAX_ROWS = 8 * ROWS  # in a table
 MAX_COLUMNS = 512

@@ -12,6 +12,7 @@ import sys
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.passes.builders.pointers import call_pointer, pointer, word
 from pullback.passes.cpu.library.cores import (
     current_core,
     leave_core,
@@ -39,7 +40,6 @@ from pullback.passes.cpu.library.statements import (
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, maximum, minimum, select
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import call_pointer, pointer, word
 
 PARALLEL = "pullback_parallel"
 THREADS = "pullback_threads"

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.passes.builders.pointers import word
 from pullback.passes.cpu.library.memory import Int, Pointer, record
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.statements import call_c
 from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.pointers import word
 
 
 def kernel_name(element: ir.Type) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.builders.pointers import as_word, call_external, pointer, word
 from pullback.passes.cpu.library.memory import Int, Pointer, as_value, enclosing
 from pullback.passes.ir.control import fill_region
 from pullback.passes.ir.expr import Expr, apply, create, emit, exprs
 from pullback.passes.ir.functions import Symbols, advise, as_callee, call, type_of
-from pullback.passes.ir.pointers import as_word, call_external, pointer, word
 
 Argument = Int | Pointer
 

@@ -5,13 +5,13 @@ from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
+from pullback.passes.builders.pointers import word
 from pullback.passes.cpu.library.memory import Pointer, Variable, on_stack
 from pullback.passes.cpu.library.offsets import are_adjacent, splat
 from pullback.passes.cpu.library.statements import blocks_of, call_outlined, loop, when
 from pullback.passes.cpu.target import Target
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, fma, minimum, select
-from pullback.passes.ir.pointers import word
 
 LINE_BYTES = 64
 ROWS = 6

@@ -8,6 +8,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import TYPICAL_SIZE
+from pullback.passes.builders.pointers import unlikely
 from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.vectors import across_lanes
 from pullback.passes.declaration import Pass
@@ -15,7 +16,6 @@ from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Loop, branch
 from pullback.passes.ir.expr import Expr, compare, predicate
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import unlikely
 from pullback.passes.ir.walk import before, blocks, captures, ops, producer, users
 
 # A block that runs fewer times than this is not worth compiling twice.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
+from pullback.passes.builders.pointers import unlikely
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.rewriting import loads
@@ -13,7 +14,6 @@ from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, vector
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values, branch
 from pullback.passes.ir.expr import Expr, Size
-from pullback.passes.ir.pointers import unlikely
 
 _TESTS_AT_ONCE = 8
 # The best so far changes about log(n) times in n terms, which is seldom from here on.

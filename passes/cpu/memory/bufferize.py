@@ -9,6 +9,7 @@ from pullback.passes.analysis.aliases import LOOPS
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.arrays import copy
 from pullback.passes.builders.buffers import allocate, buffer_type, copy_buffer
+from pullback.passes.builders.pointers import buffer_sizes
 from pullback.passes.builders.tensors import full
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.front.isolate import inline_remaining
@@ -20,7 +21,6 @@ from pullback.passes.ir import types
 from pullback.passes.ir.clone import set_operands
 from pullback.passes.ir.expr import as_index, create, emit, integer_attribute
 from pullback.passes.ir.functions import Symbols, refresh_type, type_of
-from pullback.passes.ir.pointers import buffer_sizes
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
     at_start,

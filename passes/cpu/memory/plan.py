@@ -4,6 +4,19 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import PARALLEL
+from pullback.passes.builders.pointers import (
+    address_of,
+    advance,
+    as_word,
+    buffer_at,
+    call_external,
+    is_null,
+    load,
+    pointer,
+    stack_words,
+    store,
+    word,
+)
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries, is_entry
 from pullback.passes.cpu.library import heap
@@ -35,19 +48,6 @@ from pullback.passes.ir.expr import (
     select,
 )
 from pullback.passes.ir.functions import Symbols, is_declaration
-from pullback.passes.ir.pointers import (
-    address_of,
-    advance,
-    as_word,
-    buffer_at,
-    call_external,
-    is_null,
-    load,
-    pointer,
-    stack_words,
-    store,
-    word,
-)
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import after, at_start, before, body, replace, terminator, users, walk
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.builders.pointers import address_of, as_pointer, as_word
 from pullback.passes.cpu.library.heap import ALIGNMENT
 from pullback.passes.cpu.memory.arena import Request
 from pullback.passes.cpu.memory.bufferize import RESULTS_PASSED_IN
 from pullback.passes.cpu.memory.lifetimes import Order, first_use, static_bytes
 from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.pointers import address_of, as_pointer, as_word
 from pullback.passes.ir.walk import attribute, body
 
 MIN_BYTES = 1 << 20  # a smaller temporary is better off in the arena, which stays in cache

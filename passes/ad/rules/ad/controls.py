@@ -18,11 +18,11 @@ from pullback.passes.ad.engine.families import copy_onto
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import Mode, batch, forward, lowering, reverse, stops
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.builders.runtime_calls import callback
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import Expr, check, constant
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.runtime_calls import callback
 
 
 @lowering(StopGradient, OnceDifferentiable, Hook)

@@ -10,12 +10,7 @@ from enum import IntEnum, auto
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.cpu.abi.state import Field, Word
-from pullback.passes.ir import types
-from pullback.passes.ir.control import Values, branch, repeat, while_loop
-from pullback.passes.ir.expr import Expr, constant, select
-from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.pointers import (
+from pullback.passes.builders.pointers import (
     advance,
     as_pointer,
     as_word,
@@ -27,6 +22,11 @@ from pullback.passes.ir.pointers import (
     store,
     word,
 )
+from pullback.passes.cpu.abi.state import Field, Word
+from pullback.passes.ir import types
+from pullback.passes.ir.control import Values, branch, repeat, while_loop
+from pullback.passes.ir.expr import Expr, constant, select
+from pullback.passes.ir.functions import Symbols
 
 TRAMPOLINE = "pullback_fast_call"
 MAX_SLOTS = 1024

@@ -17,6 +17,7 @@ from pullback.passes.analysis.shapes import least, same_size, shape
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.builders.generics import loop_index
 from pullback.passes.builders.matrices import COLUMNS, ROWS, Matrix, combine, identity
+from pullback.passes.builders.runtime_calls import Updated, lapack
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values, loop_nest
 from pullback.passes.ir.expr import (
@@ -31,7 +32,6 @@ from pullback.passes.ir.expr import (
     select,
 )
 from pullback.passes.ir.functions import Symbols, as_callee, call
-from pullback.passes.ir.runtime_calls import Updated, lapack
 from pullback.passes.ir.slices import Slice, cast
 from pullback.passes.ir.walk import (
     after,
