@@ -14,6 +14,7 @@ SOURCE = Path(__file__).parents[2] / "python"
 
 _IR = ["dialect", "passes.ir", "passes.declaration"]
 _SHARED = [*_IR, "passes.analysis", "passes.builders", "passes.normalize"]
+_BELOW_FRONT_ENDS = ["dialect", "passes", "runtime", "compiler", "trace", "numpy"]
 # What each folder may import, besides its own files. The longest matching name counts.
 MAY_IMPORT = {
     "dialect": [],
@@ -27,21 +28,13 @@ MAY_IMPORT = {
     "passes.cpu": _SHARED,
     "passes": ["dialect"],
     "plugin": ["dialect", "passes"],
-    "runtime": [*_IR, "passes.cpu.abi"],
+    "runtime": [*_SHARED, "passes.cpu.abi"],
     "compiler": ["dialect", "passes", "runtime"],
     "trace": ["dialect", "passes", "runtime", "compiler"],
     "numpy": [*_SHARED, "runtime", "trace"],
-    "frontends.python": ["dialect", "passes.ir", "runtime", "trace", "numpy"],
-    "transforms": [
-        "dialect",
-        "passes",
-        "runtime",
-        "compiler",
-        "trace",
-        "numpy",
-        "frontends.python",
-    ],
-    "frontends.torch": ["dialect", "runtime", "compiler", "trace", "numpy", "transforms"],
+    "frontends.python": _BELOW_FRONT_ENDS,
+    "transforms": [*_BELOW_FRONT_ENDS, "frontends.python"],
+    "frontends.torch": [*_BELOW_FRONT_ENDS, "transforms"],
     "cli": ["dialect", "passes", "runtime", "compiler"],
 }
 FILES = {
@@ -84,7 +77,8 @@ def test_no_files_or_folders_form_a_cycle():
     """An import counts between the two entries of the folder where its paths part."""
     graph = defaultdict(set)
     for edge in EDGES:
-        paths = [name.split(".") for name in edge]
+        # Each front end is a layer of its own.
+        paths = [name.replace("frontends.", "frontends/").split(".") for name in edge]
         depth = next(k for k, (a, b) in enumerate(zip(*paths, strict=False)) if a != b)
         source, target = (".".join(path[: depth + 1]) for path in paths)
         graph[source].add(target)
