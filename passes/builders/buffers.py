@@ -8,7 +8,7 @@ from pullback.passes.builders.generics import generic_op
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.control import Values
-from pullback.passes.ir.expr import Expr, create, emit
+from pullback.passes.ir.expr import Expr, Size, as_index, create, emit
 from pullback.passes.ir.slices import split_sizes
 
 
@@ -48,3 +48,10 @@ def copy_buffer(source: Value, target: Value) -> None:
     sizes = [0] * types.rank(target.type)  # never read, since the operands pin every loop
     ins, outs = [Access.whole(Expr(source))], [Access.whole(Expr(target))]
     generic_op(sizes, ins, outs, lambda elements: elements[:1])
+
+
+def buffer_sizes(buffer: Value) -> list[Size]:
+    return [
+        emit("memref.dim", types.index(), [buffer, as_index(axis)]) if size is None else size
+        for axis, size in enumerate(types.static_shape(buffer.type))
+    ]

@@ -11,7 +11,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.routines import CALLBACK
-from pullback.passes.builders.pointers import as_word
+from pullback.passes.builders.native.addresses import as_word
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import Expr, constant

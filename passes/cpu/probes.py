@@ -11,17 +11,10 @@ from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import PARALLEL
 from pullback.passes.analysis.shapes import product
-from pullback.passes.builders.pointers import (
-    advance,
-    as_pointer,
-    as_word,
-    buffer_sizes,
-    call_external,
-    load,
-    stack_words,
-    word,
-)
-from pullback.passes.cpu.abi.state import Word
+from pullback.passes.builders.buffers import buffer_sizes
+from pullback.passes.builders.native.addresses import advance, as_pointer, as_word, word
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import Word, on_stack
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing, within
 from pullback.passes.cpu.outline import KERNEL_PREFIX
@@ -82,12 +75,12 @@ class Probes:
             Counter.RUNS.set(counter, Counter.RUNS.get(counter) + 1)
 
     def _now(self) -> Expr:
-        return Expr(call_external(self._symbols, _CLOCK, [], word()).result)
+        return Expr(call_c(_CLOCK, word(), symbols=self._symbols))
 
     def _read_clock(self) -> Value:
-        clock, timespec = constant(time.CLOCK_MONOTONIC, types.integer(32)), stack_words(2)
-        call_external(self._symbols, "clock_gettime", [clock, timespec], clock.type)
-        return load(timespec) * 10**9 + load(advance(timespec, 1))
+        clock, timespec = constant(time.CLOCK_MONOTONIC, types.integer(32)), on_stack(2, word())
+        call_c("clock_gettime", clock.type, clock, timespec, symbols=self._symbols)
+        return timespec.get(0) * 10**9 + timespec.get(1)
 
 
 def _weigh(allocation: ir.Operation, counter: Expr) -> None:

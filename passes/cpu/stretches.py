@@ -6,7 +6,8 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.builders.buffers import allocate
-from pullback.passes.builders.pointers import address_of, advance, word
+from pullback.passes.builders.native.addresses import advance, word
+from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.elementary.expand import FUNCTIONS, OUT_OF_LINE
 from pullback.passes.cpu.memory.lifetimes import static_bytes
 from pullback.passes.cpu.outline import KERNEL_PREFIX

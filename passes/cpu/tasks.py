@@ -6,8 +6,8 @@ from operator import mul
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.builders.pointers import as_word, pointer, word
-from pullback.passes.cpu.library.memory import Pointer, on_stack
+from pullback.passes.builders.native.addresses import as_word, pointer, word
+from pullback.passes.builders.native.memory import Pointer, on_stack
 from pullback.passes.cpu.library.pool import run_tasks
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types

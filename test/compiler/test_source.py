@@ -236,7 +236,7 @@ def test_a_killed_worker_is_replaced():
 def test_a_forked_process_has_its_own_worker_and_none_outlives_its_owner():
     script = f"""
 import os, sys, pullback
-from pullback.runtime.isolation import worker
+from pullback.compiler.isolation import worker
 def parse():
     assert list(pullback.parse({TEXT!r})) == ["f"]
     print(worker._state.worker.pid, flush=True)

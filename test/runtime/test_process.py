@@ -130,9 +130,9 @@ def test_memory_is_flat_over_functions_that_are_dropped(run_python):
     """The allowance is for fragmentation: a context alone takes 2 MB."""
     code = """
     import os
-    from pullback.runtime import compiler
+    from pullback.compiler import driver
 
-    os.environ["PULLBACK_CACHE_BYTES"], compiler._PROGRAMS_KEPT = "0", 4
+    os.environ["PULLBACK_CACHE_BYTES"], driver._PROGRAMS_KEPT = "0", 4
     print(growth(lambda k: pullback.jit(lambda x: x + k)(1.0), 300, first=120))
     """
     assert int(run_python(GROWTH + code)) < 15_000_000

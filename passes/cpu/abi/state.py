@@ -2,28 +2,14 @@
 
 from enum import IntEnum, auto
 
-from mlir import ir
-
-from pullback.dialect.value import Value
-from pullback.passes.builders.pointers import advance, call_external, load, pointer, store
+from pullback.passes.builders.native.addresses import pointer
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import Word
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import Symbols
 
 SIZE_CLASSES = 256
 CURRENT_STATE = "pullback.state"
-
-
-class Word(IntEnum):
-    """A field of a record, by its position in words."""
-
-    def address(self, record: Value) -> Expr:
-        return advance(record, self.value)
-
-    def get(self, record: Value, type: ir.Type | None = None) -> Expr:
-        return load(self.address(record), type)
-
-    def set(self, record: Value, value: Value | int) -> None:
-        store(value, self.address(record))
 
 
 class Field(Word):
@@ -63,4 +49,4 @@ class Status(IntEnum):
 
 def current_state(symbols: Symbols) -> Expr:
     """Stands for the state until `Unwind` passes it to each function that needs it."""
-    return Expr(call_external(symbols, CURRENT_STATE, [], pointer()).result)
+    return Expr(call_c(CURRENT_STATE, pointer(), symbols=symbols))

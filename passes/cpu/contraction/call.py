@@ -10,9 +10,11 @@ from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
 from pullback.passes.analysis.shapes import product
 from pullback.passes.analysis.structured import Structured
-from pullback.passes.builders.pointers import address_of, as_word, buffer_sizes
+from pullback.passes.builders.buffers import buffer_sizes
+from pullback.passes.builders.native.addresses import Int, as_word
+from pullback.passes.builders.native.memory import Pointer
+from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.contraction.form import Contraction, Linear
-from pullback.passes.cpu.library.memory import Int, Pointer
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.target import target

@@ -10,17 +10,14 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import (
-    advance,
+from pullback.passes.builders.native.addresses import (
     as_pointer,
-    call_external,
-    load,
     pointer,
-    stack_words,
     store,
     word,
-    words_on_stack,
 )
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import record
 from pullback.passes.cpu.abi.state import Field, Status
 from pullback.passes.cpu.library import heap
 from pullback.passes.ir import types
@@ -41,25 +38,25 @@ def define_c_interface(symbols: Symbols, name: str, entry: str, type: ir.Functio
         slots: list[Expr] = []
         for input in type.inputs:
             parts = [next(rest) for _ in _passed_as(input)]
-            slots += parts if types.is_tensor(input) else [_spilled(*parts)]
+            slots += parts if types.is_tensor(input) else [record(parts).address]
         returned: list[Expr] = []
         for result in type.results:
             parts = [next(rest) for _ in range(1 + _dynamic_sizes(result))]
             (returned if _dynamic_sizes(result) else slots).extend(parts)
-        words = words_on_stack([*slots, *[0] * len(returned)])
+        words = record([*slots, *[0] * len(returned)])
         Field.STATUS.set(state, Status.OK)
-        call_external(symbols, entry, [state, words])
+        call_c(entry, None, state, words, symbols=symbols)
 
         def succeed() -> Values:
             for position, address in enumerate(returned, len(slots)):
-                store(load(advance(words, position)), address)
+                store(words.get(position), address)
             return [as_pointer(0)]
 
         is_ok = Field.STATUS.get(state).eq(Status.OK)
         return branch(is_ok, succeed, lambda: [Field.MESSAGE.get(state, pointer())])
 
     def release(given: list[Expr]) -> Values:
-        call_external(symbols, heap.FREE_ALL, given)
+        call_c(heap.FREE_ALL, None, *given, symbols=symbols)
         return []
 
     symbols.define(name, [pointer(), *parameters], call, private=False)
@@ -74,8 +71,3 @@ def _passed_as(type: ir.Type) -> Sequence[ir.Type]:
     if types.is_tensor(type):
         return [pointer(), *[word()] * _dynamic_sizes(type)]
     return [type if types.is_float(type) else types.integer(max(types.width(type), 8))]
-
-
-def _spilled(scalar: Expr) -> Expr:
-    store(scalar, cell := stack_words(1))
-    return cell

@@ -11,16 +11,9 @@ from itertools import count
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.builders.pointers import (
-    address_of,
-    advance,
-    as_word,
-    buffer_at,
-    buffer_sizes,
-    load,
-    pointer,
-    store,
-)
+from pullback.passes.builders.buffers import buffer_sizes
+from pullback.passes.builders.native.addresses import advance, as_word, load, pointer, store
+from pullback.passes.builders.native.memrefs import address_of, buffer_at
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types

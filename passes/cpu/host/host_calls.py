@@ -10,16 +10,11 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.routines import Routine
-from pullback.passes.builders.buffers import adopt, allocate_like, buffer_type, write
-from pullback.passes.builders.pointers import (
-    address_of,
-    as_word,
-    buffer_sizes,
-    call_external,
-    call_pointer,
-    pointer,
-    words_on_stack,
-)
+from pullback.passes.builders.buffers import adopt, allocate_like, buffer_sizes, buffer_type, write
+from pullback.passes.builders.native.addresses import as_word, pointer
+from pullback.passes.builders.native.calls import call_c, call_pointer
+from pullback.passes.builders.native.memory import record
+from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.host.unwind import unwind_if_failed
 from pullback.passes.ir import types
@@ -71,7 +66,7 @@ def _lower(symbols: Symbols, op: ir.Operation, routine: Routine) -> None:
         if routine.is_pure:
             letters = "".join(_C_TYPES.get(str(buffer.element), "x") for buffer in buffers)
             symbol = f"{LAPACK_PREFIX}{routine.name}_{letters}"
-            call_external(symbols, symbol, [*map(address_of, buffers)])
+            call_c(symbol, None, *map(address_of, buffers), symbols=symbols)
         else:
             _call_python(symbols, buffers, len(routine.results))
         return []
@@ -100,8 +95,8 @@ def _call_python(symbols: Symbols, buffers: list[Expr], results: int) -> None:
     id, *arrays = buffers
     header: list[Value | int] = [emit("memref.load", id.element, [id])]
     header += [len(arrays) - results, results]
-    request = words_on_stack([*header, *(word for array in arrays for word in _describe(array))])
-    call_pointer(Field.HOST.get(current_state(symbols), pointer()), [request])
+    request = record([*header, *(word for array in arrays for word in _describe(array))])
+    call_pointer(Field.HOST.get(current_state(symbols), pointer()), None, request)
     unwind_if_failed(symbols)
 
 

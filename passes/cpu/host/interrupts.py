@@ -8,17 +8,10 @@ import math
 
 from mlir import ir
 
-from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import LOOPS, PARALLEL
-from pullback.passes.builders.pointers import (
-    as_pointer,
-    call_external,
-    call_pointer,
-    load,
-    pointer,
-    unlikely,
-    word,
-)
+from pullback.passes.builders.native.addresses import as_pointer, load, pointer, word
+from pullback.passes.builders.native.calls import call_c, call_pointer
+from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.host.unwind import unwind_if_failed
@@ -111,7 +104,7 @@ class _Meter:
 
     def _poll(self) -> None:
         def attend() -> Values:
-            call_external(self.symbols, _ATTEND, [state])
+            call_c(_ATTEND, None, state, symbols=self.symbols)
             unwind_if_failed(self.symbols)
             return []
 
@@ -119,22 +112,23 @@ class _Meter:
             function = self.symbols.define(_ATTEND, [pointer()], self._call_host)
             advise(function, "noinline")
         state = current_state(self.symbols)
-        branch(unlikely(load(Field.ATTENTION.address(state), volatile=True).ne(0)), attend)
+        is_wanted = load(Field.ATTENTION.address(state), volatile_=ir.UnitAttr.get()).ne(0)
+        branch(unlikely(is_wanted), attend)
 
     def _call_host(self, arguments: list[Expr]) -> Values:
         """Only the thread that made the call may run signal handlers, not the pool's."""
         (state,) = arguments
 
         def call() -> Values:
-            call_pointer(Field.HOST.get(state, pointer()), [as_pointer(0)])
+            call_pointer(Field.HOST.get(state, pointer()), None, as_pointer(0))
             return []
 
         is_caller = Field.THREAD.get(state).eq(_this_thread(self.symbols))
         return branch(is_caller & Field.STATUS.get(state).eq(0), call)
 
 
-def _this_thread(symbols: Symbols) -> Value:
-    return call_external(symbols, "pthread_self", [], word()).result
+def _this_thread(symbols: Symbols) -> Expr:
+    return Expr(call_c("pthread_self", word(), symbols=symbols))
 
 
 def _trips(op: ir.Operation) -> float:

@@ -10,7 +10,9 @@ from mlir import ir
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import PARALLEL
-from pullback.passes.builders.pointers import call_external, pointer, unlikely
+from pullback.passes.builders.native.addresses import pointer
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu.abi.state import CURRENT_STATE, Field, Status, current_state
 from pullback.passes.cpu.abi.symbols import is_entry
 from pullback.passes.declaration import Pass
@@ -29,7 +31,7 @@ def unwind_if(symbols: Symbols, condition: Value, first: Callable[[], None] = la
 
     def leave() -> list[Value]:
         first()
-        call_external(symbols, UNWIND, [])
+        call_c(UNWIND, None, symbols=symbols)
         return []
 
     branch(unlikely(condition), leave)

@@ -6,13 +6,13 @@ L1 while it meets every panel of that block.
 
 from typing import NamedTuple
 
-from pullback.passes.builders.pointers import as_word, word
-from pullback.passes.cpu.library.memory import Pointer, Variable, on_stack
+from pullback.passes.builders.native.addresses import as_word, word
+from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
+from pullback.passes.builders.native.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.offsets import PADDING, Group, Operand, are_adjacent, new_table
 from pullback.passes.cpu.library.packing import Piece, pack, panel_size
 from pullback.passes.cpu.library.plan import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Plan, planned
 from pullback.passes.cpu.library.problem import Problem
-from pullback.passes.cpu.library.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.tiles import ROWS, Block, Panel, Tiles
 from pullback.passes.ir.expr import Expr, maximum, minimum, select
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import as_word, pointer, word
+from pullback.passes.builders.native.addresses import as_word, pointer, word
+from pullback.passes.builders.native.calls import call_outlined
+from pullback.passes.builders.native.memory import Pointer, Variable, record
+from pullback.passes.builders.native.statements import ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.blocks import Range, multiply_part
-from pullback.passes.cpu.library.memory import Pointer, Variable, record
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.pool import run_tasks, thread_count
 from pullback.passes.cpu.library.problem import Problem, kernel_name
-from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.tiles import ROWS, Tiles
 from pullback.passes.cpu.target import target
 from pullback.passes.ir.expr import Expr, minimum, select

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import as_word, word
-from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack
-from pullback.passes.cpu.library.statements import as_long_as, call_c, loop, when
+from pullback.passes.builders.native.addresses import Int, as_word, word
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
+from pullback.passes.builders.native.statements import as_long_as, loop, when
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, apply, constant, create
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import word
-from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack, record
-from pullback.passes.cpu.library.statements import as_long_as, call_outlined, loop
+from pullback.passes.builders.native.addresses import Int, word
+from pullback.passes.builders.native.calls import call_outlined
+from pullback.passes.builders.native.memory import Pointer, Variable, on_stack, record
+from pullback.passes.builders.native.statements import as_long_as, loop
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, apply, emit, minimum, select
 

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from pullback.passes.cpu.library.memory import Int, Pointer
+from pullback.passes.builders.native.addresses import Int
+from pullback.passes.builders.native.calls import call_outlined
+from pullback.passes.builders.native.memory import Pointer
+from pullback.passes.builders.native.statements import ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.offsets import are_adjacent, first_lanes
-from pullback.passes.cpu.library.statements import call_outlined, ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.tiles import LINE_BYTES, Tiles
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, emit, minimum, select

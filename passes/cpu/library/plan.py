@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from pullback.passes.builders.pointers import as_pointer, as_word, pointer
-from pullback.passes.cpu.library.memory import Int, Pointer, Variable, on_stack
+from pullback.passes.builders.native.addresses import Int, as_pointer, as_word, pointer
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
+from pullback.passes.builders.native.statements import ceil_div, round_up, when
 from pullback.passes.cpu.library.offsets import PADDING, Operand
 from pullback.passes.cpu.library.packing import panel_size
 from pullback.passes.cpu.library.problem import Problem
-from pullback.passes.cpu.library.statements import call_c, ceil_div, round_up, when
 from pullback.passes.cpu.library.tiles import LINE_BYTES, ROWS, Tiles
 from pullback.passes.cpu.target import KIB
 from pullback.passes.ir.expr import Expr, maximum, minimum, select

@@ -12,30 +12,23 @@ import sys
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.builders.pointers import call_pointer, pointer, word
+from pullback.passes.builders.native.addresses import Int, null, pointer, word
+from pullback.passes.builders.native.calls import call_c, call_pointer, function_address
+from pullback.passes.builders.native.memory import (
+    Atomic,
+    Pointer,
+    Variable,
+    global_words,
+    on_stack,
+    record,
+)
+from pullback.passes.builders.native.statements import as_long_as, loop, when
 from pullback.passes.cpu.library.cores import (
     current_core,
     leave_core,
     libc,
     spin_while,
     usable_cores,
-)
-from pullback.passes.cpu.library.memory import (
-    Atomic,
-    Int,
-    Pointer,
-    Variable,
-    global_words,
-    null,
-    on_stack,
-    record,
-)
-from pullback.passes.cpu.library.statements import (
-    as_long_as,
-    call_c,
-    function_address,
-    loop,
-    when,
 )
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, maximum, minimum, select
@@ -109,7 +102,7 @@ class _State:
                 self.holder.put(0)
                 left.value = 0
         for i in loop(0, left.value):
-            call_pointer(task, [context, i])
+            call_pointer(task, None, context, i)
 
     def work(self) -> Expr:
         with as_long_as(lambda: constant(1, types.boolean())):
@@ -163,7 +156,7 @@ class _State:
             with when(self.unclaimed.exchange(before, after)):
                 # The job cannot end before this task does, so these still describe it.
                 number = _front(before) if from_front else after >> _HALF
-                call_pointer(self.task.get(), [self.context.get(), number])
+                call_pointer(self.task.get(), None, self.context.get(), number)
                 self.unfinished.add(-1)
             seen.value = self.unclaimed.get()
 

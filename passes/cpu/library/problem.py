@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import word
-from pullback.passes.cpu.library.memory import Int, Pointer, record
+from pullback.passes.builders.native.addresses import Int, word
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import Pointer, record
 from pullback.passes.cpu.library.offsets import Group
-from pullback.passes.cpu.library.statements import call_c
 from pullback.passes.ir.expr import Expr
 
 

@@ -5,10 +5,11 @@ from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import word
-from pullback.passes.cpu.library.memory import Pointer, Variable, on_stack
+from pullback.passes.builders.native.addresses import word
+from pullback.passes.builders.native.calls import call_outlined
+from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
+from pullback.passes.builders.native.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.offsets import are_adjacent, splat
-from pullback.passes.cpu.library.statements import blocks_of, call_outlined, loop, when
 from pullback.passes.cpu.target import Target
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, fma, minimum, select

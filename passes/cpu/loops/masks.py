@@ -8,7 +8,7 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import TYPICAL_SIZE
-from pullback.passes.builders.pointers import unlikely
+from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.vectors import across_lanes
 from pullback.passes.declaration import Pass

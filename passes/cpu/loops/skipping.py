@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
-from pullback.passes.builders.pointers import unlikely
+from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.rewriting import loads

@@ -8,8 +8,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import LOOPS
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.arrays import copy
-from pullback.passes.builders.buffers import allocate, buffer_type, copy_buffer
-from pullback.passes.builders.pointers import buffer_sizes
+from pullback.passes.builders.buffers import allocate, buffer_sizes, buffer_type, copy_buffer
 from pullback.passes.builders.tensors import full
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.front.isolate import inline_remaining

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import ALLOCATIONS, LOOPS, PARALLEL, VIEWS, aliases, base_of
+from pullback.passes.analysis.aliases import ALLOCATIONS, LOOPS, VIEWS, aliases, base_of
 from pullback.passes.ir import types
 from pullback.passes.ir.walk import ancestors, defining_block, producer, terminator, users, walk
 
@@ -116,11 +116,6 @@ def element_bytes(type: ir.Type) -> int:
     element = types.element(type)
     lanes = static_bytes(element) if isinstance(element, ir.VectorType) else None
     return 1 << ((lanes or -(-types.width(element) // 8)) - 1).bit_length()
-
-
-def stack_scope(op: ir.Operation) -> ir.Operation:
-    """The parallel loop or function whose every run has a stack frame of its own."""
-    return next(parent for parent in ancestors(op) if parent.name in (*PARALLEL, "func.func"))
 
 
 def _outermost_block(allocation: ir.Operation, holders: list[Value]) -> ir.Block:

@@ -4,19 +4,16 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import PARALLEL
-from pullback.passes.builders.pointers import (
-    address_of,
+from pullback.passes.builders.native.addresses import (
     advance,
     as_word,
-    buffer_at,
-    call_external,
     is_null,
-    load,
     pointer,
-    stack_words,
-    store,
     word,
 )
+from pullback.passes.builders.native.calls import Argument, call_c
+from pullback.passes.builders.native.memory import on_stack, record, stack_scope
+from pullback.passes.builders.native.memrefs import address_of, buffer_at
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries, is_entry
 from pullback.passes.cpu.library import heap
@@ -28,7 +25,6 @@ from pullback.passes.cpu.memory.lifetimes import (
     Order,
     element_bytes,
     lifetimes,
-    stack_scope,
     static_bytes,
     within,
 )
@@ -103,7 +99,7 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
         size = static_bytes(op.result.type)
         if size is None or size > heap.MAX_BYTES or lifetime.is_carried or lifetime.is_returned:
             on_heap.append(lifetime)
-        elif is_entry(function) and stack_scope(op).name not in PARALLEL:
+        elif is_entry(function) and stack_scope(op.block).name not in PARALLEL:
             in_arena.append(lifetime)
         elif op.name == "memref.alloca" or (fits_on_stack(lifetime) and frame < FRAME_BYTES):
             on_stack.append(op)
@@ -142,7 +138,7 @@ def _place(allocation: ir.Operation, address: Value) -> None:
 
 def _move_to_stack(allocation: ir.Operation) -> None:
     """Puts it where it runs once a frame, so that a loop does not grow the stack."""
-    with at_start(body(stack_scope(allocation))):
+    with at_start(body(stack_scope(allocation.block))):
         slot = emit(
             "memref.alloca",
             allocation.result.type,
@@ -157,8 +153,8 @@ def _reserve(symbols: Symbols, total: int) -> Expr:
     state, size = current_state(symbols), as_word(min(total, heap.MAX_BYTES))
 
     def grow() -> Values:
-        call_external(symbols, "free", [Field.ARENA.get(state, pointer())])
-        arena = heap.system_allocate(symbols, size)
+        call_c("free", None, Field.ARENA.get(state, pointer()), symbols=symbols)
+        arena = heap.system_allocate(size, symbols)
         Field.ARENA.set(state, arena)
         Field.ARENA_BYTES.set(state, select(is_null(arena), 0, size))
         check(~is_null(arena), f"cannot allocate {total:,} bytes for temporaries", "memory")
@@ -193,19 +189,18 @@ def _owned_by_list(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
     """
     op = lifetime.allocation
     holders = [holder for holder in lifetime.holders if order.is_visible(holder, op)]
-    with at_start(body(stack_scope(op))):
-        owned, kept = stack_words(1), stack_words(len(holders) + 1)
-        store(0, owned)
+    with at_start(body(stack_scope(op.block))):
+        owned, kept = record([0]), on_stack(len(holders) + 1, word())
     with before(op):
         for position, holder in enumerate(holders):
-            store(address_of(holder), advance(kept, position))
-        _call_heap(symbols, heap.SWEEP, owned, kept, as_word(len(holders)))
+            kept.put(position, address_of(holder))
+        _call_heap(symbols, heap.SWEEP, owned, kept, len(holders))
         block = _acquire(symbols, op)
-        heap.Block.LINK.set(block, load(owned))
-        store(block, owned)
+        heap.Block.LINK.set(block, owned.get())
+        owned.put(0, block)
     if not lifetime.is_returned:
         with after(lifetime.last):
-            _call_heap(symbols, heap.SWEEP, owned, kept, as_word(0))
+            _call_heap(symbols, heap.SWEEP, owned, kept, 0)
     return block
 
 
@@ -225,15 +220,13 @@ def _acquire(symbols: Symbols, allocation: ir.Operation) -> Expr:
     shape = "x".join("?" if extent is None else str(extent) for extent in types.static_shape(type))
     what = f"a tensor of shape {shape}"
     check(size < limit, f"the size of {what} is negative or overflows", "memory")
-    block = Expr(
-        call_external(symbols, heap.ACQUIRE, [current_state(symbols), size], pointer()).result
-    )
+    block = Expr(call_c(heap.ACQUIRE, pointer(), current_state(symbols), size, symbols=symbols))
     check(~is_null(block), f"cannot allocate {what}", "memory")
     return block
 
 
-def _call_heap(symbols: Symbols, name: str, *arguments: Value) -> None:
-    call_external(symbols, name, [current_state(symbols), *arguments])
+def _call_heap(symbols: Symbols, name: str, *arguments: Argument) -> None:
+    call_c(name, None, current_state(symbols), *arguments, symbols=symbols)
 
 
 def _reset_heap_on_entry(symbols: Symbols) -> None:

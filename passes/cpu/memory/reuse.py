@@ -12,7 +12,8 @@ from typing import NamedTuple
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.builders.pointers import address_of, as_pointer, as_word
+from pullback.passes.builders.native.addresses import as_pointer, as_word
+from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.library.heap import ALIGNMENT
 from pullback.passes.cpu.memory.arena import Request
 from pullback.passes.cpu.memory.bufferize import RESULTS_PASSED_IN

@@ -1,19 +1,15 @@
-"""Loops, branches and functions as Python statements, so that native code reads as it runs."""
+"""Loops and branches as Python statements, so that native code reads as it runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.builders.pointers import as_word, call_external, pointer, word
-from pullback.passes.cpu.library.memory import Int, Pointer, as_value, enclosing
+from pullback.passes.builders.native.addresses import Int, as_word, word
 from pullback.passes.ir.control import fill_region
-from pullback.passes.ir.expr import Expr, apply, create, emit, exprs
-from pullback.passes.ir.functions import Symbols, advise, as_callee, call, type_of
-
-Argument = Int | Pointer
+from pullback.passes.ir.expr import Expr, apply, constant, create, emit, exprs
 
 
 @contextmanager
@@ -66,31 +62,6 @@ def round_up(a: Int, multiple: Int) -> Expr:
     return ceil_div(a, multiple) * multiple
 
 
-def _values(arguments: Sequence[Argument]) -> list[Value]:
-    return [a.address if isinstance(a, Pointer) else as_value(a) for a in arguments]
-
-
-def call_c(name: str, result: ir.Type | None, *arguments: Argument) -> Any:
-    """Calls a function that is defined elsewhere, and returns its result if it has one."""
-    op = call_external(Symbols(enclosing("builtin.module")), name, _values(arguments), result)
-    return None if result is None else Expr(op.result)
-
-
-def call_outlined(name: str, build: Callable[..., None], *arguments: Argument) -> None:
-    """Calls `build(*arguments)` as a function of its own, which is built at the first call."""
-    symbols, values = Symbols(enclosing("builtin.module")), _values(arguments)
-
-    def define(parameters: list[Expr]) -> list[Value]:
-        pairs = zip(parameters, arguments, strict=True)
-        build(*(Pointer(p, a.element) if isinstance(a, Pointer) else p for p, a in pairs))
-        return []
-
-    if name not in symbols:
-        advise(symbols.define(name, [value.type for value in values], define), "noinline")
-    call(as_callee(symbols[name]), values)
-
-
-def function_address(function: ir.Operation) -> Expr:
-    symbol = ir.FlatSymbolRefAttr.get(as_callee(function).name)
-    reference = emit("func.constant", type_of(function), value=symbol)
-    return emit("builtin.unrealized_conversion_cast", pointer(), [reference])
+def unlikely(condition: Value) -> Expr:
+    """`condition`, with the hint to lay out the code for its being false."""
+    return emit("llvm.intr.expect", condition.type, [condition, constant(0, condition.type)])

@@ -1,37 +1,33 @@
 """Raw memory, as C has it: pointers, variables and atomics. Every integer is an `i64`."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 from mlir import ir
 
-from pullback.passes.builders.pointers import advance, as_pointer, as_word, pointer, word
+from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import PARALLEL
+from pullback.passes.builders.native.addresses import (
+    Int,
+    advance,
+    as_pointer,
+    as_value,
+    as_word,
+    load,
+    pointer,
+    store,
+    word,
+)
+from pullback.passes.builders.native.statements import as_long_as
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, create, emit, integer_attribute, select
-from pullback.passes.ir.walk import body
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.walk import ancestors, at_start, body
 
-Int: TypeAlias = Expr | int
-
-_SEQUENTIALLY_CONSISTENT = 7
-_ATOMIC_ADD = 1
-
-
-def as_value(value: Int) -> Expr:
-    """A Python number is a word."""
-    return as_word(value) if isinstance(value, int) else value
-
-
-def null() -> Expr:
-    return emit("llvm.mlir.zero", pointer())
-
-
-def enclosing(name: str) -> ir.Operation:
-    """The op of that name around the insertion point."""
-    op: ir.Operation | None = ir.InsertionPoint.current.block.owner.operation
-    while op is not None and op.name != name:
-        op = op.parent
-    assert op is not None, f"not inside a '{name}'"
-    return op
+_ACQUIRE, _RELEASE, _SEQUENTIALLY_CONSISTENT = 4, 5, 7  # orderings
+_EXCHANGE, _ADD = 0, 1  # kinds of `llvm.atomicrmw`
 
 
 class Pointer(NamedTuple):
@@ -57,7 +53,7 @@ class Pointer(NamedTuple):
     def get(self, offset: Int = 0, lanes: int | None = None) -> Expr:
         """An element, or a vector of adjacent ones."""
         type = self.element if lanes is None else ir.VectorType.get([lanes], self.element)
-        return emit("llvm.load", type, [self.at(offset).address], **self._alignment())
+        return load(self.at(offset).address, type, **self._alignment())
 
     def get_masked(self, mask: Expr) -> Expr:
         """A vector, with zeros in the lanes that are off. Their memory is not touched."""
@@ -65,8 +61,8 @@ class Pointer(NamedTuple):
         operands = [self.address, mask, constant(0, type)]
         return emit("llvm.intr.masked.load", type, operands, alignment=integer_attribute(1, 32))
 
-    def put(self, offset: Int, value: Int) -> None:
-        create("llvm.store", [], [as_value(value), self.at(offset).address], **self._alignment())
+    def put(self, offset: Int, value: Value | int) -> None:
+        store(value, self.at(offset).address, **self._alignment())
 
     def prefetch(self, offset: Int) -> None:
         read, nearest, data = (integer_attribute(flag, 32) for flag in (0, 3, 1))
@@ -77,9 +73,28 @@ class Pointer(NamedTuple):
         return {"alignment": integer_attribute(min(max(types.width(self.element) // 8, 1), 8))}
 
 
+class Word(IntEnum):
+    """A field of a record, by its position in words."""
+
+    def address(self, record: Value) -> Expr:
+        return advance(record, self.value)
+
+    def get(self, record: Value, type: ir.Type | None = None) -> Expr:
+        return load(self.address(record), type)
+
+    def set(self, record: Value, value: Value | int) -> None:
+        store(value, self.address(record))
+
+
+def stack_scope(block: ir.Block) -> ir.Operation:
+    """The parallel loop or function around a block, whose every run has a frame of its own."""
+    owner = block.owner.operation
+    return next(op for op in (owner, *ancestors(owner)) if op.name in (*PARALLEL, "func.func"))
+
+
 def on_stack(count: int, element: ir.Type, alignment: int = 8) -> Pointer:
-    """Memory that lasts until the function returns. Asking for it in a loop takes no more."""
-    with ir.InsertionPoint.at_block_begin(body(enclosing("func.func"))):
+    """Memory that lasts as long as the stack frame. Asking for it in a loop takes no more."""
+    with at_start(body(stack_scope(ir.InsertionPoint.current.block))):
         address = emit(
             "llvm.alloca",
             pointer(),
@@ -90,7 +105,7 @@ def on_stack(count: int, element: ir.Type, alignment: int = 8) -> Pointer:
     return Pointer(address, element)
 
 
-def record(fields: Sequence[Int]) -> Pointer:
+def record(fields: Sequence[Value | int]) -> Pointer:
     """These words, on the stack."""
     words = on_stack(len(fields), word())
     for position, field in enumerate(fields):
@@ -116,19 +131,18 @@ class Variable:
 
 
 class Atomic(NamedTuple):
-    """A word that threads share. Every access is sequentially consistent."""
+    """A word that threads share. Accesses are sequentially consistent, except as a lock."""
 
     place: Pointer
 
     def get(self) -> Expr:
-        return emit("llvm.load", word(), [self.place.address], **self._ordered("ordering"))
+        return load(self.place.address, **_ordered("ordering"))
 
     def put(self, value: Int) -> None:
-        create("llvm.store", [], [as_word(value), self.place.address], **self._ordered("ordering"))
+        store(as_word(value), self.place.address, **_ordered("ordering"))
 
     def add(self, value: Int) -> None:
-        operands, kind = [self.place.address, as_word(value)], integer_attribute(_ATOMIC_ADD)
-        emit("llvm.atomicrmw", word(), operands, bin_op=kind, **self._ordered("ordering"))
+        self._modify(_ADD, value, _SEQUENTIALLY_CONSISTENT)
 
     def exchange(self, expected: Expr, value: Expr) -> Expr:
         """Stores `value` if the word is still `expected`, and says whether it was."""
@@ -136,23 +150,34 @@ class Atomic(NamedTuple):
             "llvm.cmpxchg",
             ir.Type.parse("!llvm.struct<(i64, i1)>"),
             [self.place.address, expected, value],
-            **self._ordered("success_ordering", "failure_ordering"),
+            **_ordered("success_ordering", "failure_ordering"),
         )
         second = ir.DenseI64ArrayAttr.get([1])
         return emit("llvm.extractvalue", types.boolean(), [outcome], position=second)
 
-    @staticmethod
-    def _ordered(*names: str) -> dict[str, Any]:
-        order = integer_attribute(_SEQUENTIALLY_CONSISTENT)
-        return {"alignment": integer_attribute(8), **dict.fromkeys(names, order)}
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the word as a spin lock."""
+        with as_long_as(lambda: self._modify(_EXCHANGE, 1, _ACQUIRE).ne(0)):
+            pass
+        yield
+        store(0, self.place.address, **_ordered("ordering", order=_RELEASE))
+
+    def _modify(self, kind: int, value: Int, order: int) -> Expr:
+        operands, ordered = [self.place.address, as_word(value)], _ordered("ordering", order=order)
+        return emit("llvm.atomicrmw", word(), operands, bin_op=integer_attribute(kind), **ordered)
+
+
+def _ordered(*names: str, order: int = _SEQUENTIALLY_CONSISTENT) -> dict[str, Any]:
+    return {"alignment": integer_attribute(8), **dict.fromkeys(names, integer_attribute(order))}
 
 
 def global_words(name: str, count: int) -> Pointer:
     """Words that start as zero and last as long as the code, aligned to a cache line."""
-    module = enclosing("builtin.module")
-    if name not in ir.SymbolTable(module):
+    symbols = Symbols.here()
+    if name not in symbols:
         type = ir.Type.parse(f"!llvm.array<{count} x i64>")
-        with ir.InsertionPoint.at_block_begin(body(module)):
+        with at_start(body(symbols.module)):
             create(
                 "llvm.mlir.global",
                 regions=1,

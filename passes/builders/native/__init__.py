@@ -1,0 +1,1 @@
+"""Writing native code as one would in C: addresses, statements, memory and calls."""
