@@ -11,7 +11,7 @@ import pytest
 
 import pullback
 import pullback.numpy as pnp
-from pullback.trace.errors import BadWrite
+from pullback.dialect.errors import BadWrite
 
 # `{a}` and `{b}` are 3 x 3 arrays, and so is each of these.
 ALIASES = [

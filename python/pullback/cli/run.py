@@ -12,10 +12,10 @@ from pullback.compiler.measurement import Stopwatch, measure
 from pullback.compiler.source.bytecode import to_bytecode
 from pullback.compiler.source.file import Source
 from pullback.compiler.source.parser import opened
+from pullback.dialect.errors import CheckFailed
 from pullback.passes.ir.functions import Symbols
 from pullback.runtime.arrays import Array
 from pullback.runtime.calling.executable import Executable
-from pullback.runtime.errors import CheckFailed
 from pullback.runtime.signature import Signature
 
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler.source.file import FileError
-from pullback.dialect.errors import Error
+from pullback.dialect.errors import BadType, Error
 from pullback.runtime.arrays import Array, conform
-from pullback.runtime.errors import WrongType
 from pullback.runtime.signature import Signature
 
 _WORDS = {"true": True, "false": False, "nan": np.nan, "inf": np.inf, "infinity": np.inf}
@@ -26,7 +25,7 @@ def arguments(inputs: Sequence[str], name: str, signature: Signature) -> list[Ar
     """The arrays that the texts after `--input` stand for, checked against the signature."""
     values = [value for text in inputs for value in _read(text)]
     if len(values) != len(signature.inputs):
-        raise WrongType(
+        raise BadType(
             f"@{name} takes {len(signature.inputs)} argument(s), but --input gives {len(values)}; "
             f"its type is {signature}"
         )

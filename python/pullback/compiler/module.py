@@ -11,10 +11,10 @@ from pullback.compiler.driver import Program, Variables
 from pullback.compiler.source.bytecode import to_bytecode
 from pullback.compiler.source.file import Source
 from pullback.compiler.source.parser import opened
+from pullback.dialect.errors import UnknownFunction
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of
 from pullback.passes.to_llvm import choose_pipeline
 from pullback.runtime.calling.executable import Executable
-from pullback.runtime.errors import UnknownFunction
 from pullback.runtime.signature import Signature
 
 

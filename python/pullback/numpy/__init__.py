@@ -32,6 +32,7 @@ from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch
     statistics,
     ufuncs,
 )
+from pullback.trace import loaded  # noqa: F401
 
 if TYPE_CHECKING:
     from numpy import *  # noqa: F403

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from pullback.dialect.errors import BadValue, NeedsValue, NotTraceable
 from pullback.trace.dtypes import DType, is_float
-from pullback.trace.errors import BadValue, NeedsValue, NotTraceable
-from pullback.trace.graph import Array, Size
+from pullback.trace.graph import Array
 from pullback.trace.primitives import asarray, known
 from pullback.trace.recording import stopped
 from pullback.trace.state import DERIVATIVES
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 # A Tracer. NumPy's stubs say that its functions return ndarrays, so the checker cannot follow one.
 Traced: TypeAlias = Any

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, accumulator, check_cast, fresh, promoted, traced
 from pullback.trace import layout, primitives
-from pullback.trace.errors import BadValue
-from pullback.trace.graph import Size
 from pullback.trace.primitives import Operand
 from pullback.trace.sizes import common_size, is_one
 from pullback.trace.table import implements
+from pullback.trace.tracer import Size
 
 Labels = Sequence[Hashable]
 

@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, fresh, only, traced
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
-from pullback.trace.errors import BadValue
-from pullback.trace.graph import Size
 from pullback.trace.primitives import iota, known, result_type
 from pullback.trace.sizes import as_size, larger, require
 from pullback.trace.table import implements, member
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 
 @implements(np.array)

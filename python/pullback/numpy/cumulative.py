@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadType, BadValue, NotTraceable
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -21,7 +22,6 @@ from pullback.passes.ir.control import for_op, loop_nest
 from pullback.passes.ir.expr import Expr, Size, as_index, exprs, minimum
 from pullback.passes.ir.slices import Slice
 from pullback.trace.dtypes import DType, supported
-from pullback.trace.errors import BadType, BadValue, NotTraceable
 from pullback.trace.primitives import Scalars, record
 from pullback.trace.table import implements, member, name_of
 

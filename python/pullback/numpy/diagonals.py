@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, axes_of, fresh, only, traced
 from pullback.numpy.indexing import overwrite
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
-from pullback.trace.errors import BadValue
-from pullback.trace.graph import Shape, Size
 from pullback.trace.primitives import iota
 from pullback.trace.sizes import common_size, same_size, smaller
 from pullback.trace.table import implements, member
+from pullback.trace.tracer import Shape, Size
 
 
 def _offsets(rows: Size, columns: Size) -> Traced:

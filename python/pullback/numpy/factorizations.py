@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.dialect.errors import BadMatrix, BadType, BadValue
 from pullback.dialect.linear_algebra import (
     QR,
     SVD,
@@ -22,11 +23,11 @@ from pullback.numpy.arguments import Traced, detached, fresh, inexact, one_of, o
 from pullback.numpy.diagonals import eye
 from pullback.trace import layout
 from pullback.trace.dtypes import FLOAT64, DType
-from pullback.trace.errors import BadMatrix, BadType, BadValue
-from pullback.trace.graph import Size, Spec
+from pullback.trace.graph import Spec
 from pullback.trace.primitives import record_many
 from pullback.trace.sizes import broadcast_shapes, common_size, larger, product, require, smaller
 from pullback.trace.table import implements
+from pullback.trace.tracer import Size
 
 
 class SlogdetResult(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadIndex, BadType, BadValue, NotTraceable
 from pullback.numpy.arguments import Traced, along, fresh, on_axis, one_of, replaced, traced
 from pullback.numpy.keys import Key
 from pullback.numpy.ufuncs import code_for, converted
@@ -14,12 +15,10 @@ from pullback.passes.builders import tensors
 from pullback.passes.ir.control import repeat
 from pullback.passes.ir.expr import Expr
 from pullback.trace import layout
-from pullback.trace.errors import BadIndex, BadType, BadValue, NotTraceable
-from pullback.trace.graph import Shape, Size
 from pullback.trace.primitives import iota, record
 from pullback.trace.sizes import as_shape, broadcast_shapes, describe, is_one, product, require
 from pullback.trace.table import implements, member, name_of
-from pullback.trace.tracer import Tracer, destination
+from pullback.trace.tracer import Shape, Size, Tracer, destination
 
 
 def _common_shape(positions: dict[int, Traced]) -> Shape:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadIndex, BadValue
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -21,12 +22,10 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
-from pullback.trace.errors import BadIndex, BadValue
-from pullback.trace.graph import Size
 from pullback.trace.primitives import iota, result_type
 from pullback.trace.sizes import as_position, is_one, product, require, wrap_position
 from pullback.trace.table import implements, member
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 
 @implements(np.concatenate)

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadIndex, BadValue
 from pullback.numpy.arguments import Traced, concrete, traced
 from pullback.numpy.shapes import flipped
 from pullback.passes.ir.expr import select
 from pullback.trace import layout
 from pullback.trace.dispatch import cells_in
 from pullback.trace.dtypes import INT64
-from pullback.trace.errors import BadIndex, BadValue
-from pullback.trace.graph import Size
 from pullback.trace.layout import Window
 from pullback.trace.primitives import elementwise
 from pullback.trace.sizes import (
@@ -24,7 +23,7 @@ from pullback.trace.sizes import (
     smaller,
     wrap_position,
 )
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 _INVALID = (
     "only integers, slices, an ellipsis, None, and arrays of integers or booleans are valid indices"

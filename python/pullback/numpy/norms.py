@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, axes_of, inexact
 from pullback.numpy.reductions import keeping
-from pullback.trace.errors import BadValue
 from pullback.trace.table import implements
 
 

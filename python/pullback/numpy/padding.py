@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, axis_of, fresh, on_axis, only, replaced, traced
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
-from pullback.trace.errors import BadValue
-from pullback.trace.graph import Size
 from pullback.trace.primitives import full, iota
 from pullback.trace.sizes import larger, require, same_size
 from pullback.trace.table import implements
+from pullback.trace.tracer import Size
 
 Pair = tuple[Any, Any]
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, detached, fresh, inexact, promoted, traced
 from pullback.passes.analysis.shapes import dim
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.ir.control import repeat
 from pullback.passes.ir.expr import Expr
-from pullback.trace.errors import BadValue
 from pullback.trace.primitives import iota, record
 from pullback.trace.sizes import as_size, larger
 from pullback.trace.table import implements

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback.dialect.errors import BadMatrix, BadValue
 from pullback.numpy.arguments import Traced, fresh, promoted, traced
 from pullback.numpy.contractions import Term, contract_all, contracted
 from pullback.trace import layout
-from pullback.trace.errors import BadMatrix, BadValue
 from pullback.trace.sizes import broadcast_shapes, common_size, describe, product
 from pullback.trace.table import implements, member
 

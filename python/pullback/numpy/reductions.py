@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadIndex, BadValue
 from pullback.numpy.arguments import (
     Traced,
     accumulator,
@@ -23,7 +24,6 @@ from pullback.numpy.arguments import (
 from pullback.numpy.cumulative import accumulate, folding
 from pullback.trace import layout, primitives
 from pullback.trace.dtypes import DType
-from pullback.trace.errors import BadIndex, BadValue
 from pullback.trace.sizes import require
 from pullback.trace.table import implements, member
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.composites import Gather
+from pullback.dialect.errors import BadValue, NeedsValue, NotTraceable
 from pullback.numpy.arguments import (
     Traced,
     check_cast,
@@ -24,7 +25,6 @@ from pullback.passes.ir import types
 from pullback.passes.ir.control import repeat
 from pullback.passes.ir.expr import Expr, as_index, is_nan, minimum, select
 from pullback.trace.dtypes import FLOAT64, INT64
-from pullback.trace.errors import BadValue, NeedsValue, NotTraceable
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import Scalars, known, record
 from pullback.trace.sizes import as_size, common_size, larger, require, same_size

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -19,7 +20,6 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.indexing import overwrite
 from pullback.passes.ir import expr
-from pullback.trace.errors import BadValue
 from pullback.trace.primitives import asarray, elementwise, result_type
 from pullback.trace.sizes import require
 from pullback.trace.table import implements, member

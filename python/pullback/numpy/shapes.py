@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import (
     Traced,
     axes_of,
@@ -23,11 +24,9 @@ from pullback.passes.builders import arrays, tensors
 from pullback.passes.ir.access import Access, as_affine
 from pullback.passes.ir.expr import Expr, as_index
 from pullback.trace import layout, primitives
-from pullback.trace.errors import BadValue
-from pullback.trace.graph import Size
 from pullback.trace.sizes import as_shape, broadcast_shapes, describe, is_one, product, quotient
 from pullback.trace.table import implements, member
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 Move = Callable[[Tracer], Tracer]
 

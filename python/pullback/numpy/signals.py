@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pullback.dialect.errors import BadType, BadValue
 from pullback.numpy.arguments import (
     Traced,
     accumulator,
@@ -28,7 +29,6 @@ from pullback.passes.ir.access import Access, Index, as_affine
 from pullback.passes.ir.expr import Expr
 from pullback.trace import layout
 from pullback.trace.emission import index, indices
-from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import record
 from pullback.trace.sizes import common_size, larger, require, smaller

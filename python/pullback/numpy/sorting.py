@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.composites import Argsort
+from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -23,7 +24,6 @@ from pullback.numpy.arguments import (
 from pullback.numpy.indexing import overwrite
 from pullback.trace import layout
 from pullback.trace.dtypes import INT64
-from pullback.trace.errors import BadValue
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import full, record, result_type
 from pullback.trace.sizes import product, require, same_size, wrap_position

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadType, BadValue
 from pullback.numpy.arguments import (
     Traced,
     accumulator,
@@ -16,7 +17,6 @@ from pullback.numpy.arguments import (
     traced,
 )
 from pullback.trace import layout
-from pullback.trace.errors import BadType, BadValue
 from pullback.trace.sizes import product, require, same_shape
 from pullback.trace.table import implements, member
 

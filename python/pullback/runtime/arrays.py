@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.dialect.capi import c_function
-from pullback.runtime.errors import OutOfMemory, Overflow, WrongShape, WrongType
+from pullback.dialect.errors import BadType, BadValue, OutOfMemory, Overflow
 from pullback.runtime.signature import ArrayType
 
 Array: TypeAlias = NDArray[Any]
@@ -23,7 +23,7 @@ def as_array(value: object) -> Array:
     """`value` as an ndarray, without a copy if it has DLPack, a buffer or `__array__`."""
     if isinstance(value, np.ndarray | np.generic):
         if hasattr(type(value), "filled") and isinstance(value, np.ma.MaskedArray):
-            raise WrongType("a masked array would lose its mask; pass its `.filled(...)`")
+            raise BadType("a masked array would lose its mask; pass its `.filled(...)`")
         return np.asarray(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         # PyTorch will not share what it tracks, and shares a lazy negation without its sign.
@@ -38,7 +38,7 @@ def as_array(value: object) -> Array:
     try:
         return np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise WrongType(f"cannot read a {type(value).__name__} as an array: {error}") from None
+        raise BadType(f"cannot read a {type(value).__name__} as an array: {error}") from None
 
 
 def conform(value: object, expected: ArrayType, what: str) -> Array:
@@ -46,20 +46,20 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
     dtype = expected.dtype
     try:
         array = value if type(value) is np.ndarray else as_array(value)
-    except WrongType as error:
-        raise WrongType(f"{what}: {error}") from None
+    except BadType as error:
+        raise BadType(f"{what}: {error}") from None
     if type(value) in _PYTHON_DATA:
         array = _adopt_dtype(array, dtype, what)
     if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
         got = f"a {type(value).__name__}" if array.dtype.kind in "OSU" else f"dtype {array.dtype}"
-        raise WrongType(f"{what} must have dtype {dtype} for {expected}, got {got}; convert it")
+        raise BadType(f"{what} must have dtype {dtype} for {expected}, got {got}; convert it")
     if array.shape != expected.shape and (
         array.ndim != len(expected.shape)
         or any(
             want not in (None, got) for want, got in zip(expected.shape, array.shape, strict=True)
         )
     ):
-        raise WrongShape(f"{what} must have the shape of {expected}, got {array.shape}")
+        raise BadValue(f"{what} must have the shape of {expected}, got {array.shape}")
     if array.dtype == dtype and (flags := array.flags).c_contiguous and flags.aligned:
         return array
     try:

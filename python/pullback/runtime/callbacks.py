@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dialect.errors import Unsupported
+from pullback.dialect.errors import BadType, Unsupported
 from pullback.runtime.arrays import conform, view
-from pullback.runtime.errors import WrongType
 from pullback.runtime.signature import ArrayType
 
 _registered: dict[int, "weakref.ref[Callback]"] = {}
@@ -42,7 +41,7 @@ def answer(request: int) -> None:
     returned = callback.function(*inputs)
     values = () if returned is None else returned
     if len(values) != len(results):
-        raise WrongType(f"a callback must return {len(results)} arrays, got {len(values)}")
+        raise BadType(f"a callback must return {len(results)} arrays, got {len(values)}")
     for position, (value, (type, result)) in enumerate(zip(values, results, strict=True)):
         result[...] = conform(value, type, f"result {position} of a callback")
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from pullback.dialect.errors import Place
-from pullback.trace.errors import BadWrite, user_place
+from pullback.dialect.errors import BadWrite, Place, user_place
 from pullback.trace.graph import Node
 from pullback.trace.state import DERIVATIVES, in_modes, state
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import NotTraceable
 from pullback.trace import table
 from pullback.trace.cell import Cell
 from pullback.trace.dtypes import is_supported
-from pullback.trace.errors import NotTraceable, located
+from pullback.trace.errors import located
 from pullback.trace.graph import Node, Recipe, current_scope, substitute
 from pullback.trace.recording import stopped
 from pullback.trace.state import DERIVATIVES, ever, state

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from mlir import ir
 
+from pullback.dialect.errors import BadType, NotTraceable
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, emit
-from pullback.trace.errors import BadType, NotTraceable
 
 DType: TypeAlias = np.dtype[Any]
 

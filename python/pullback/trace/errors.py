@@ -1,37 +1,42 @@
-"""The errors of traced code. Each names the line of the user's that is running."""
+"""Making the errors that pass through traced code ours, with the user's line."""
 
-import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 
 import numpy as np
 
-from pullback.dialect.errors import Error, Place, Unsupported
-from pullback.trace.state import state
-
-_LIBRARIES = frozenset({"pullback", "numpy", "scipy", "pandas", "optree", "contextlib", "copy"})
-
-
-def _is_users(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
-
-
-def users_frame() -> FrameType | None:
-    """The innermost running frame that is not Pullback's, NumPy's or SciPy's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not _is_users(frame):
-        frame = frame.f_back
-    return frame
+from pullback.dialect.errors import (
+    BadAxis,
+    BadIndex,
+    BadMatrix,
+    BadType,
+    BadValue,
+    Error,
+    NeedsValue,
+    Overflow,
+    Place,
+    is_users,
+    user_place,
+)
 
 
-def place_of(frame: FrameType | None) -> Place | None:
-    return None if frame is None else Place(frame.f_code.co_filename, frame.f_lineno, 0)
+class _Refusal(threading.local):
+    """The latest `needs_value` of this thread."""
+
+    message = ""
+    place: Place | None = None
 
 
-def user_place() -> Place | None:
-    return place_of(users_frame())
+last_refusal = _Refusal()
+
+
+def needs_value(message: str) -> NeedsValue:
+    """The error of a conversion that NumPy may have asked for, noted for `unmasked`."""
+    error = NeedsValue(message)
+    last_refusal.message, last_refusal.place = message, error.place
+    return error
 
 
 @contextmanager
@@ -44,62 +49,7 @@ def blaming_the_caller() -> Iterator[None]:
         raise
 
 
-class TraceError(Error):
-    """Traced code did something that cannot be compiled."""
-
-    def __init__(self, message: str, place: Place | None = None) -> None:
-        super().__init__(message, place or user_place())
-
-
-class BadType(TraceError, TypeError):
-    """An argument or result has the wrong type, dtype or structure."""
-
-
-class BadValue(TraceError, ValueError):
-    """An argument has the wrong value or shape."""
-
-
-class BadIndex(TraceError, IndexError):
-    """An index is out of range or malformed."""
-
-
-class BadAxis(BadValue, np.exceptions.AxisError):
-    """An axis is out of range."""
-
-
-class BadMatrix(BadValue, np.linalg.LinAlgError):
-    """A matrix does not suit a function of `numpy.linalg`."""
-
-
-class Overflow(TraceError, OverflowError):
-    """A Python integer does not fit the dtype that it meets."""
-
-
-class NoAttribute(TraceError, AttributeError):
-    """Traced arrays lack this attribute."""
-
-
-class NotTraceable(TraceError, Unsupported):
-    """NumPy can do this, but Pullback cannot compile it."""
-
-
-class NeedsValue(BadType):
-    """Python needs the value of a traced array, and cannot have it."""
-
-    def __init__(self, message: str, place: Place | None = None) -> None:
-        super().__init__(message, place)
-        state.last_refusal = message, self.place
-
-
-class EscapedTracer(TraceError, RuntimeError):
-    """A traced array was used after the function that made it had returned."""
-
-
-class BadWrite(BadValue):
-    """A write in place cannot have the effect that it has in NumPy."""
-
-
-_COUNTERPARTS: dict[type[Exception], type[TraceError]] = {
+_COUNTERPARTS: dict[type[Exception], type[Error]] = {
     np.exceptions.AxisError: BadAxis,
     np.linalg.LinAlgError: BadMatrix,
     IndexError: BadIndex,
@@ -123,9 +73,9 @@ def unmasked(error: Exception) -> Exception:
 
     It does that for `np.zeros(n)`, and behind "setting an array element with a sequence".
     """
-    message, place = state.last_refusal
+    message, place = last_refusal.message, last_refusal.place
     frames = traceback.walk_tb(error.__traceback__)
-    places = [Place(frame.f_code.co_filename, n, 0) for frame, n in frames if _is_users(frame)]
+    places = [Place(frame.f_code.co_filename, n, 0) for frame, n in frames if is_users(frame)]
     if isinstance(error, Error) or places[-1:] != [place]:
         return error
     return NeedsValue(message, place)

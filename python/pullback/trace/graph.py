@@ -7,23 +7,18 @@ callbacks that build the IR, and `emission` runs them when the function has retu
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.dialect.errors import Place
+from pullback.dialect.errors import EscapedTracer, Place, place_of, users_frame
 from pullback.trace.dtypes import DType
-from pullback.trace.errors import EscapedTracer, place_of, unmasked, users_frame
+from pullback.trace.errors import last_refusal, unmasked
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.state import DERIVATIVES, SAVEABLE, later, state
 
-if TYPE_CHECKING:
-    from pullback.trace.tracer import Tracer
-
 Array: TypeAlias = NDArray[Any]
-Size: TypeAlias = "int | Tracer"
-Shape: TypeAlias = tuple[Size, ...]
 
 _CONTAINERS = (list, tuple, dict, slice)
 
@@ -31,7 +26,7 @@ _CONTAINERS = (list, tuple, dict, slice)
 class Spec(NamedTuple):
     """The type of an array. One of rank 0 is a plain scalar in the IR."""
 
-    shape: Sequence[Size]
+    shape: Sequence[Any]  # of `tracer.Size`
     dtype: DType
 
     def __str__(self) -> str:
@@ -54,12 +49,12 @@ class Node:
     value: Array | None = None
     recipe: Recipe | None = None
     polynomial: Polynomial | None = None
-    square: "Callable[[], Tracer] | None" = None  # smoother than this node times itself
+    square: Callable[[], Any] | None = None  # smoother than this node times itself
     # The node that this one only rearranges, and the axis of ours that each of its own follows.
     source: "tuple[Node, Sequence[int | None]] | None" = None
 
     def __init__(self, spec: Spec, scope: "Scope | None", depends: int) -> None:
-        self.shape: Shape = tuple(spec.shape)
+        self.shape = tuple(spec.shape)
         self.dtype = spec.dtype
         self.scope = scope
         self.depends = depends  # bits from `state`
@@ -173,7 +168,7 @@ class Trace:
     @contextmanager
     def running(self) -> Iterator[Self]:
         """Traces into the root. Afterwards no cycle is left to keep large arrays alive."""
-        state.last_refusal = "", None
+        last_refusal.place = None
         try:
             with self.root.entered():
                 yield self
@@ -245,12 +240,13 @@ class Scope:
 
 
 def current_scope() -> Scope:
-    if state.scope is None:
+    scope: Scope | None = state.scope
+    if scope is None:
         raise EscapedTracer(
             "a traced array is used after its function has returned, or in another thread; "
             "return it from that function instead of storing it"
         )
-    return state.scope
+    return scope
 
 
 def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pullback.dialect.composites import Gather, Scatter, ScatterAdd
+from pullback.dialect.errors import BadValue
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.ir import types
 from pullback.passes.ir.access import fixed
@@ -11,8 +12,7 @@ from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.slices import Slice
 from pullback.trace.dtypes import INT64
 from pullback.trace.emission import as_tensor, indices
-from pullback.trace.errors import BadValue
-from pullback.trace.graph import Size, Spec
+from pullback.trace.graph import Spec
 from pullback.trace.primitives import Operand, astype, full, record
 from pullback.trace.sizes import (
     broadcast_shapes,
@@ -23,7 +23,7 @@ from pullback.trace.sizes import (
     same_shape,
     same_size,
 )
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 
 def rearrange(x: Tracer, shape: Sequence[Size], follows: Sequence[int | None]) -> Tracer:

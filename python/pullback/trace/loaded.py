@@ -1,6 +1,7 @@
 """Calling a function of a loaded module from traced code."""
 
 import hashlib
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from mlir import ir
 
 from pullback.compiler.module import LoadedFunction
 from pullback.compiler.source.bytecode import from_bytecode
+from pullback.dialect.errors import BadType, NotTraceable
 from pullback.passes.builders import arrays
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr
@@ -16,12 +18,13 @@ from pullback.passes.ir.walk import attribute, body, ops
 from pullback.runtime.signature import ArrayType
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.emission import MODULE, conform
-from pullback.trace.errors import BadType, NotTraceable
 from pullback.trace.graph import Spec
 from pullback.trace.nesting import checked
 from pullback.trace.primitives import asarray, record_many
+from pullback.trace.table import implements
 
 
+@implements(operator.call)
 def call_loaded(function: LoadedFunction, arguments: Sequence[Any]) -> Any:
     name, bytecode, signature = function.__name__, function.bytecode, function.signature
     if len(arguments) != len(signature.inputs):

@@ -5,15 +5,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pullback.dialect.errors import BadType, BadValue
 from pullback.trace import trees
 from pullback.trace.dispatch import Indirect, direct
 from pullback.trace.dtypes import is_float
-from pullback.trace.errors import BadType, BadValue
-from pullback.trace.graph import Body, Node, Scope, Size, Spec, current_scope
+from pullback.trace.graph import Body, Node, Scope, Spec, current_scope
 from pullback.trace.primitives import asarray, astype, fits, record_many
 from pullback.trace.sizes import common_size
 from pullback.trace.state import DATA, state
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.dialect.errors import NotTraceable
 from pullback.dialect.value import Value
 from pullback.passes.analysis import shapes
 from pullback.passes.builders import tensors
@@ -17,11 +18,10 @@ from pullback.trace import dtypes
 from pullback.trace.dispatch import cells_in, direct
 from pullback.trace.dtypes import INT64, DType, element_type
 from pullback.trace.emission import index, indices, literal
-from pullback.trace.errors import NotTraceable
-from pullback.trace.graph import Array, Node, Size, Spec, substitute
+from pullback.trace.graph import Array, Node, Spec, substitute
 from pullback.trace.recording import add_equation, constant
 from pullback.trace.sizes import broadcast_shapes, is_one, measure, require
-from pullback.trace.tracer import Tracer, is_weak
+from pullback.trace.tracer import Size, Tracer, is_weak
 from pullback.trace.values import constant_value
 
 Scalars = Callable[..., Any]

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadIndex, BadType, BadValue, NeedsValue
 from pullback.passes.analysis import shapes
 from pullback.passes.ir import expr, types
 from pullback.trace.dtypes import INT64
-from pullback.trace.errors import BadIndex, BadType, BadValue, NeedsValue
-from pullback.trace.graph import Node, Shape, Size, Spec
+from pullback.trace.graph import Node, Spec
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.recording import add_equation
 from pullback.trace.state import DATA
-from pullback.trace.tracer import Tracer, polynomial
+from pullback.trace.tracer import Shape, Size, Tracer, polynomial
 from pullback.trace.values import value_of
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler.module import LoadedFunction
+from pullback.dialect.errors import BadWrite
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.calling.results import Results
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float, is_supported, supported
-from pullback.trace.errors import BadWrite, blaming_the_caller
+from pullback.trace.errors import blaming_the_caller
 from pullback.trace.graph import Array, Body, Node, Spec, Trace
 from pullback.trace.nesting import ARGUMENT, traced_leaf
 from pullback.trace.primitives import measure_unknown_sizes

@@ -3,12 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-from pullback.dialect.errors import Place
-
-if TYPE_CHECKING:
-    from pullback.trace.graph import Scope
+from typing import Any
 
 # Bits of `state.modes`.
 REVERSE, FORWARD, INFERENCE = 1, 2, 4
@@ -30,10 +25,9 @@ def ever(modes: int) -> int:
 
 
 class State(threading.local):
-    scope: "Scope | None" = None
+    scope: Any = None  # a `graph.Scope`, if any is being traced
     modes: int = DERIVATIVES
     dispatching: bool = False  # inside the implementation of a NumPy function
-    last_refusal: tuple[str, Place | None] = ("", None)  # see `errors.unmasked`
 
 
 state = State()

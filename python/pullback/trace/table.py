@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pullback.trace.errors import NotTraceable
+from pullback.dialect.errors import NotTraceable
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)

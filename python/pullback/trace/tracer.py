@@ -4,20 +4,23 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from pullback.dialect.errors import BadType, BadValue, BadWrite, NoAttribute
 from pullback.trace import table
 from pullback.trace.cell import Cell
 from pullback.trace.dispatch import call, direct, dispatch, obeying_modes
 from pullback.trace.dtypes import INT64, DType
-from pullback.trace.errors import BadType, BadValue, BadWrite, NeedsValue, NoAttribute
-from pullback.trace.graph import Array, Shape, Size, Spec
+from pullback.trace.errors import needs_value
+from pullback.trace.graph import Array, Spec
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.state import DERIVATIVES, in_modes
 from pullback.trace.values import constant_value, value_of
 
+Size: TypeAlias = "int | Tracer"
+Shape: TypeAlias = tuple[Size, ...]
 Binary = Callable[["Tracer", Any], Any]
 
 _BRANCH = (
@@ -157,7 +160,7 @@ class Tracer(Cell):
 
     @property
     def size(self) -> Size:
-        return math.prod(self._node.shape)
+        return math.prod(self.shape)
 
     @property
     def spec(self) -> Spec:
@@ -212,9 +215,7 @@ class Tracer(Cell):
 
     def __pullback_call__(self, function: Any, arguments: Any) -> Any:
         """How a function from `pullback.load` hands a call over."""
-        from pullback.trace.loaded import call_loaded
-
-        return call_loaded(function, arguments)
+        return table.FUNCTIONS[operator.call](function, arguments)
 
     def __getattr__(self, name: str) -> Any:
         if (found := table.MEMBERS.get(name)) is None:
@@ -249,7 +250,7 @@ class Tracer(Cell):
         if not self.shape:
             raise BadType("len() of unsized object")
         if not isinstance(self.shape[0], int):
-            raise NeedsValue("len() cannot give the size of a dynamic axis; use .shape[0]")
+            raise needs_value("len() cannot give the size of a dynamic axis; use .shape[0]")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -267,17 +268,17 @@ class Tracer(Cell):
         return self.__copy__()
 
     def __reduce__(self) -> Any:
-        raise NeedsValue("a traced array cannot be pickled; return it from the function first")
+        raise needs_value("a traced array cannot be pickled; return it from the function first")
 
     def _value(self, refusal: str) -> Array:
         """The value, for a use that is constant between jumps and so has no derivative."""
         if (value := value_of(self.node)) is None:
-            raise NeedsValue(refusal)
+            raise needs_value(refusal)
         return value
 
     def _constant(self, refusal: str) -> Array:
         if (value := constant_value(self.node)) is None:
-            raise NeedsValue(refusal)
+            raise needs_value(refusal)
         return value
 
     def __bool__(self) -> bool:

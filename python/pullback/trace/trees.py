@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 import optree
 
+from pullback.dialect.errors import BadType
 from pullback.trace.dispatch import Indirect
-from pullback.trace.errors import BadType
 
 T = TypeVar("T")
 Structure: TypeAlias = Any  # an `optree.PyTreeSpec`, whose stubs cannot say what it rebuilds

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from pullback.dialect.errors import BadAxis, BadType, BadValue
 from pullback.dialect.requests import Vmap
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.trace import layout, sizes, trees
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.emission import Emitter, conform, type_of
-from pullback.trace.errors import BadAxis, BadType, BadValue
-from pullback.trace.graph import Size, Spec
+from pullback.trace.graph import Spec
 from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
 from pullback.trace.primitives import full, record_many
 from pullback.trace.staging import symbol_for
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Size, Tracer
 from pullback.transforms.wrapping import Transformed
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pullback.dialect.errors import BadType
 from pullback.passes.analysis import shapes
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.slices import Slice, cast
 from pullback.trace import sizes, trees
-from pullback.trace.errors import BadType
 from pullback.trace.graph import Node, Spec
 from pullback.trace.nesting import Inner, converted, traced_leaf, traced_leaves
 from pullback.trace.primitives import astype, fits, record, result_type

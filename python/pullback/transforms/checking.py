@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadValue, UsageError
 from pullback.runtime.arrays import as_array
 from pullback.trace import trees
 from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import is_float
-from pullback.trace.errors import BadValue, TraceError
 from pullback.trace.nesting import is_array
 from pullback.trace.tracer import Tracer
 from pullback.transforms.derivatives import jvp
@@ -20,7 +20,7 @@ Arrays = Sequence[Any]
 Flat = Callable[..., Arrays]
 
 
-class WrongDerivative(TraceError, AssertionError):
+class WrongDerivative(UsageError, AssertionError):
     """A derivative disagrees with finite differences."""
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback.dialect.controls import CheckpointLoop
+from pullback.dialect.errors import BadType, BadValue
 from pullback.passes.builders import tensors
 from pullback.passes.ir import control, types
 from pullback.passes.ir.expr import Expr
@@ -14,14 +15,13 @@ from pullback.trace import layout, sizes, trees
 from pullback.trace.dispatch import direct, obeying_modes
 from pullback.trace.dtypes import BOOL, INT64, element_type
 from pullback.trace.emission import Emitter, conform, indices, type_of
-from pullback.trace.errors import BadType, BadValue
-from pullback.trace.graph import Body, Size, Spec
+from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import Inner, private_copy, traced_leaf, traced_leaves
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.primitives import astype, known, record, record_many, result_type
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
-from pullback.trace.tracer import Tracer, polynomial
+from pullback.trace.tracer import Size, Tracer, polynomial
 from pullback.transforms.carries import Carry, keeping_sizes
 
 C = TypeVar("C")

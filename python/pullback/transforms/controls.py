@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback.dialect.controls import Checkpoint, Hook
+from pullback.dialect.errors import BadType, BadValue, user_place
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.runtime.callbacks import Callback
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
-from pullback.trace.errors import BadType, BadValue, user_place
 from pullback.trace.graph import Array, Spec
 from pullback.trace.nesting import Inner, is_array, private_copy, traced_leaves
 from pullback.trace.primitives import asarray, record

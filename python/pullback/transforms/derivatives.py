@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from pullback.dialect.errors import BadType, BadValue
 from pullback.trace import trees
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
-from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import current_scope
 from pullback.trace.nesting import checked, traced_leaf
 from pullback.trace.primitives import asarray

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard, TypeVar, cast
 import numpy as np
 
 from pullback.dialect.controls import Custom, OnceDifferentiable
+from pullback.dialect.errors import BadType, BadValue
 from pullback.passes.builders.tensors import zeros_like
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr
@@ -14,7 +15,6 @@ from pullback.passes.ir.functions import call_through
 from pullback.trace.dispatch import cells_in, direct, obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
-from pullback.trace.errors import BadType, BadValue
 from pullback.trace.graph import Body, Node, Spec, current_scope, substitute
 from pullback.trace.nesting import Inner, checked, is_array, private_copy, traced_leaf
 from pullback.trace.primitives import asarray, measure_unknown_sizes, record

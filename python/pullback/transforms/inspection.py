@@ -10,7 +10,7 @@ from pullback.compiler.measurement import Report, Stopwatch, measure
 from pullback.compiler.module import LoadedFunction
 from pullback.compiler.output import write_file
 from pullback.compiler.standalone import standalone_files
-from pullback.trace.errors import BadType
+from pullback.dialect.errors import BadType
 from pullback.transforms.jit import Jitted, jit
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pullback.dialect.errors import BadType
 from pullback.trace import layout, sizes
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import element_type, is_float
-from pullback.trace.errors import BadType
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import asarray, elementwise, iota
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, in_modes

@@ -9,9 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 import numpy as np
 
 from pullback.compiler.module import LoadedFunction
+from pullback.dialect.errors import BadType, user_place
 from pullback.runtime.calling.results import Results
 from pullback.trace import trees
-from pullback.trace.errors import BadType, user_place
 from pullback.trace.nesting import ARGUMENT
 from pullback.trace.primitives import asarray
 from pullback.trace.staging import Staged, Staging, symbol_for

@@ -4,13 +4,13 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pullback.dialect.errors import BadType
 from pullback.dialect.requests import Jvp, Vjp
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.trace import trees
 from pullback.trace.dtypes import INT64, is_float
 from pullback.trace.emission import Emitter, conform, type_of
-from pullback.trace.errors import BadType
 from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
 from pullback.trace.primitives import full, record_many

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
-from pullback.trace.errors import BadType
+from pullback.dialect.errors import BadType
 from pullback.trace.state import DERIVATIVES, FORWARD, INFERENCE, REVERSE, in_modes, state
 
 F = TypeVar("F", bound=Callable[..., Any])

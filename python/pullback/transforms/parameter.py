@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from pullback.dialect.errors import BadType, BadValue, BadWrite
 from pullback.trace.dispatch import Indirect, direct
 from pullback.trace.dtypes import DType, is_float, supported
-from pullback.trace.errors import BadType, BadValue, BadWrite
 from pullback.trace.graph import Array, Node, Scope, Spec, substitute
 from pullback.trace.primitives import plain_array
 from pullback.trace.recording import hidden_argument

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import optree
 
+from pullback.dialect.errors import BadType, BadValue
 from pullback.passes.ad.transform import VjpPass
 from pullback.runtime.arrays import as_array
 from pullback.trace import trees
 from pullback.trace.dispatch import direct, obeying_modes
 from pullback.trace.dtypes import is_float
-from pullback.trace.errors import BadType, BadValue, blaming_the_caller
+from pullback.trace.errors import blaming_the_caller
 from pullback.trace.graph import Body, Spec
 from pullback.trace.loaded import call_loaded
 from pullback.trace.nesting import checked

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pullback.dialect.errors import BadAxis, BadType, BadValue
 from pullback.trace import trees
 from pullback.trace.dispatch import Indirect
-from pullback.trace.errors import BadAxis, BadType, BadValue
 from pullback.trace.graph import Spec
 from pullback.trace.nesting import is_array
 from pullback.trace.primitives import plain_array

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import optree
 
+from pullback.dialect.errors import BadType, NeedsValue, NotTraceable
 from pullback.trace import layout, trees
-from pullback.trace.errors import BadType, NeedsValue, NotTraceable
-from pullback.trace.graph import Body, Node, Shape
+from pullback.trace.graph import Body, Node
 from pullback.trace.primitives import asarray, full
 from pullback.trace.state import REVERSE, state
-from pullback.trace.tracer import Tracer
+from pullback.trace.tracer import Shape, Tracer
 
 
 @dataclass(frozen=True, eq=False)

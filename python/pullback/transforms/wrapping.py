@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
-from pullback.trace.errors import BadType, BadValue
+from pullback.dialect.errors import BadType, BadValue
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 

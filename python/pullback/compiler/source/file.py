@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from pullback.compiler.limits import Limits
-from pullback.dialect.errors import Error, InvalidIR, Place
-from pullback.runtime.errors import WrongType
+from pullback.dialect.errors import BadType, Error, InvalidIR, Place
 
 _BYTECODE = b"ML\xefR"
 _HEAD = 4096
@@ -51,7 +50,7 @@ class Source:
     @classmethod
     def of_path(cls, path: str | os.PathLike[str]) -> Self:
         if not isinstance(path, str | bytes | os.PathLike):
-            raise WrongType(f"expected the path of a file, got a {type(path).__name__}")
+            raise BadType(f"expected the path of a file, got a {type(path).__name__}")
         name = os.fsencode(path).decode(errors="replace")
         if "\n" in name or "\0" in name:
             raise MissingFile(f"cannot open input file {name[:40]!r}: use `parse` for MLIR text")
@@ -79,7 +78,7 @@ class Source:
     @classmethod
     def of_text(cls, text: str | bytes, name: str) -> Self:
         if not isinstance(text, str | bytes):
-            raise WrongType(f"expected MLIR text, got a {type(text).__name__}; `load` reads files")
+            raise BadType(f"expected MLIR text, got a {type(text).__name__}; `load` reads files")
         limits = Limits.current()
         _check_size(name, len(text), limits)
         content = text.encode(errors="replace") if isinstance(text, str) else text

@@ -6,9 +6,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from pullback.compiler.module import parse
-from pullback.dialect.errors import Error
+from pullback.dialect.errors import BadType, Error
 from pullback.runtime.arrays import Array, as_array
-from pullback.runtime.errors import WrongType
 from pullback.transforms.controls import stop_gradient
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ class TorchFunction:
 
     def __call__(self, parameters: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(parameters, Mapping):
-            raise WrongType(
+            raise BadType(
                 f"{self.__name__} takes its dict of parameters first, "
                 f"got a {type(parameters).__name__}"
             )
@@ -68,7 +67,7 @@ class TorchFunction:
             ("has no parameters", parameters.keys() - expected),
         ):
             if names:
-                raise WrongType(f"{self.__name__} {fault} {_listed(sorted(names))}")
+                raise BadType(f"{self.__name__} {fault} {_listed(sorted(names))}")
         weights = {name: _without_torch(parameters[name]) for name in self._parameters}
         frozen = (stop_gradient(weights[name]) for name in self._frozen)
         arrays = self._inputs.arrays_of((args, kwargs), self.__name__)

@@ -11,11 +11,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_mlir import fx
 
-from pullback.dialect.errors import Error, Unsupported
+from pullback.dialect.errors import BadType, Error, Unsupported
 from pullback.frontends.torch.decompositions import decompositions
 from pullback.frontends.torch.skeleton import Skeleton
 from pullback.frontends.torch.stops import ExplicitStops, padded_tables, warn_of_lost_stops
-from pullback.runtime.errors import WrongType
 
 # What torch-mlir leaves in dialects of its own, and what to do about it.
 _FOREIGN_OP = re.compile(r"(?<![\w@#!.])(tm_tensor|ml_program|torch|torch_c)\.[\w.]+")
@@ -36,7 +35,7 @@ def export(
     module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic_batch: bool
 ) -> Exported:
     if not isinstance(module, torch.nn.Module):
-        raise WrongType(f"from_torch takes a torch.nn.Module, got a {type(module).__name__}")
+        raise BadType(f"from_torch takes a torch.nn.Module, got a {type(module).__name__}")
     name = type(module).__name__
     inputs, arrays = Skeleton.split((args, kwargs), _is_array)
     state = dict([*module.named_parameters(), *module.named_buffers()])

@@ -6,7 +6,7 @@ from typing import Any
 
 import optree
 
-from pullback.runtime.errors import WrongType
+from pullback.dialect.errors import BadType
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Skeleton:
         """The arrays of a tree that must be like this one in all else."""
         leaves, structure = optree.tree_flatten(_plain(tree))
         if structure != self.structure:
-            raise WrongType(
+            raise BadType(
                 f"{name} was exported for (args, kwargs) like {self.structure}, got {structure}; "
                 "pass them as you passed the examples"
             )
         for position, constant in self.constants.items():
             if type(leaves[position]) is not type(constant) or leaves[position] != constant:
-                raise WrongType(
+                raise BadType(
                     f"{name} was exported with the constant argument {constant!r}, got "
                     f"{leaves[position]!r}; export it again, or make the example a tensor. "
                     "Under jit, keep the constant inside the traced function"

@@ -4,12 +4,12 @@ import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
+from pullback.dialect.errors import BadType
 from pullback.passes.cpu.abi.state import Field, Status
 from pullback.runtime.arrays import Array, conform
 from pullback.runtime.calling import states
 from pullback.runtime.calling.fast_call import fast_call
 from pullback.runtime.calling.results import Outputs, Results
-from pullback.runtime.errors import WrongType
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 
@@ -46,7 +46,7 @@ class Executable:
     def convert_and_call(self, arguments: Sequence[object]) -> Results:
         inputs = self.signature.inputs
         if len(arguments) != len(inputs):
-            raise WrongType(
+            raise BadType(
                 f"@{self.name} takes {len(inputs)} argument{'s' * (len(inputs) != 1)}, "
                 f"got {len(arguments)}; its type is {self.signature}"
             )

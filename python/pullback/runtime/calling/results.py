@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import OutOfMemory
 from pullback.runtime.arrays import Array, view
-from pullback.runtime.errors import OutOfMemory
 from pullback.runtime.signature import ArrayType
 
 Results = tuple[Any, ...]

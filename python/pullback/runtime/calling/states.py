@@ -8,10 +8,20 @@ from collections.abc import Generator
 from ctypes import c_int64, c_void_p
 
 from pullback.compiler.externals import address_of
+from pullback.dialect import errors
 from pullback.passes.cpu.abi.state import STATE_WORDS, Field, Status
 from pullback.passes.cpu.library import heap
 from pullback.runtime import callbacks
-from pullback.runtime.errors import FAILURES
+
+_FAILURES: dict[int, type[errors.Error]] = {
+    Status.ASSERTION: errors.CheckFailed,
+    Status.INDEX: errors.BadIndex,
+    Status.SHAPE: errors.BadValue,
+    Status.DIVISION: errors.DivisionByZero,
+    Status.OVERFLOW: errors.Overflow,
+    Status.MEMORY: errors.OutOfMemory,
+    Status.LINALG: errors.BadMatrix,
+}
 
 # How long a loop runs between two chances for signal handlers.
 _ATTENTION_SECONDS = 0.2
@@ -37,7 +47,7 @@ class State(c_int64 * STATE_WORDS):  # type: ignore[misc]
         try:
             if status == Status.HOST and raised is not None:
                 raise raised
-            raise FAILURES[status].parse(ctypes.string_at(message).decode(errors="replace"))
+            raise _FAILURES[status].parse(ctypes.string_at(message).decode(errors="replace"))
         finally:
             del raised  # or its traceback, which holds this frame, would be a cycle
 
