@@ -8,6 +8,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.builders.native.addresses import as_value, pointer
 from pullback.passes.builders.native.memory import Pointer
+from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, create, emit
 from pullback.passes.ir.functions import Symbols, advise, as_callee, call, type_of
 
@@ -31,6 +32,11 @@ def call_c(
         symbols.declare(name, ir.FunctionType.get([value.type for value in values], results))
     op = create("func.call", results, values, callee=ir.FlatSymbolRefAttr.get(name))
     return None if result is None else Expr(op.result)
+
+
+def libc(name: str, *arguments: Argument) -> Expr:
+    """Calls a function that returns an `int`."""
+    return Expr(call_c(name, types.integer(32), *arguments))
 
 
 def call_pointer(target: Value, result: ir.Type | None, *arguments: Argument) -> Any:

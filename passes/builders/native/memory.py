@@ -1,5 +1,7 @@
 """Raw memory, as C has it: pointers, variables and atomics. Every integer is an `i64`."""
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -111,6 +113,13 @@ def record(fields: Sequence[Value | int]) -> Pointer:
     for position, field in enumerate(fields):
         words.put(position, field)
     return words
+
+
+def c_string(text: str) -> Pointer:
+    """The text and a closing zero, on the stack."""
+    encoded = os.fsencode(text) + b"\0"
+    words = [int.from_bytes(encoded[i : i + 8], sys.byteorder) for i in range(0, len(encoded), 8)]
+    return record(words).of(types.integer(8))
 
 
 class Variable:

@@ -10,7 +10,7 @@ from pullback.passes.builders.native.memory import Pointer, Variable, record
 from pullback.passes.builders.native.statements import ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.blocks import Range, multiply_part
 from pullback.passes.cpu.library.offsets import Group
-from pullback.passes.cpu.library.pool import run_tasks, thread_count
+from pullback.passes.cpu.library.pool import run_tasks, threads_for
 from pullback.passes.cpu.library.problem import Problem, kernel_name
 from pullback.passes.cpu.library.tiles import ROWS, Tiles
 from pullback.passes.cpu.target import target
@@ -53,7 +53,7 @@ def define_kernel(symbols: Symbols, element: ir.Type) -> None:
         extents = [group.extent for group in problem.shared]
         outputs = extents[0] * extents[1] * extents[2]
         worthwhile = outputs * problem.depth.extent / (MIN_TASK_BYTES // tiles.element_bytes)
-        threads = minimum(worthwhile, thread_count())
+        threads = threads_for(worthwhile)
         with when(threads > 1) as otherwise:
             chunks = _share(tiles, problem, threads)
             batches, rows, columns = map(ceil_div, extents, chunks)

@@ -6,21 +6,17 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from pullback.passes.builders.native.addresses import Int, as_word, word
-from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.addresses import as_word, word
+from pullback.passes.builders.native.calls import call_c, libc
 from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
 from pullback.passes.builders.native.statements import as_long_as, loop, when
+from pullback.passes.cpu.library.cgroups import within_quota
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, apply, constant, create
 
 _PAUSES_PER_YIELD = 512  # about 10 microseconds
 _MASK_WORDS = 128  # a bit for each core
 _DARWIN_PROCESSORS_ONLINE = 58
-
-
-def libc(name: str, *arguments: Int | Pointer) -> Expr:
-    """Calls a function that returns an `int`."""
-    return Expr(call_c(name, types.integer(32), *arguments))
 
 
 def spin_while(condition: Callable[[], Expr], yields: int) -> None:
@@ -38,7 +34,7 @@ def usable_cores() -> Expr:
     if sys.platform == "darwin":
         name = constant(_DARWIN_PROCESSORS_ONLINE, types.integer(32))
         return Expr(call_c("sysconf", word(), name))
-    return _read_mask(on_stack(_MASK_WORDS, word()))
+    return within_quota(_read_mask(on_stack(_MASK_WORDS, word())))
 
 
 def current_core() -> Expr:

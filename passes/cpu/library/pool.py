@@ -7,31 +7,29 @@ pool serves one job at a time: a second caller, or a task that starts a job, run
 
 import os
 import re
-import sys
 
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.builders.native.addresses import Int, null, pointer, word
-from pullback.passes.builders.native.calls import call_c, call_pointer, function_address
+from pullback.passes.builders.native.addresses import Int, is_null, null, pointer, word
+from pullback.passes.builders.native.calls import call_c, call_pointer, function_address, libc
 from pullback.passes.builders.native.memory import (
     Atomic,
     Pointer,
     Variable,
+    c_string,
     global_words,
     on_stack,
-    record,
 )
 from pullback.passes.builders.native.statements import as_long_as, loop, when
 from pullback.passes.cpu.library.cores import (
     current_core,
     leave_core,
-    libc,
     spin_while,
     usable_cores,
 )
 from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, constant, maximum, minimum, select
+from pullback.passes.ir.expr import Expr, constant, maximum, minimum
 from pullback.passes.ir.functions import Symbols
 
 PARALLEL = "pullback_parallel"
@@ -57,8 +55,18 @@ def run_tasks(task: ir.Operation, context: Pointer, count: Int) -> None:
     call_c(PARALLEL, None, function_address(task), context, count)
 
 
-def thread_count() -> Expr:
-    return Expr(call_c(THREADS, word()))
+def announce_tasks(symbols: Symbols) -> None:
+    """Declares the pool ahead of its first call, so that it can be compiled in the meantime."""
+    if PARALLEL not in symbols:
+        symbols.declare(PARALLEL, ir.FunctionType.get([pointer(), pointer(), word()], []))
+
+
+def threads_for(tasks: Expr) -> Expr:
+    """How many threads would share that many tasks. Asking the pool takes a system call."""
+    threads = Variable(tasks)
+    with when(tasks > 1):
+        threads.value = minimum(tasks, call_c(THREADS, word()))
+    return threads.value
 
 
 def define_pool(symbols: Symbols) -> None:
@@ -77,8 +85,9 @@ class _State:
         words = global_words("pullback_pool", 5 * _LINE)
         settings, job, progress, self.mutex, self.wakeup = (words.at(i * _LINE) for i in range(5))
         self.size = Atomic(settings)
-        # Both hold a process id, so a forked child sees a pool that is free and has no workers.
+        # These hold a process id, so a forked child sees a free pool, with no workers or size yet.
         self.holder, self.parent = Atomic(settings.at(1)), settings.at(2)
+        self.sized_in = Atomic(settings.at(3))
         # The unclaimed tasks, as the two ends of a range.
         self.unclaimed = Atomic(job)
         self.task, self.context = job.at(1).of(pointer()), job.at(2).of(pointer())
@@ -86,14 +95,16 @@ class _State:
         self.unfinished, self.sleepers = Atomic(progress), Atomic(progress.at(1))
 
     def threads(self) -> Expr:
-        with when(self.size.get().eq(0)):
+        process = libc("getpid").astype(word())
+        with when(self.sized_in.get().ne(process)):
             self.size.put(minimum(maximum(_requested_threads(), 1), MAX_THREADS))
+            self.sized_in.put(process)
         return self.size.get()
 
     def run(self, worker: ir.Operation, task: Expr, context: Expr, count: Expr) -> None:
         left = Variable(count)
-        with when((count > 1) & (count < 1 << _HALF - 1) & (thread_count() > 1)):
-            process, holder = libc("getpid").astype(word()), self.holder.get()
+        with when((count < 1 << _HALF - 1) & (threads_for(count) > 1)):
+            process, holder = self.sized_in.get(), self.holder.get()
             with when(holder.ne(process)), when(self.holder.exchange(holder, process)):
                 with when(self.parent.get().ne(process)):
                     self.parent.put(0, process)
@@ -170,9 +181,9 @@ def _has_tasks(unclaimed: Expr) -> Expr:
 
 
 def _requested_threads() -> Expr:
-    text = THREADS_VARIABLE.encode() + b"\0"
-    name = record([int.from_bytes(text[i : i + 8], sys.byteorder) for i in range(0, len(text), 8)])
-    setting, count = Pointer(call_c("getenv", pointer(), name), word()), Variable(0)
-    with when(setting.to_word().ne(0)):
+    setting, count = call_c("getenv", pointer(), c_string(THREADS_VARIABLE)), Variable(0)
+    with when(~is_null(setting)):
         count.value = call_c("atol", word(), setting)
-    return select(count.value > 0, count.value, usable_cores())
+    with when(count.value <= 0):
+        count.value = usable_cores()
+    return count.value

@@ -35,14 +35,14 @@ def workers_started_by_a_job():
 """
 
 
-def run(script, threads):
+def run(script, threads, setup=""):
     environment = {**os.environ, "PULLBACK_NUM_THREADS": threads}
-    command = [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(script)]
+    command = [sys.executable, "-W", "ignore", "-c", setup + PRELUDE + textwrap.dedent(script)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
-def output(script, threads):
-    done = run(script, threads)
+def output(script, threads, setup=""):
+    done = run(script, threads, setup)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 
@@ -51,10 +51,28 @@ def test_one_thread_starts_no_worker():
     assert output("print(workers_started_by_a_job())", "1") == ["0"]
 
 
-def test_default_is_the_usable_cores():
-    assert output("print(workers_started_by_a_job())", "") == [
-        str(len(os.sched_getaffinity(0)) - 1)
-    ]
+@pytest.mark.parametrize(("quota", "most"), [("max", 1024), ("50000", 1)])
+def test_default_is_the_usable_cores_within_the_quota(tmp_path, monkeypatch, quota, most):
+    monkeypatch.setenv("PULLBACK_CACHE_BYTES", "0")
+    (tmp_path / "cgroup").write_text("0::/\n")
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    setup = "from pullback.passes.cpu.library import cgroups\n"
+    setup += f"cgroups.MEMBERSHIPS, cgroups.MOUNT = '{tmp_path}/cgroup', '{tmp_path}'\n"
+    threads = min(len(os.sched_getaffinity(0)), most)
+    assert output("print(workers_started_by_a_job())", "", setup) == [str(threads - 1)]
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_a_forked_child_reads_its_own_thread_count(threads):
+    script = """
+        workers_started_by_a_job()
+        for threads in "14":
+            if (child := os.fork()) == 0:
+                os.environ["PULLBACK_NUM_THREADS"] = threads
+                os._exit(workers_started_by_a_job())
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert output(script, threads) == ["0", "3"]
 
 
 def test_a_worker_that_leaves_its_callers_core_stays_free_to_return():
