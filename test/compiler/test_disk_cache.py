@@ -25,7 +25,7 @@ def is_built(key, size=100):
 def test_another_process_compiles_nothing(folder, run_python):
     call = 'print(load("calls")["square_at"](np.ones((200, 200)), 0))'
     assert run_python(call) == "200.0"
-    no_llvm = "from pullback.runtime.llvm import codegen; codegen.LLVMModule.__init__ = None\n"
+    no_llvm = "from pullback.compiler import codegen; codegen.LLVMModule.__init__ = None\n"
     assert run_python(no_llvm + call) == "200.0"
 
 
@@ -91,3 +91,15 @@ def test_it_can_be_off_or_unusable(folder, monkeypatch):
     monkeypatch.setenv("PULLBACK_CACHE_BYTES", "1G")
     with pytest.raises(pullback.Error, match="PULLBACK_CACHE_BYTES"):
         is_built("a")
+
+
+@pytest.mark.parametrize(("setting", "used"), [("xdg", "home/.cache"), ("{}/xdg", "xdg")])
+def test_only_an_absolute_xdg_cache_home_counts(tmp_path, monkeypatch, setting, used):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PULLBACK_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", setting.format(tmp_path))
+    is_built("a")
+    assert [entry.parent for entry in tmp_path.rglob("*.pullback")] == [
+        tmp_path / used / "pullback"
+    ]

@@ -254,3 +254,21 @@ parse()
     for pid in (before, forked):
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
+
+
+def test_the_worker_starts_on_a_python_that_cannot_spawn_a_session(run_python):
+    code = """
+    import os
+
+    def spawn(*arguments, setsid=False, spawn=os.posix_spawn, **options):
+        if setsid:
+            raise NotImplementedError("setsid unavailable on this platform")
+        return spawn(*arguments, **options)
+
+    os.posix_spawn = spawn
+    print(len(pullback.parse("")), os.getpgid(pullback.compiler.isolation.worker._state.worker.pid))
+    print(os.getpgid(0))
+    """
+    functions, its_group, our_group = run_python(code).split()
+    assert functions == "0"
+    assert its_group != our_group

@@ -52,8 +52,10 @@ def _capacity() -> int:
 
 def _folder() -> Path | None:
     try:
-        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        folder = Path(os.environ.get("PULLBACK_CACHE_DIR") or Path(home, "pullback")).expanduser()
+        home = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        if not home.is_absolute():  # the specification says to ignore a relative one
+            home = Path("~/.cache")
+        folder = Path(os.environ.get("PULLBACK_CACHE_DIR") or home / "pullback").expanduser()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder if _is_private(folder.stat()) else None
     except (OSError, RuntimeError):  # the latter, if there is no home

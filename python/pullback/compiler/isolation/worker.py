@@ -31,7 +31,7 @@ class _Worker:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         descriptor = max(ours.fileno(), theirs.fileno(), 2) + 1
-        # Its own session keeps Ctrl-C away, and it must not hold the user's pipes open.
+        # Its own process group keeps Ctrl-C away, and it must not hold the user's pipes open.
         actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), descriptor)]
         actions += [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
         with ours, theirs:
@@ -42,7 +42,7 @@ class _Worker:
                 [sys.executable, "-c", _START, str(descriptor), *map(str, sys.path)],
                 os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                 file_actions=actions,
-                setsid=True,
+                setpgroup=0,  # `setsid` is missing from some builds of Python
                 setsigdef=[signal.SIGCHLD],
                 setsigmask=[],
             )
