@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pullback.compiler.externals import release_memory
     from pullback.compiler.module import load, parse
     from pullback.dialect.errors import Error
     from pullback.frontends.torch.convert import from_torch
-    from pullback.runtime.calling.states import release_memory
     from pullback.transforms.batching import vmap
     from pullback.transforms.checking import check_grads
     from pullback.transforms.control_flow import cond, fori_loop, scan, while_loop
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 # Each name is imported from its module on first use, so that a tool pays only for what it needs.
 _HOMES = {
     "Error": "dialect.errors",
-    "release_memory": "runtime.calling.states",
+    "release_memory": "compiler.externals",
     "from_torch": "frontends.torch.convert",
     "export": "transforms.inspection",
     "report": "transforms.inspection",

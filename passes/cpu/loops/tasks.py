@@ -10,6 +10,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extents, estimate
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.reading import size_node
+from pullback.passes.cpu.library.pool import announce_tasks
 from pullback.passes.cpu.loops.collapsing import join_rows
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.nests import Body, write_nest
@@ -23,6 +24,7 @@ from pullback.passes.cpu.loops.tiling import Tiling, choose_tiling
 from pullback.passes.cpu.loops.vectors import VectorWriter
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, Size, as_index, create
+from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.slices import split_sizes
 
 # A nest with less than this share of a tile's instructions is not worth vectorizing.
@@ -53,6 +55,7 @@ def _kernel() -> Iterator[None]:
 
 
 def _forall(count: Size, build: Callable[[Expr], None]) -> None:
+    announce_tasks(Symbols.here())
     static, dynamic = split_sizes([count])
     op = create(
         "scf.forall",

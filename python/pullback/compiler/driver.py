@@ -13,7 +13,7 @@ from mlir import ir
 from pullback.compiler import disk_cache
 from pullback.compiler.artifact import Artifact
 from pullback.compiler.codegen import FULL, LEAN, QUICK, Effort, externals_of, object_files
-from pullback.compiler.externals import Prefetch, resolve
+from pullback.compiler.externals import Prefetch, resolve, trampoline
 from pullback.compiler.isolation import worker
 from pullback.compiler.source.bytecode import from_bytecode
 from pullback.dialect.context import new_context, verify_upstream
@@ -102,7 +102,7 @@ class Program:
             for stage in self.stages:
                 stage.run(module)
                 if not self.is_foreign:  # a child's libraries would end with it
-                    prefetch.look_at(module, after=stage)
+                    prefetch.look_at(module)
             artifact = assemble(module, signature, effort)
             prefetch.wait()
             return artifact
@@ -151,7 +151,7 @@ class _Loaded(NamedTuple):
 
     def executable(self, name: str) -> Executable:
         entry = self.library.address(ENTRY_PREFIX + name)
-        return Executable(name, self.artifact.signature, self.library, entry)
+        return Executable(name, self.artifact.signature, self.library, entry, trampoline)
 
 
 _recent: OrderedDict[str, _Loaded] = OrderedDict()

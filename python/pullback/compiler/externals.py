@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 
 from mlir import ir
 
@@ -15,14 +15,13 @@ from pullback.dialect.capi import capsule_name, pointer_in
 from pullback.dialect.context import new_context, verify_upstream
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.host.host_calls import LAPACK_PREFIX
-from pullback.passes.cpu.library import LIBRARY, Builder
+from pullback.passes.cpu.library import LIBRARY, Builder, heap
 from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
 from pullback.passes.cpu.llvm.convert import ConvertToLLVM
-from pullback.passes.cpu.loops.generate import GenerateLoops
 from pullback.passes.cpu.target import Target, target
-from pullback.passes.declaration import Pass
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.walk import by_name
+from pullback.runtime.calling import states
+from pullback.runtime.calling.trampoline import TRAMPOLINE, build_trampoline
 from pullback.runtime.llvm.linker import Library
 
 _libraries: dict[tuple[Builder, Target], Library] = {}
@@ -42,20 +41,27 @@ def address_of(name: str) -> int:
     return native_library(LIBRARY[name], name).address(name)
 
 
+@cache
+def trampoline() -> int:
+    """The address of the native call path."""
+    return native_library(build_trampoline, TRAMPOLINE).address(TRAMPOLINE)
+
+
+def release_memory() -> None:
+    """Frees the temporaries that finished calls have left for reuse."""
+    states.release_idle(free_all=lambda: address_of(heap.FREE_ALL))
+
+
 class Prefetch:
-    """Compiles the parts of the native library that a module calls, while it goes on compiling."""
+    """Compiles the parts of the native library that a module declares, while it is compiled."""
 
     def __init__(self) -> None:
         self._jobs: dict[Builder, background.Job[Library]] = {}
 
-    def look_at(self, module: ir.Operation, after: Pass) -> None:
+    def look_at(self, module: ir.Operation) -> None:
         symbols = Symbols(module)
         for name, build in LIBRARY.items():
-            if build in self._jobs or _key(build) in _libraries:
-                continue
-            # The calls of the pool come only in the last stages, too late to hide its compile.
-            is_foreseen = name == PARALLEL and isinstance(after, GenerateLoops)
-            if name in symbols or (is_foreseen and by_name(module)["scf.forall"]):
+            if name in symbols and build not in self._jobs and _key(build) not in _libraries:
                 self._jobs[build] = background.Job(partial(native_library, build, name))
 
     def wait(self) -> None:

@@ -27,14 +27,22 @@ class Executable:
 
     `fast(*arguments)` is the same call in native code. It takes only arguments of exactly the
     types and dtypes of an earlier call, and for any others does nothing and returns None.
+    `trampoline` gives the address of that code, and is not asked until the function is hot.
     """
 
-    def __init__(self, name: str, signature: Signature, library: Library, entry: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        library: Library,
+        entry: int,
+        trampoline: Callable[[], int],
+    ) -> None:
         self.name, self.signature = name, signature
         self.fast: Callable[..., Results | None] = _decline
         self._fast_on_arrays: Callable[..., Results | None] = _decline
         self._example_types: list[type] | None = None
-        self._library, self._entry = library, entry
+        self._library, self._entry, self._trampoline = library, entry, trampoline
         self._outputs = Outputs(name, signature.results)
         self._labels = [f"argument {k} of @{name}" for k in range(len(signature.inputs))]
         self._slow_calls = 0
@@ -61,8 +69,10 @@ class Executable:
         """Prepares the native path for calls like this one."""
 
         def native(examples: Sequence[object]) -> Callable[..., Results | None] | None:
-            inputs = self.signature.inputs
-            return fast_call(self._entry, inputs, self._outputs, examples, self._library)
+            inputs, trampoline = self.signature.inputs, self._trampoline()
+            return fast_call(
+                trampoline, self._entry, inputs, self._outputs, examples, self._library
+            )
 
         if self._example_types is None:
             self._fast_on_arrays = native(arrays) or _decline

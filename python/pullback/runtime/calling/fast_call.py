@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API
 
-from pullback.compiler.externals import native_library
 from pullback.dialect.capi import c_function, pointer_in
 from pullback.runtime.calling import states
 from pullback.runtime.calling.results import Outputs
-from pullback.runtime.calling.trampoline import MAX_SLOTS, TRAMPOLINE, Kind, Plan, build_trampoline
+from pullback.runtime.calling.trampoline import MAX_SLOTS, Kind, Plan
 from pullback.runtime.signature import ArrayType
 
 _METH_FASTCALL = 0x80
@@ -41,14 +40,14 @@ _bind = c_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p
 
 
 @cache
-def _method() -> _Method:
-    code = native_library(build_trampoline, TRAMPOLINE).address(TRAMPOLINE)
-    method = _Method(b"compiled", code, _METH_FASTCALL, None)
+def _method(trampoline: int) -> _Method:
+    method = _Method(b"compiled", trampoline, _METH_FASTCALL, None)
     ctypes.pythonapi.Py_IncRef(py_object(method))  # functions point to it until they are freed
     return method
 
 
 def fast_call(
+    trampoline: int,
     entry: int,
     inputs: Sequence[ArrayType],
     outputs: Outputs,
@@ -91,7 +90,7 @@ def fast_call(
         words += [len(shape), ctypes.addressof(shape), keep(result.dtype), result.is_scalar]
     plan = (c_int64 * len(words))(*words)
     bound: Callable[..., Any] = _bind(
-        ctypes.byref(_method()), (ctypes.addressof(plan), plan, kept), None
+        ctypes.byref(_method(trampoline)), (ctypes.addressof(plan), plan, kept), None
     )
     return bound
 

@@ -4,13 +4,11 @@ import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from ctypes import c_int64, c_void_p
 
-from pullback.compiler.externals import address_of
 from pullback.dialect import errors
 from pullback.passes.cpu.abi.state import STATE_WORDS, Field, Status
-from pullback.passes.cpu.library import heap
 from pullback.runtime import callbacks
 
 _FAILURES: dict[int, type[errors.Error]] = {
@@ -90,12 +88,12 @@ def borrow() -> State:
         return State()
 
 
-def release_memory() -> None:
-    """Frees the temporaries that finished calls have left for reuse."""
+def release_idle(free_all: Callable[[], int]) -> None:
+    """Frees the memory of idle states, with the function whose address `free_all` gives."""
     borrowed = [borrow() for _ in range(len(idle))]
     for state in borrowed:
         if state[Field.ARENA] or state[Field.BLOCKS]:
-            ctypes.CFUNCTYPE(None, c_void_p)(address_of(heap.FREE_ALL))(state)
+            ctypes.CFUNCTYPE(None, c_void_p)(free_all())(state)
     idle.extend(borrowed)
 
 
