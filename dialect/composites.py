@@ -17,6 +17,7 @@ from pullback.dialect.fields import (
     operands,
 )
 from pullback.dialect.signatures import DYNAMIC
+from pullback.dialect.traits import LINEAR, PURE, RECOMPUTABLE, SPARSE_READ, UPDATE
 from pullback.dialect.value import Value
 
 INDICES = "A position along each of `axes`. Negative or too large is a run-time error."
@@ -41,6 +42,8 @@ def resolve_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 
 class Mean(Op, name="ad.mean"):
     """The arithmetic mean over some axes. A mean of no elements is NaN."""
+
+    traits = (PURE, LINEAR)
 
     input: Value = operand(FLOAT_TENSOR, "The values to average.")
     axes: tuple[int, ...] | None = attribute(
@@ -87,6 +90,8 @@ class Gather(Op, name="ad.gather"):
     With `axes = array<i64: 0, 2>`, `result[b, j] = source[indices0[b], j, indices1[b]]`.
     """
 
+    traits = (PURE, LINEAR, SPARSE_READ, RECOMPUTABLE)
+
     source: Value = operand(TENSOR, "The tensor to read.")
     indices: Sequence[Value] = operands(INDEX_TENSOR, INDICES)
     axes: tuple[int, ...] = attribute(INTEGERS, AXES)
@@ -96,6 +101,8 @@ class Gather(Op, name="ad.gather"):
 
 
 class Update(Op):
+    traits = (PURE, LINEAR, UPDATE)
+
     dest: Value = operand(TENSOR, "The tensor to start from.")
     updates: Value = operand(TENSOR, "The slices, shaped as `ad.gather` would return them.")
     indices: Sequence[Value] = operands(INDEX_TENSOR, INDICES)

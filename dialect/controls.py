@@ -18,11 +18,21 @@ from pullback.dialect.fields import (
     operands,
 )
 from pullback.dialect.signatures import floats
+from pullback.dialect.traits import (
+    CHECK,
+    LINEAR,
+    NAMES_FUNCTIONS,
+    PURE,
+    RECOMPUTABLE,
+    SHAPE_PRESERVING,
+)
 from pullback.dialect.value import Value
 
 
 class StopGradient(Op, name="ad.stop_gradient"):
     """Returns its operand, as a constant to the chosen modes of differentiation."""
+
+    traits = (PURE, LINEAR, SHAPE_PRESERVING, RECOMPUTABLE)
 
     input: Value = operand(ANY, "The value to pass on.")
     reverse: bool = attribute(FLAG, "Whether cotangents stop. Absent means true.", default=True)
@@ -38,6 +48,8 @@ class OnceDifferentiable(Op, name="ad.once_differentiable"):
     It marks the gradients of a backward function whose own derivative would be wrong.
     """
 
+    traits = (PURE, SHAPE_PRESERVING)
+
     input: Value = operand(FLOATS, "The value to pass on.")
     sources: Sequence[Value] = operands(FLOATS, "What it depends on, in ways that may not show.")
 
@@ -47,6 +59,8 @@ class OnceDifferentiable(Op, name="ad.once_differentiable"):
 
 class Hook(Op, name="ad.hook"):
     """Returns its operand. The backward pass hands its cotangent to `ad.callback`."""
+
+    traits = (PURE, SHAPE_PRESERVING)
 
     input: Value = operand(FLOATS, "The value to pass on.")
     callback: int = attribute(INTEGER, "The number that the runtime knows the callback by.")
@@ -62,7 +76,7 @@ class Callback(Op, name="ad.callback"):
     """
 
     results = ("result", "replaced")
-    has_effects = True
+    traits = ()
 
     input: Value = operand(FLOATS, "The value to hand over.")
     callback: int = attribute(INTEGER, "The number that the runtime knows the callback by.")
@@ -81,6 +95,7 @@ class Custom(Op, name="ad.custom"):
     """
 
     results = ("function",)
+    traits = (PURE, NAMES_FUNCTIONS, RECOMPUTABLE)
 
     forward: Callee = attribute(FUNCTION, "Computes the value.")
     backward: Callee | None = attribute(FUNCTION, "The reverse rule.", default=None)
@@ -111,6 +126,7 @@ class Checkpoint(Op, name="ad.checkpoint"):
     """
 
     results = ("function",)
+    traits = (PURE, NAMES_FUNCTIONS, RECOMPUTABLE)
 
     of: Callee = attribute(FUNCTION, "The function to recompute.")
 
@@ -125,7 +141,7 @@ class CheckpointLoop(Op, name="ad.checkpoint_loop"):
     """
 
     results = ()
-    has_effects = True
+    traits = (CHECK,)
 
     def infer(self) -> list[ir.Type]:
         return []

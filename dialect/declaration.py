@@ -8,6 +8,7 @@ from mlir import ir
 
 from pullback.dialect.errors import InvalidIR
 from pullback.dialect.fields import Attribute, Functions, Operand, attribute, operand, operands
+from pullback.dialect.traits import PURE, Trait
 from pullback.dialect.value import Value
 
 OPS: dict[str, type["Op"]] = {}
@@ -24,13 +25,15 @@ class Op:
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
     name: ClassVar[str]
     results: ClassVar[tuple[str, ...]] = ("result",)
-    has_effects: ClassVar[bool] = False
+    traits: ClassVar[tuple[Trait, ...]] = (PURE,)
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         dataclass(frozen=True, eq=False)(cls)
         if name:
             cls.name = name
             OPS[name] = cls
+            for trait in cls.traits:
+                trait.add(name)
 
     def infer(self) -> list[ir.Type]:
         """The result types. Raises InvalidIR where operands and attributes disagree."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from pullback.dialect.errors import InvalidIR
+from pullback.dialect.scalars import has_derivative, is_float
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,6 @@ class TypeKind:
     summary: str
     irdl: str
     accepts: Callable[[ir.Type], bool]
-
-
-def _is_float(type: ir.Type) -> bool:
-    return isinstance(type, ir.FloatType)
 
 
 def _is_index(type: ir.Type) -> bool:
@@ -36,7 +33,7 @@ def _tensor_of(summary: str, accepts: Callable[[ir.Type], bool]) -> TypeKind:
 
 ANY = TypeKind("any type", "irdl.any", lambda _: True)
 TENSOR = _tensor_of("a ranked tensor", lambda _: True)
-FLOAT_TENSOR = _tensor_of("a ranked tensor of floats", _is_float)
+FLOAT_TENSOR = _tensor_of("a ranked tensor of floats", is_float)
 INDEX_TENSOR = _tensor_of("a ranked tensor of i32, i64 or index", _is_index)
 MATRICES = TypeKind(
     "a tensor of f32 or f64 with at least two axes",
@@ -50,7 +47,7 @@ MATRICES = TypeKind(
 FLOATS = TypeKind(
     "a float or a ranked tensor of floats",
     "irdl.any",
-    lambda type: _is_float(type) or FLOAT_TENSOR.accepts(type),
+    lambda type: has_derivative(type) and not isinstance(type, ir.VectorType),
 )
 
 

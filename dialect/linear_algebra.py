@@ -9,6 +9,7 @@ from pullback.dialect.declaration import Op
 from pullback.dialect.errors import InvalidIR
 from pullback.dialect.fields import FLAG, MATRICES, STRING, attribute, operand
 from pullback.dialect.signatures import DYNAMIC
+from pullback.dialect.traits import PURE, SHAPE_PRESERVING
 from pullback.dialect.value import Value
 
 
@@ -43,6 +44,8 @@ class Solve(OnMatrices, name="ad.solve"):
     too, and compute it outside any loop that does not change the matrix.
     """
 
+    traits = (PURE, SHAPE_PRESERVING)
+
     rhs: Value = operand(MATRICES, "The right-hand sides, as columns, with the same batch axes.")
     triangle: str | None = attribute(
         STRING, '`"lower"` or `"upper"`: the rest of the matrix counts as zero.', default=None
@@ -74,6 +77,8 @@ class Det(OnMatrices, name="ad.det"):
 class Cofactors(OnMatrices, name="ad.cofactors"):
     """The matrix of cofactors, which is the gradient of `ad.det`."""
 
+    traits = (PURE, SHAPE_PRESERVING)
+
     def infer(self) -> list[ir.Type]:
         self._order()
         return [self.matrix.type]
@@ -94,6 +99,8 @@ class Cholesky(OnMatrices, name="ad.cholesky"):
 
     One that is not positive definite is a run-time error.
     """
+
+    traits = (PURE, SHAPE_PRESERVING)
 
     def infer(self) -> list[ir.Type]:
         self._order()

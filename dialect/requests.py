@@ -15,6 +15,7 @@ from pullback.dialect.fields import (
     Functions,
     attribute,
 )
+from pullback.dialect.traits import NAMES_FUNCTIONS, PURE
 
 WRT = "The arguments to differentiate for. Absent means every float argument."
 AUX = "How many of the last results take no cotangent. Absent means 0."
@@ -39,6 +40,7 @@ AXES = AttributeKind("an array of integers and `unit`", _encode_axes, _decode_ax
 
 class Request(Op):
     results = ("transformed",)
+    traits = (PURE, NAMES_FUNCTIONS)
 
     of: Callee = attribute(FUNCTION, "The function to transform.")
 

@@ -6,14 +6,9 @@ from mlir import ir
 
 from pullback.dialect.errors import InvalidIR
 from pullback.dialect.fields import FLOAT_TENSOR, Callee
+from pullback.dialect.scalars import has_derivative
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
-
-
-def has_derivative(type: ir.Type) -> bool:
-    if isinstance(type, ir.RankedTensorType | ir.VectorType):
-        type = type.element_type
-    return isinstance(type, ir.FloatType)
 
 
 def floats(types: Sequence[ir.Type]) -> list[ir.Type]:

@@ -3,7 +3,7 @@
 from mlir import ir
 
 import pullback.passes.ad.rules  # noqa: F401
-from pullback.dialect import requests
+from pullback.dialect import requests, traits
 from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
@@ -11,6 +11,7 @@ from pullback.passes.ad.engine.derivatives import Adjoint, jvp, vjp
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.vmap import vmap
 from pullback.passes.analysis import flow
+from pullback.passes.analysis.calls import functions_named
 from pullback.passes.declaration import Pass, option
 from pullback.passes.ir.expr import Expr, constant
 from pullback.passes.ir.functions import as_callee, inline, name_of, type_of
@@ -28,14 +29,9 @@ class _Resolver:
         self._references: dict[str, list[str]] = {}
         self._requests: dict[str, list[ir.Operation]] = {}
         for function in program.symbols.functions():
-            inside = [op for op in walk(function) if op.name.startswith(("ad.", "func.c"))]
+            inside = [op for op in walk(function) if op.name in traits.NAMES_FUNCTIONS]
             self._requests[name_of(function)] = [op for op in inside if _is_request(op)]
-            self._references[name_of(function)] = [
-                symbol.value
-                for op in inside
-                for symbol in attributes(op).values()
-                if isinstance(symbol, ir.FlatSymbolRefAttr)
-            ]
+            self._references[name_of(function)] = [n for op in inside for n in functions_named(op)]
 
     def resolve_all(self) -> None:
         while waiting := [name for name, found in self._requests.items() if found]:

@@ -6,14 +6,15 @@ from pullback.dialect.controls import Checkpoint, Custom
 from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.differentiate import Differentiate
-from pullback.passes.ad.engine.prepare import lower
-from pullback.passes.ad.engine.registry import RULES
+from pullback.passes.ad.engine.registry import RULES, lowered
 from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.declaration import Pass, option
+from pullback.passes.ir.control import Values
 from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.upstream import run_upstream
-from pullback.passes.ir.walk import before, replace, walk
+from pullback.passes.ir.walk import walk
 from pullback.passes.normalize.cropping import crop_before_padding
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import make_direct
@@ -39,10 +40,8 @@ class Lower(Pass, flag="ad-lower"):
     def run(self, module: ir.Operation) -> None:
         Differentiate().run(module)
         run_upstream(module, "symbol-dce")
-        while pending := [op for op in walk(module) if _must_go(op)]:
-            for op in reversed(pending):
-                with before(op):
-                    _lower(op)
+        _resolve_controls(module)
+        rewrite(module, _must_go, _lowered)
         crop_before_padding(module)
         run_upstream(module, "canonicalize")
         symbols = Symbols(module)
@@ -68,13 +67,15 @@ def _must_go(op: ir.Operation) -> bool:
     return name in RULES and RULES[name].lowering is not None and name not in _KEPT
 
 
-def _lower(op: ir.Operation) -> None:
-    if op.name == Custom.name:
-        make_direct(op, Custom.read(op).forward.name)
-    elif op.name == Checkpoint.name:
-        # Inlined, the call would merge with its recomputation in the next CSE.
-        make_direct(op, Checkpoint.read(op).of.name, no_inline=ir.UnitAttr.get())
-    elif op.name in RULES and (values := lower(op, RULES[op.name])) is not None:
-        replace(op, values)
-    else:
+def _resolve_controls(module: ir.Operation) -> None:
+    for op in [op for op in walk(module) if op.name in (Custom.name, Checkpoint.name)]:
+        if op.name == Custom.name:
+            make_direct(op, Custom.read(op).forward.name)
+        else:  # inlined, the call would merge with its recomputation in the next CSE
+            make_direct(op, Checkpoint.read(op).of.name, no_inline=ir.UnitAttr.get())
+
+
+def _lowered(op: ir.Operation) -> Values:
+    if (values := lowered(op)) is None:
         raise Unsupported.at(op, f"'{op.name}' has no lowering; resolve it with --ad-differentiate")
+    return values

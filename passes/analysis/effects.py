@@ -1,21 +1,16 @@
 """What an op does besides returning values. The bindings do not expose MLIR's own answer."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from mlir import ir
 
-from pullback.dialect.declaration import OPS
+from pullback.dialect import traits
+from pullback.passes.analysis.aliases import is_buffer
+from pullback.passes.analysis.calls import callee_name
 from pullback.passes.analysis.routines import Routine
 from pullback.passes.ir.functions import Symbols, is_declaration
-from pullback.passes.ir.walk import attribute, producer, walk
-
-# Ops of other dialects that are known to be pure. Registering a rule for an op adds it.
-PURE = {
-    *("affine.apply", "affine.max", "affine.min", "ub.poison", "cf.br", "cf.cond_br", "cf.switch"),
-    *("func.constant", "func.func", "func.return", "builtin.unrealized_conversion_cast"),
-    *("bufferization.alloc_tensor", "vector.broadcast", "vector.extract", "vector.insert"),
-}
-_PURE_DIALECTS = {"arith", "complex", "index", "math", "scf", "tensor", "tosa"}
+from pullback.passes.ir.walk import walk
 
 
 class Effect(IntEnum):
@@ -25,28 +20,18 @@ class Effect(IntEnum):
 
 
 def touches_memory(op: ir.Operation) -> bool:
-    values = (*op.operands, *op.results)
-    return op.name.startswith(("ml_program.", "llvm.")) or any(
-        isinstance(value.type, ir.MemRefType | ir.UnrankedMemRefType) for value in values
-    )
-
-
-def callee_name(op: ir.Operation) -> str | None:
-    """The function that a call runs, directly or through a control."""
-    if op.name == "func.call":
-        return str(attribute(op, "callee").value)
-    source = producer(op.operands[0])
-    symbol = {"ad.custom": "forward", "ad.checkpoint": "of", "func.constant": "value"}
-    if source is None or source.name not in symbol:
-        return None
-    return str(attribute(source, symbol[source.name]).value)
+    return op.name in traits.HIDDEN_MEMORY or any(map(is_buffer, (*op.operands, *op.results)))
 
 
 class Effects:
     """Answers for the ops of one module, and remembers the answer for each function."""
 
-    def __init__(self, symbols: Symbols) -> None:
-        self._symbols = symbols
+    def __init__(
+        self,
+        symbols: Symbols,
+        of_unknown: Callable[[ir.Operation], Effect] = lambda _: Effect.STATE,
+    ) -> None:
+        self._symbols, self._of_unknown = symbols, of_unknown
         self._functions: dict[str, Effect] = {}
 
     def within(self, op: ir.Operation) -> Effect:
@@ -56,16 +41,15 @@ class Effects:
     def of(self, op: ir.Operation) -> Effect:
         """The effect of `op` itself."""
         name = op.name
-        dialect = name.partition(".")[0]
-        if dialect in _PURE_DIALECTS or name in PURE or name in ("linalg.yield", "linalg.index"):
+        if name in traits.PURE:
             return Effect.NONE
-        if name in ("cf.assert", "ad.checkpoint_loop"):
+        if name in traits.CHECK:
             return Effect.CHECK
-        if name in OPS:
-            return Effect.STATE if OPS[name].has_effects else Effect.NONE
-        if name in ("func.call", "func.call_indirect"):
+        if name in traits.CALL:
             return self._of_function(callee_name(op))
-        return Effect.NONE if dialect == "linalg" and not touches_memory(op) else Effect.STATE
+        if name in traits.LINALG:
+            return Effect.STATE if touches_memory(op) else Effect.NONE
+        return self._of_unknown(op)
 
     def _of_function(self, name: str | None) -> Effect:
         if name is None:

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
@@ -21,9 +22,6 @@ class Axis(NamedTuple):
 
 
 Extent: TypeAlias = int | Axis | Value
-
-_ALLOCATIONS = ("tensor.empty", "tensor.splat", "memref.alloc", "memref.alloca")
-_SLICES = ("tensor.extract_slice", "memref.subview")
 
 
 class Extents:
@@ -43,7 +41,7 @@ class Extents:
             scope: Extents | None = self
             while scope is not None and extent not in scope._equal:
                 scope = scope._outer
-            earlier = _defined_as(extent) if scope is None else scope._equal[extent]
+            earlier = defined_as(extent) if scope is None else scope._equal[extent]
             if earlier is None:
                 self._age.setdefault(extent, len(self._age))
                 break
@@ -81,9 +79,11 @@ class Extents:
         return [self.unify(extents) for extents in tied]
 
 
-def _defined_as(extent: Axis | Value) -> Extent | None:
+def defined_as(extent: Axis | Value) -> Extent | None:
+    """What the op that makes a size, or the tensor that has it, says that it is."""
     if not isinstance(extent, Axis):
-        if (op := producer(extent)) is not None and op.name in ("tensor.dim", "memref.dim"):
+        op = producer(extent)
+        if op is not None and op.name in traits.SIZE_QUERY and len(op.operands) == 2:
             axis = constant_value(op.operands[1])
             known = isinstance(axis, int) and 0 <= axis < types.rank(op.operands[0].type)
             return Axis(op.operands[0], int(axis or 0)) if known else None
@@ -94,15 +94,12 @@ def _defined_as(extent: Axis | Value) -> Extent | None:
     if sizes[axis] is not None or (op := producer(value)) is None:
         return sizes[axis]
     later = sizes[axis:].count(None)
-    if op.name in _ALLOCATIONS:
+    if op.name in traits.ALLOCATION:
         return list(op.operands)[-later]
-    if op.name in _SLICES:
-        return [
-            size
-            for size in join_sizes(op, 1, "static_offsets", "static_sizes")[1]
-            if not isinstance(size, int)
-        ][-later]
-    if op.name in ("tensor.cast", "memref.cast") and types.rank(op.operands[0].type) == len(sizes):
+    if op.name in traits.SLICE:
+        stated = join_sizes(op, 1, "static_offsets", "static_sizes")[1]
+        return [size for size in stated if not isinstance(size, int)][-later]
+    if op.name in traits.CAST and types.rank(op.operands[0].type) == len(sizes):
         return Axis(op.operands[0], axis)
     return None
 

@@ -1,16 +1,20 @@
 """What is known about integers before the program runs."""
 
+import functools
 import math
-from dataclasses import dataclass, field
+import operator
 from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.analysis.shapes import Axis, earlier_size
+from pullback.passes.analysis.extents import Axis, as_size, defined_as
+from pullback.passes.analysis.linear import Linear, of_affine
+from pullback.passes.analysis.shapes import earlier_size
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, Size, as_index, emit
+from pullback.passes.ir.expr import Expr, Size, as_index
 from pullback.passes.ir.walk import (
     ancestors,
     attribute,
@@ -21,43 +25,15 @@ from pullback.passes.ir.walk import (
 )
 
 Atom: TypeAlias = Value | Axis
+Sum: TypeAlias = Linear[Atom]
 MAX_SIZE = 2**56
 _DEPTH_LIMIT, _PROOF_STEPS = 48, 12
 
 
-@dataclass(frozen=True)
-class Sum:
-    """`constant + sum(factor * atom)` over the integers, with no wrapping around."""
-
-    constant: int = 0
-    terms: dict[Atom, int] = field(default_factory=dict)
-
-    def __add__(self, other: "Sum | int") -> "Sum":
-        if isinstance(other, int):
-            return Sum(self.constant + other, self.terms)
-        terms = dict(self.terms)
-        for atom, factor in other.terms.items():
-            terms[atom] = terms.get(atom, 0) + factor
-        return Sum(self.constant + other.constant, {a: f for a, f in terms.items() if f})
-
-    def __mul__(self, scale: int) -> "Sum":
-        return Sum(self.constant * scale, {a: f * scale for a, f in self.terms.items() if scale})
-
-    def __sub__(self, other: "Sum | int") -> "Sum":
-        return self + other * -1
-
-    def substitute(self, atom: Atom, replacement: "Sum") -> "Sum":
-        return self + (replacement - Sum(0, {atom: 1})) * self.terms.get(atom, 0)
-
-    def build(self) -> Expr:
-        total = as_index(self.constant)
-        for atom, factor in self.terms.items():
-            if isinstance(atom, tuple):
-                value = emit("tensor.dim", types.index(), [atom[0], as_index(atom[1])])
-            else:
-                value = as_index(atom)
-            total = total + value * factor
-        return total
+def build(total: Sum) -> Expr:
+    """A sum as an index, at the insertion point."""
+    terms = (as_index(as_size(atom)) * factor for atom, factor in total.terms.items())
+    return functools.reduce(operator.add, terms, as_index(total.constant))
 
 
 class _Bounds(NamedTuple):
@@ -82,7 +58,7 @@ class Ranges:
     def of(self, value: Value | int) -> Sum:
         """A signed integer."""
         if isinstance(value, int):
-            return Sum(value)
+            return Linear(value)
         if value not in self._sums:
             self._depth += 1
             found = self._read(value) if self._depth < _DEPTH_LIMIT else None
@@ -94,9 +70,9 @@ class Ranges:
 
     def size(self, tensor: Value, axis: int) -> Sum:
         if (static := types.static_shape(tensor.type)[axis]) is not None:
-            return Sum(static)
+            return Linear(static)
         chain: list[Axis] = []
-        origin: Axis | Size | None = (tensor, axis)
+        origin: Axis | Size | None = Axis(tensor, axis)
         while isinstance(origin, tuple) and origin not in self._sizes:
             chain.append(origin)
             origin = earlier_size(*origin)
@@ -108,11 +84,7 @@ class Ranges:
         return found
 
     def interval(self, total: Sum) -> tuple[int, int]:
-        least = greatest = total.constant
-        for atom, factor in total.terms.items():
-            ends = (self._bounds[atom].least * factor, self._bounds[atom].greatest * factor)
-            least, greatest = least + min(ends), greatest + max(ends)
-        return least, greatest
+        return total.interval(self._bounds[atom][1:3] for atom in total.terms)
 
     def is_natural(self, total: Sum, steps: int = _PROOF_STEPS) -> bool:
         """Whether `total >= 0` follows, by putting each atom at its worst, the youngest first."""
@@ -122,7 +94,10 @@ class Ranges:
             return False
         atom = max(total.terms, key=lambda atom: self._bounds[atom].age)
         bounds = self._bounds[atom]
-        lower, upper = [*bounds.below, Sum(bounds.least)], [*bounds.above, Sum(bounds.greatest)]
+        lower, upper = (
+            [*bounds.below, Linear(bounds.least)],
+            [*bounds.above, Linear(bounds.greatest)],
+        )
         worst = lower if total.terms[atom] > 0 else upper
         return any(
             self.is_natural(total.substitute(atom, end), steps // 2) for end in worst[1:]
@@ -130,22 +105,6 @@ class Ranges:
 
     def is_within(self, index: Sum, size: Sum) -> bool:
         return self.is_natural(index) and self.is_natural(size - index - 1)
-
-    def affine(self, expression: ir.AffineExpr, dims: list[Sum], symbols: list[Sum]) -> Sum | None:
-        """An affine expression as a sum, if it has no division."""
-        expression = expression.maybe_downcast()
-        if isinstance(expression, ir.AffineConstantExpr):
-            return Sum(expression.value)
-        if isinstance(expression, ir.AffineDimExpr):
-            return dims[expression.position]
-        if isinstance(expression, ir.AffineSymbolExpr):
-            return symbols[expression.position]
-        if not isinstance(expression, ir.AffineAddExpr | ir.AffineMulExpr):
-            return None
-        a, b = (self.affine(side, dims, symbols) for side in (expression.lhs, expression.rhs))
-        if a is None or b is None:
-            return None
-        return a + b if isinstance(expression, ir.AffineAddExpr) else _product(a, b)
 
     def _fits(self, total: Sum | None, type: ir.Type) -> bool:
         least, greatest = (-math.inf, math.inf) if total is None else self.interval(total)
@@ -163,7 +122,7 @@ class Ranges:
         least = max([least, *(self.interval(end)[0] for end in below or [])])
         greatest = min([greatest, *(self.interval(end)[1] for end in above or [])])
         self._bounds[atom] = _Bounds(len(self._bounds), least, greatest, below or [], above or [])
-        return Sum(0, {atom: 1})
+        return Linear(0, {atom: 1})
 
     def _atom(
         self, value: Value, below: list[Sum] | None = None, above: list[Sum] | None = None
@@ -171,30 +130,30 @@ class Ranges:
         return self._bounded(value, *_limits(value.type), below=below, above=above)
 
     def _read(self, value: Value) -> Sum | None:
-        if not isinstance(value.type, ir.IndexType | ir.IntegerType) or types.width(value.type) < 2:
+        if isinstance(value.type, ir.ShapedType) or not types.is_integer(value.type):
+            return None
+        if types.width(value.type) < 2:
             return None
         if (op := producer(value)) is None:
             return self._argument(value)
         name = op.name.removeprefix("arith.")
         if name == "constant":
-            return Sum(int(constant_value(value) or 0))
+            return Linear(int(constant_value(value) or 0))
         if name == "tensor.dim":
-            axis = constant_value(op.operands[1])
-            known = isinstance(axis, int) and 0 <= axis < types.rank(op.operands[0].type)
-            return self.size(op.operands[0], int(axis or 0)) if known else None
+            return self.size(*asked) if isinstance(asked := defined_as(value), Axis) else None
         if name == "linalg.index":
-            owner = next(parent for parent in ancestors(op) if parent.name.startswith("linalg."))
+            owner = next(parent for parent in ancestors(op) if parent.name in traits.LINALG)
             trips = self.loop_sizes(Structured(owner))[attribute(op, "dim").value]
-            return self._atom(value, [Sum(0)], [trips - 1])
+            return self._atom(value, [Linear(0)], [trips - 1])
         if name == "affine.apply":
             map, operands = attribute(op, "map").value, [*(self.of(x) for x in op.operands)]
-            return self.affine(map.results[0], operands[: map.n_dims], operands[map.n_dims :])
+            return of_affine(map.results[0], operands[: map.n_dims], operands[map.n_dims :])
         if name in ("index_cast", "extsi", "trunci"):
             return self.of(op.operands[0]) if types.width(op.operands[0].type) > 1 else None
         if name == "select":
             ends = [end for arm in op.operands[1:] for end in self.interval(self.of(arm))]
             return self._bounded(value, min(ends), max(ends))
-        if op.name.startswith("arith.") and len(op.operands) == 2 and len(op.results) == 1:
+        if op.name in traits.ELEMENTWISE and len(op.operands) == 2 and len(op.results) == 1:
             return self._binary(name, value, *(self.of(operand) for operand in op.operands))
         return None
 
@@ -206,16 +165,16 @@ class Ranges:
             case "subi":
                 return a - b
             case "muli":
-                return _product(a, b)
+                return a.times(b)
             case "minsi":
-                return self._atom(value, [Sum(min(a_least, b_least))], [a, b])
+                return self._atom(value, [Linear(min(a_least, b_least))], [a, b])
             case "maxsi":
-                return self._atom(value, [a, b], [Sum(max(a_greatest, b_greatest))])
+                return self._atom(value, [a, b], [Linear(max(a_greatest, b_greatest))])
             case "andi" if b_least >= 0:
-                return self._atom(value, [Sum(0)], [b])
+                return self._atom(value, [Linear(0)], [b])
             # A divisor is never zero here, as that has been checked.
             case "remui" | "remsi" if b_least >= 0 and (name == "remui" or a_least >= 0):
-                return self._atom(value, [Sum(0)], [b - 1])
+                return self._atom(value, [Linear(0)], [b - 1])
             case "divui" | "divsi" | "floordivsi" if a_least >= 0 and b_least > 0:
                 return self._bounded(value, a_least // b_greatest, a_greatest // b_least)
         return None
@@ -245,9 +204,3 @@ class Ranges:
 def _limits(type: ir.Type) -> tuple[int, int]:
     half = 1 << (types.width(type) - 1)
     return -half, half - 1
-
-
-def _product(a: Sum, b: Sum) -> Sum | None:
-    if a.terms and b.terms:
-        return None
-    return a * b.constant if a.terms else b * a.constant

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
-from pullback.dialect.composites import Scatter, ScatterAdd
+from pullback.dialect import traits
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
-from pullback.passes.analysis.flow import BRANCHES
+from pullback.passes.analysis.extents import Axis, as_size, defined_as
 from pullback.passes.ir import types
 from pullback.passes.ir.access import accesses
-from pullback.passes.ir.expr import Expr, Size, apply, as_index, emit, exprs, maximum, minimum
-from pullback.passes.ir.slices import Slice, join_sizes
+from pullback.passes.ir.expr import Expr, Size, apply, as_index, maximum, minimum
+from pullback.passes.ir.slices import join_sizes
 from pullback.passes.ir.surgery import is_inside
 from pullback.passes.ir.walk import (
     attribute,
@@ -28,24 +29,9 @@ from pullback.passes.ir.walk import (
     yielded,
 )
 
-Axis = tuple[Value, int]
-
 # A bound on each search keeps a pass linear in the size of the program.
 _SEARCH_LIMIT = 128
-_SHAPED_LIKE = {
-    "tensor.cast": 0,
-    "tensor.insert": 1,
-    "tensor.insert_slice": 1,
-    "arith.select": 1,
-    "ad.hook": 0,
-    "ad.stop_gradient": 0,
-    "ad.once_differentiable": 0,
-    Scatter.name: 0,
-    ScatterAdd.name: 0,
-    "ad.cholesky": 0,
-    "ad.cofactors": 0,
-    "ad.solve": 1,
-}
+_SHAPED_LIKE_SECOND = Trait(traits.INSERTION, "arith.select ad.solve")
 
 
 def dim(value: Value, axis: int) -> Size:
@@ -55,13 +41,13 @@ def dim(value: Value, axis: int) -> Size:
         return static
     origin = size_origin(value, axis)
     if isinstance(origin, tuple):
-        return emit("tensor.dim", types.index(), [origin[0], as_index(origin[1])])
+        return as_size(origin)
     return as_index(origin)
 
 
 def size_origin(value: Value, axis: int, within: ir.Operation | None = None) -> Axis | Size:
     """The earliest size or axis known to equal this one; the search stops outside `within`."""
-    origin: Axis | Size = (value, axis)
+    origin: Axis | Size = Axis(value, axis)
     for _ in range(_SEARCH_LIMIT):
         if not isinstance(origin, tuple) or (within and not is_inside(origin[0], within)):
             break
@@ -106,11 +92,11 @@ def _equal(value: Value, axis: int) -> Iterator[Axis | Size]:
     elif (op := producer(value)) is None:
         loop, carry = defining_block(value).owner.operation, position(value) - 1
         if loop.name == "scf.for" and keeps_size(loop, carry, axis):
-            yield loop.operands[carry + 3], axis
+            yield Axis(loop.operands[carry + 3], axis)
     elif op.name == "scf.for":
         if keeps_size(op, position(value), axis):
-            yield op.operands[position(value) + 3], axis
-    elif op.name in BRANCHES:
+            yield Axis(op.operands[position(value) + 3], axis)
+    elif op.name in traits.BRANCH:
         first, *others = (size_origin(arm, axis, op) for arm in _arms(op, value))
         if all(type(other) is type(first) and other == first for other in others):
             yield first
@@ -120,52 +106,47 @@ def _equal(value: Value, axis: int) -> Iterator[Axis | Size]:
 
 def _equal_to_result(op: ir.Operation, value: Value, axis: int) -> Iterator[Axis | Size]:
     name = op.name
-    if name in _SHAPED_LIKE or name.startswith(("arith.", "math.")):
-        source = op.operands[_SHAPED_LIKE.get(name, 0)]
+    if (stated := defined_as(Axis(value, axis))) is not None:
+        yield stated if isinstance(stated, Axis | int) else _as_axis(Expr(stated))
+    elif name in traits.SHAPE_PRESERVING:
+        source = op.operands[name in _SHAPED_LIKE_SECOND]
         chosen_whole = name == "arith.select" and not types.is_tensor(op.operands[0].type)
         if types.is_tensor(source.type) and not chosen_whole:
-            yield source, axis
-    elif name in ("tensor.empty", "tensor.splat", "tensor.generate"):
-        later = types.static_shape(value.type)[axis:].count(None)
-        yield _as_axis(exprs(op.operands)[-later])
-    elif name == "tensor.extract_slice":
-        yield _as_axis(Slice.of(op).shape[axis])
+            yield Axis(source, axis)
     elif name == "tensor.expand_shape":
         yield _as_axis(join_sizes(op, 1, "static_output_shape")[0][axis])
     elif name == "tensor.collapse_shape":
         group = [entry.value for entry in attribute(op, "reassociation")[axis]]
         sizes = types.static_shape(op.operands[0].type)
         if len(varying := [source for source in group if sizes[source] != 1]) == 1:
-            yield op.operands[0], varying[0]
+            yield Axis(op.operands[0], varying[0])
     elif (found := accesses(op)) is not None:
         operands = found[1]
         out = operands[position(value) - len(op.results)]
-        yield out.value, axis
+        yield Axis(out.value, axis)
         if isinstance(loop := out.indices[axis], int):
             for operand in operands:
                 for other, index in enumerate(operand.indices):
                     if isinstance(index, int) and index == loop:
-                        yield operand.value, other
+                        yield Axis(operand.value, other)
 
 
 def _as_axis(size: Size) -> Axis | Size:
-    if isinstance(size, int) or (op := producer(size, "tensor.dim")) is None:
-        return size
-    source, axis = op.operands[0], constant_value(op.operands[1])
-    return (source, axis) if isinstance(axis, int) and 0 <= axis < types.rank(source.type) else size
+    asked = None if isinstance(size, int) else defined_as(size)
+    return asked if isinstance(asked, Axis) else size
 
 
 def keeps_size(loop: ir.Operation, carry: int, axis: int) -> bool:
     """Whether an `scf.for` yields a carry with the size that it came in with."""
     if not is_complete(body(loop)) or carry >= len(loop.results):  # it is still being built
         return False
-    same = {(body(loop).arguments[carry + 1], axis), (loop.operands[carry + 3], axis)}
-    return _reaches((yielded(body(loop))[carry], axis), same)
+    same = {Axis(body(loop).arguments[carry + 1], axis), Axis(loop.operands[carry + 3], axis)}
+    return _reaches(Axis(yielded(body(loop))[carry], axis), same)
 
 
 def _reaches(start: Axis, targets: set[Axis]) -> bool:
     """Whether the size of `start` is that of a target, whichever branches are taken."""
-    known = dict.fromkeys(targets, True)
+    known: dict[tuple[Value, int], bool] = dict.fromkeys(targets, True)
 
     def search(value: Value, axis: int) -> bool:
         if (value, axis) not in known:
@@ -173,7 +154,7 @@ def _reaches(start: Axis, targets: set[Axis]) -> bool:
             if len(known) < _SEARCH_LIMIT and (op := producer(value)) is not None:
                 known[value, axis] = (
                     all(search(arm, axis) for arm in _arms(op, value))
-                    if op.name in BRANCHES
+                    if op.name in traits.BRANCH
                     else any(search(*e) for e in _equal(value, axis) if isinstance(e, tuple))
                 )
         return known[value, axis]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.passes.analysis.shapes import dim
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access, accesses, is_structured
@@ -100,7 +101,7 @@ class Structured:
 
 def _renumber_nested_indices(copies: list[ir.Operation], index: Callable[[int], Expr]) -> None:
     inside = walk_all(op for op in copies if len(op.regions))
-    nested = walk_all(op for op in inside if op.name.startswith("linalg.") and len(op.regions))
+    nested = walk_all(op for op in inside if op.name in traits.LINALG and len(op.regions))
     theirs = {op.result for op in nested if op.name == "linalg.index"}
     for op in [op for op in inside if op.name == "linalg.index" and op.result not in theirs]:
         with ir.InsertionPoint(op):

@@ -11,12 +11,10 @@ from itertools import combinations
 
 from mlir import ir
 
+from pullback.dialect import traits
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import (
-    ALLOCATIONS,
-    LOOPS,
-    PARALLEL,
-    VIEWS,
     aliases,
     base_of,
     is_buffer,
@@ -44,7 +42,7 @@ from pullback.passes.ir.walk import (
 )
 
 KERNEL_PREFIX = "pullback.kernel."
-_REBUILT_INSIDE = VIEWS | {"arith.constant", "ub.poison"}
+_REBUILT_INSIDE = Trait(traits.VIEW, "arith.constant ub.poison")
 
 
 class Outline(Pass, flag="ad-outline"):
@@ -105,17 +103,17 @@ def _nests(
 ) -> Iterator[tuple[ir.Operation, bool]]:
     """The outermost loops that are not drivers, and whether a driver repeats each."""
     for op in (op for block in blocks(parent) for op in ops(block) if len(op.regions)):
-        if op.name in (*LOOPS, "scf.execute_region") and op not in drivers:
+        if (op.name in traits.LOOP or op.name == "scf.execute_region") and op not in drivers:
             yield op, is_repeated
         else:
-            yield from _nests(op, drivers, is_repeated or op.name in LOOPS)
+            yield from _nests(op, drivers, is_repeated or op.name in traits.LOOP)
 
 
 def _drivers(function: ir.Operation) -> set[ir.Operation]:
     """The ops that stay, as they hold a parallel loop or a buffer that the stack cannot."""
     order = Order(function)
-    pinned = [op for op in order.ops if op.name in PARALLEL]
-    found = {op for op in order.ops if op.name in LOOPS and any(map(is_buffer, op.results))}
+    pinned = [op for op in order.ops if op.name in traits.PARALLEL_LOOP]
+    found = {op for op in order.ops if op.name in traits.LOOP and any(map(is_buffer, op.results))}
     frames: dict[ir.Operation, int] = {}
     for lifetime in lifetimes(order):
         op = lifetime.allocation
@@ -178,7 +176,7 @@ class _Storage:
     def _is_source(self, buffer: Value) -> bool:
         if (op := producer(buffer)) is None:
             return bool(defining_block(buffer) == body(self.function))
-        return op.name in (*ALLOCATIONS, "memref.get_global")
+        return op.name in traits.BUFFER_ALLOCATION or op.name == "memref.get_global"
 
     @cached_property
     def _origins(self) -> dict[Value, set[Value]]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import PARALLEL
 from pullback.passes.analysis.shapes import product
 from pullback.passes.builders.buffers import buffer_sizes
 from pullback.passes.builders.native.addresses import advance, as_pointer, as_word, word
@@ -91,7 +91,7 @@ def _weigh(allocation: ir.Operation, counter: Expr) -> None:
 
 
 def _kernels(op: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
-    if op.name in PARALLEL:
+    if op.name in traits.PARALLEL_LOOP:
         yield op, "parallel loops"
     elif op.name == "func.call":
         callee = attribute(op, "callee").value

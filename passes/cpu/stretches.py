@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from pullback.dialect import traits
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.builders.buffers import allocate
 from pullback.passes.builders.native.addresses import advance, word
@@ -22,9 +24,8 @@ from pullback.passes.ir.walk import before, blocks, captures, ops, producer, wal
 # A block is long if it costs this many ops once its elementary functions are inlined.
 LONG, _ELEMENTARY_OPS = 3000, 40
 _SHORTEST, _LONGEST = 8, 200
-_MOVABLE = (
-    *("arith.", "math.", "affine.apply", "cf.assert", "memref.load", "memref.store"),
-    *("vector.broadcast", "vector.load", "vector.store", "vector.fma"),
+_MOVABLE = Trait(
+    traits.ELEMENTWISE, traits.CHECK, traits.LOAD, traits.STORE, "affine.apply vector.broadcast"
 )
 
 
@@ -71,7 +72,7 @@ def _runs(contents: list[ir.Operation]) -> Iterator[list[ir.Operation]]:
     """The ops but for constants, in runs that can move. Any other op is a run by itself."""
     run: list[ir.Operation] = []
     for op in (op for op in contents if op.name != "arith.constant"):
-        if op.name.startswith(_MOVABLE) and all(map(_Slots.can_hold, op.results.types)):
+        if op.name in _MOVABLE and all(map(_Slots.can_hold, op.results.types)):
             run.append(op)
             if len(run) == _LONGEST:
                 yield run

@@ -5,6 +5,7 @@ from operator import mul
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.builders.native.addresses import as_word, pointer, word
 from pullback.passes.builders.native.memory import Pointer, on_stack
@@ -26,7 +27,7 @@ class OutlineTasks(Pass, flag="ad-outline-tasks"):
 
     def run(self, module: ir.Operation) -> None:
         symbols = Symbols(module)
-        loops = [op for op in walk(module) if op.name in ("scf.forall", "scf.parallel")]
+        loops = [op for op in walk(module) if op.name in traits.PARALLEL_LOOP]
         for op in reversed(loops):  # inner ones first
             if not len(op.results):
                 with before(op):

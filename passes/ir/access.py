@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from mlir import ir
 from mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ir.expr import Expr, exprs
 
@@ -80,14 +81,12 @@ class Access(NamedTuple):
 
 def is_structured(op: ir.Operation) -> bool:
     name = op.name
-    return name == "linalg.generic" or (
-        name.startswith("linalg.") and get_indexing_maps(op) is not None
-    )
+    return name == "linalg.generic" or (name in traits.LINALG and get_indexing_maps(op) is not None)
 
 
 def accesses(op: ir.Operation) -> tuple[int, list[Access]] | None:
     """The loop count and an access per operand, if `op` is a structured linalg op."""
-    maps = get_indexing_maps(op) if op.name.startswith("linalg.") else None
+    maps = get_indexing_maps(op) if op.name in traits.LINALG else None
     if maps is None:
         return None
     affine = [ir.AffineMapAttr(entry).value for entry in maps]

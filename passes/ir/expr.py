@@ -135,9 +135,9 @@ def constant(value: int | float, type: ir.Type) -> Expr:
     """A scalar, or a splat of a static shape."""
     scalar = types.element(type)
     stored: ir.Attribute
-    if isinstance(scalar, ir.FloatType):
+    if types.is_float(scalar):
         stored = ir.FloatAttr.get(scalar, float(value))
-    elif not isinstance(scalar, ir.IntegerType | ir.IndexType) or not math.isfinite(value):
+    elif not types.is_integer(scalar) or not math.isfinite(value):
         place = Place.of(ir.Location.current or ir.Location.unknown())
         raise Unsupported(f"this op needs the number {value}, which {scalar} cannot hold", place)
     else:

@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
+from pullback.dialect.scalars import element as element
+from pullback.dialect.scalars import is_float as is_float
+from pullback.dialect.scalars import is_integer as is_integer
+from pullback.dialect.scalars import is_number as is_number
 from pullback.dialect.signatures import DYNAMIC
 
 
@@ -47,15 +51,6 @@ def is_tensor(type: ir.Type) -> bool:
 
 def is_unranked(type: ir.Type) -> bool:
     return isinstance(type, ir.UnrankedTensorType)
-
-
-def is_float(type: ir.Type) -> bool:
-    return isinstance(element(type), ir.FloatType)
-
-
-def element(type: ir.Type) -> ir.Type:
-    """The element type of a shaped type. A scalar is its own."""
-    return type.element_type if isinstance(type, ir.ShapedType) else type
 
 
 def static_shape(type: ir.Type) -> list[int | None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.effects import Effect, Effects
@@ -37,7 +38,7 @@ class _Liveness:
         self._producers.update(dict.fromkeys(op.results, node))
         if len(op.regions):
             node.blocks = [[self._add(inner, node) for inner in ops(b)] for b in blocks(op)]
-            if op.name in flow.CONTROL_FLOW:
+            if op.name in traits.CONTROL_FLOW:
                 node.uses = flow.controls(op)
                 for source, target in flow.links(op):
                     self._sources[target].append(source)
@@ -61,7 +62,7 @@ class _Liveness:
     def sweep(self, node: _Node) -> None:
         """Erases what is dead inside an op, last first, so that nothing erased has a use left."""
         op, trimmed = node.op, None
-        if op.name in flow.CONTROL_FLOW:
+        if op.name in traits.CONTROL_FLOW:
             kept = surgery.kept_positions(op, self.values)
             inits = len(op.operands) - surgery.leading_operands(op)
             if (len(kept[0]), len(kept[1])) != (inits, len(op.results)):

@@ -1,17 +1,20 @@
 """Inlining and outlining. Upstream's inliner gives up on a function that holds an `ad` op."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import InvalidIR, Unsupported
 from pullback.dialect.value import Value
-from pullback.passes.analysis.effects import callee_name
+from pullback.passes.analysis.calls import CallGraph, plain_callee
 from pullback.passes.ir.clone import Mapping
+from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import create, emit
-from pullback.passes.ir.functions import Symbols, inline, is_declaration, name_of
+from pullback.passes.ir.functions import Symbols, inline, name_of
+from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
     before,
@@ -29,13 +32,7 @@ from pullback.passes.ir.walk import (
 MAX_INLINED_OPS = 2_000_000
 
 
-def _inlinable_calls(function: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
-    for op in walk(function):
-        direct = op.name == "func.call" or (
-            op.name == "func.call_indirect" and producer(op.operands[0], "func.constant")
-        )
-        if direct and (name := callee_name(op)):
-            yield op, name
+Keeps = Callable[[ir.Operation, ir.Operation], bool]  # of a call and its callee
 
 
 class Inliner:
@@ -43,61 +40,46 @@ class Inliner:
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._sizes: dict[str, int | None] = {}
+        self.graph = CallGraph(symbols)
 
-    def flatten(self, function: ir.Operation) -> None:
-        """Makes `function` one block without calls, as far as that can be done."""
-        _lift_branches(function)
-        while calls := [c for c in _inlinable_calls(function) if self._size(c[1]) is not None]:
-            if (total := sum(self._sizes[name] or 0 for _, name in calls)) > MAX_INLINED_OPS:
-                raise Unsupported.at(
-                    function,
-                    f"inlining the calls of @{name_of(function)} would give {total:,} ops, "
-                    f"over the limit of {MAX_INLINED_OPS:,}; write the repetition as a loop",
-                )
-            for call, name in calls:
-                arguments = list(call.operands)[call.name != "func.call" :]
-                with before(call):
-                    replace(call, self._inline(self._symbols[name], arguments))
+    def flatten(self, function: ir.Operation, keeps: Keeps = lambda *_: False) -> None:
+        """Makes `function` one block, with no calls but those that must stay or that it `keeps`."""
 
-    def _inline(self, callee: ir.Operation, arguments: Sequence[Value]) -> Sequence[Value]:
-        if len(callee.regions[0].blocks) == 1:
+        def inlined(call: ir.Operation) -> Values | None:
+            name = plain_callee(call)
+            if name is None or self.graph.inlined_size(name) is None:
+                return None
+            callee, arguments = self._symbols[name], list(call.operands)[call.name != "func.call" :]
+            if keeps(call, callee):
+                return None
+            if len(callee.regions[0].blocks) > 1:
+                callee = callee.clone(ip=False).operation
+                _lift_branches(callee)
             return inline(callee, arguments)
-        copy = callee.clone(ip=False).operation
-        _lift_branches(copy)
-        return inline(copy, arguments)
 
-    def _size(self, root: str) -> int | None:
-        """How many ops a function has once flattened; None if its calls must stay."""
-        pending: list[tuple[str, list[str] | None]] = [(root, None)]
-        path: set[str] = set()
-        recursive: set[str] = set()
-        while pending:
-            name, callees = pending.pop()
-            if callees is not None:
-                path.remove(name)
-                if name not in recursive:
-                    own = len(walk(self._symbols[name]))
-                    self._sizes[name] = own + sum(self._sizes[c] or 0 for c in callees)
-            elif name in path:
-                recursive.add(name)  # keeping the calls to one function breaks its cycle
-            elif name not in self._sizes:
-                self._sizes[name] = None
-                if not is_declaration(function := self._symbols[name]):
-                    path.add(name)
-                    callees = [callee for _, callee in _inlinable_calls(function)]
-                    pending += [(name, callees), *((callee, None) for callee in callees)]
-        return self._sizes[root]
+        contents = walk(function)
+        if names := [
+            name for op in contents if op.name in traits.CALL and (name := plain_callee(op))
+        ]:
+            self._check_size(function, names)
+        if any(op.name in traits.JUMP for op in contents):
+            _lift_branches(function)
+        if names:
+            rewrite(function, traits.CALL, inlined)
+
+    def _check_size(self, function: ir.Operation, callees: list[str]) -> None:
+        if (total := sum(self.graph.inlined_size(name) or 0 for name in callees)) > MAX_INLINED_OPS:
+            raise Unsupported.at(
+                function,
+                f"inlining the calls of @{name_of(function)} would give {total:,} ops, "
+                f"over the limit of {MAX_INLINED_OPS:,}; write the repetition as a loop",
+            )
 
 
 def _lift_branches(function: ir.Operation) -> None:
-    def has_branches() -> bool:
-        return any(len(op.successors) for op in walk(function))
-
-    if has_branches():
-        with suppress(InvalidIR):
-            run_upstream(function, "lift-cf-to-scf")
-    if has_branches():
+    with suppress(InvalidIR):
+        run_upstream(function, "lift-cf-to-scf")
+    if any(len(op.successors) for op in walk(function)):
         raise Unsupported.at(
             ops(body(function))[-1],
             f"the branches of @{name_of(function)} cannot be lifted to scf; "

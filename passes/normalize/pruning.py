@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.generics import generic_op
@@ -59,7 +60,7 @@ def _slice(
         needed: set[Value] = {yielded[k] for k in outs}
         kept = []
         for nested in reversed(contents):
-            plain = nested.name.startswith(("arith.", "math.", "linalg.index", "tensor.extract"))
+            plain = nested.name in traits.PURE and not len(nested.regions)
             if not plain or any(result in needed for result in nested.results):
                 needed.update(captures([nested]) if len(nested.regions) else nested.operands)
                 kept.append(nested)

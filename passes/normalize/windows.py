@@ -1,11 +1,10 @@
 """Ops that write through a window, as the adjoint of a convolution or a pooling does."""
 
-from mlir import ir
-
+from pullback.passes.analysis.linear import in_loops
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
-from pullback.passes.ir.access import Index, as_affine, fixed, from_affine, loops_in
+from pullback.passes.ir.access import Index
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import after, before
 
@@ -30,17 +29,10 @@ def fit_output(op: Structured) -> None:
 
 def _extent(op: Structured, index: Index) -> int | None:
     """How far a window reaches, if that is static."""
-    sizes, loops = op.static_sizes(), loops_in(index)
-    if isinstance(index, int) or not loops or not all(sizes[loop] for loop in loops):
+    sizes, form = op.static_sizes(), in_loops(index, op.loops)
+    if isinstance(index, int) or form is None or not form.terms:
         return None
-    if not _never_falls(index):
+    if form.constant < 0 or not all(sizes[d] and step > 0 for d, step in form.terms.items()):
         return None
-    last = ir.AffineMap.get(0, 0, [as_affine(fixed((size or 1) - 1)) for size in sizes])
-    reach = from_affine(index.compose(last))
-    return reach.value + 1 if isinstance(reach, ir.AffineConstantExpr) else None  # it overflows
-
-
-def _never_falls(index: Index) -> bool:
-    if isinstance(index, ir.AffineAddExpr | ir.AffineMulExpr):
-        return all(_never_falls(from_affine(side)) for side in (index.lhs, index.rhs))
-    return isinstance(index, int) or (isinstance(index, ir.AffineConstantExpr) and index.value >= 0)
+    reach = form.interval((0, (sizes[loop] or 1) - 1) for loop in form.terms)[1] + 1
+    return reach if reach < 2**63 else None

@@ -5,7 +5,14 @@ from pullback.dialect.context import preload_every_dialect
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.families import batch_elementwise, elementwise, linear
 from pullback.passes.ad.engine.forward import Forward
-from pullback.passes.ad.engine.registry import batch, forward, lowering, no_derivative, reverse
+from pullback.passes.ad.engine.registry import (
+    batch,
+    forward,
+    lowering,
+    no_derivative,
+    pure,
+    reverse,
+)
 from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ir.expr import Expr, apply, emit, exprs, select
 
@@ -24,6 +31,7 @@ __all__ = [
     "linear",
     "lowering",
     "no_derivative",
+    "pure",
     "reverse",
     "select",
 ]

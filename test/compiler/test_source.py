@@ -210,7 +210,7 @@ def test_an_abort_in_a_child_of_the_worker_is_an_error():
 def test_loaded_functions_are_compiled_in_another_process(tmp_path):
     script = f"""
 import os, pullback
-from pullback.passes.lower import Lower
+from pullback.passes.ad.lower import Lower
 os.environ["PULLBACK_CACHE_BYTES"] = "0"
 Lower.run = lambda *_: os.abort()
 f = pullback.parse({TEXT!r})["f"]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.registry import RULES, Mode
 from pullback.passes.analysis import flow
@@ -12,8 +13,6 @@ from pullback.passes.analysis.effects import touches_memory
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
 from pullback.passes.ir.walk import blocks, captures, ops, producer
-
-_BITCASTS = ("arith.bitcast", "tensor.bitcast", "vector.bitcast")
 
 
 def active_values(
@@ -26,23 +25,21 @@ def active_values(
         onward[source].append(target)
         backward[target].append(source)
     varied = flow.reachable(inputs, onward, _carries)
-    starts = [output for output in outputs if output in varied and not _is_discrete(output)]
+    starts = [
+        output for output in outputs if output in varied and not types.is_integer(output.type)
+    ]
     useful = flow.reachable(starts, backward, lambda _, source: source in varied)
     return {value: varied[value] for value in useful}
 
 
-def _is_discrete(value: Value) -> bool:
-    return isinstance(types.element(value.type), ir.IntegerType | ir.IndexType)
-
-
 def _carries(source: Value, target: Value) -> bool:
     """Integers have no derivative, except the bits of a float, which must not hide one."""
-    if not _is_discrete(target):
+    if not types.is_integer(target.type):
         return True
     if types.element(target.type) in (types.boolean(), types.index()):
         return False
     op = producer(target)
-    return _is_discrete(source) or (op is not None and op.name in _BITCASTS)
+    return types.is_integer(source.type) or (op is not None and op.name in traits.BITCAST)
 
 
 def _links(roots: Iterable[ir.Operation], mode: Mode) -> Iterator[flow.Link]:
@@ -55,14 +52,14 @@ def _links(roots: Iterable[ir.Operation], mode: Mode) -> Iterator[flow.Link]:
         rules = RULES.get(name)
         if rules and rules.stops and rules.stops(op, mode):
             continue
-        if name in flow.CONTROL_FLOW:
+        if name in traits.CONTROL_FLOW:
             yield from flow.links(op)
         elif Structured.matches(op) and len(op.results):
             yield from _structured_links(Structured(op))
         else:
             sources = captures([op]) if len(op.regions) else list(op.operands)
             yield from ((source, result) for result in op.results for source in sources)
-            if not rules and not name.startswith("arith.") and touches_memory(op):
+            if not rules and name not in traits.ELEMENTWISE and touches_memory(op):
                 stored += sources
                 loaded += op.results
             continue

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.registry import batch_rule
@@ -31,11 +32,11 @@ def batched_values(roots: Iterable[ir.Operation], inputs: Iterable[Value]) -> se
 def _links(roots: Iterable[ir.Operation]) -> Iterator[flow.Link]:
     for op in roots:
         sources = captures([op]) if len(op.regions) else list(op.operands)
-        if op.name in flow.CONTROL_FLOW:
+        if op.name in traits.CONTROL_FLOW:
             yield from flow.links(op)
             yield from _links(nested for block in blocks(op) for nested in ops(block))
             sources = flow.controls(op)
-        elif op.name in ("tensor.dim", "tensor.rank"):
+        elif op.name in traits.SIZE_QUERY:
             sources = sources[1:]  # all lanes have one shape
         yield from ((source, result) for source in sources for result in op.results)
 

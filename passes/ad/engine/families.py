@@ -10,7 +10,7 @@ from mlir import ir
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.forward import Forward
-from pullback.passes.ad.engine.registry import Key, Rule, forward, reverse
+from pullback.passes.ad.engine.registry import Key, Rule, forward, name_of, pure, reverse
 from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.builders.generics import generic
@@ -28,8 +28,9 @@ def elementwise(*keys: Key) -> Callable[[Rule], Rule]:
     """Registers `rule(*operands, result)`, which returns a term per operand.
 
     A term maps a derivative `d` to `d` times the partial derivative for its operand, and serves
-    both modes. None stands for a partial derivative of zero.
+    both modes. None stands for a partial derivative of zero. Such an op is pure.
     """
+    pure(*map(name_of, keys))
 
     def decorate(rule: Rule) -> Rule:
         def terms(op: ir.Operation) -> list[tuple[Expr, Term]]:

@@ -1,57 +1,61 @@
 """Rewrites a function until every op that a derivative reaches has a rule."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
-from pullback.dialect.signatures import has_derivative
+from pullback.dialect.scalars import has_derivative
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.activity import active_values
 from pullback.passes.ad.engine.program import Program
-from pullback.passes.ad.engine.registry import Mode, Rules, rules_for
-from pullback.passes.analysis import flow
-from pullback.passes.analysis.effects import callee_name, touches_memory
-from pullback.passes.analysis.structured import Structured
+from pullback.passes.ad.engine.registry import Mode, lowered, rules_for
+from pullback.passes.analysis.calls import callee_name
+from pullback.passes.analysis.effects import touches_memory
 from pullback.passes.ir import types
+from pullback.passes.ir.control import Values
 from pullback.passes.ir.functions import is_declaration
-from pullback.passes.ir.surgery import hoist
+from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.walk import (
-    before,
-    blocks,
     body,
-    captures,
     ops,
     position,
-    replace,
     walk,
     yielded,
 )
-
-# These may stop the program, so they must not move to where they would not have run.
-_TRAPPING = ("div", "rem", "extract", "insert", "assert", "call", "gather", "scatter", "while")
+from pullback.passes.normalize.hoist import hoist_invariants
 
 
-@dataclass(frozen=True)
 class Expansion:
     """What an expansion rule may ask. `mode` is None when the op is being batched."""
 
-    program: Program
-    mode: Mode | None
-    active: dict[Value, Value]
+    def __init__(
+        self, program: Program, mode: Mode | None, analyse: Callable[[], dict[Value, Value]]
+    ) -> None:
+        self.program, self.mode, self._analyse = program, mode, analyse
+        self.active = analyse()
 
     def is_active(self, value: Value) -> bool:
         return value in self.active
 
+    def expand_all(self, function: ir.Operation, applies: Callable[[ir.Operation], bool]) -> None:
+        """Replaces these ops by simpler ones, until each that is left has a rule or none can."""
 
-def lower(op: ir.Operation, rules: Rules) -> Sequence[Value] | None:
-    """Builds the lowering of `op`, if it has one."""
-    if rules.lowering is None:
-        return None
-    values: Sequence[Value] = rules.lowering(OPS[op.name].read(op) if op.name in OPS else op)
-    return values
+        def analyse_again() -> None:
+            self.program.simplify(function)
+            self.active = self._analyse()
+
+        rewrite(function, applies, self._expanded, analyse_again)
+
+    def _expanded(self, op: ir.Operation) -> Values | None:
+        rules = rules_for(op)
+        values: Values | None = rules.expansion(self, op) if rules.expansion else None
+        if values is not None:
+            return values
+        if self.mode is not None:
+            return None if rules.derivative(self.mode) else lowered(op)
+        has_own_rules = rules.batch or rules.reverse or rules.forward or rules.stops
+        return None if has_own_rules or self.program.effects.of(op) else lowered(op)
 
 
 def float_results(block: ir.Block, aux: int = 0) -> list[Value]:
@@ -66,16 +70,14 @@ def prepare(
     """Expands ops in place, and returns the active values. Raises where a rule is missing."""
     block = body(function)
     if mode is Mode.REVERSE:
-        _hoist_invariants(function)
-    while True:
+        hoist_invariants(function, program.effects)
+
+    def analyse() -> dict[Value, Value]:
         inputs, outputs = [block.arguments[i] for i in wrt], float_results(block, aux)
-        ctx = Expansion(program, mode, active_values(ops(block), inputs, outputs, mode))
-        rewrites = list(_expand(ctx, block, mode))
-        if not rewrites:
-            break
-        for op, values in rewrites:  # users come first, so no replacement is erased before use
-            replace(op, values)
-        program.simplify(function)
+        return active_values(ops(block), inputs, outputs, mode)
+
+    ctx = Expansion(program, mode, analyse)
+    ctx.expand_all(function, lambda op: any(map(ctx.is_active, op.results)))
     for op in walk(function):
         reached = next((ctx.active[r] for r in op.results if r in ctx.active), None)
         if reached is not None and (obstacle := _obstacle(program, op, mode)):
@@ -84,46 +86,6 @@ def prepare(
                 op, f"{cause}, reached from argument {position(reached)}; {remedy}"
             )
     return ctx.active
-
-
-def _expand(
-    ctx: Expansion, block: ir.Block, mode: Mode
-) -> Iterator[tuple[ir.Operation, Sequence[Value]]]:
-    """Builds replacements for the outermost active ops that have one, last op first."""
-    for op in reversed(ops(block)):
-        if not any(map(ctx.is_active, op.results)):
-            continue
-        rules = rules_for(op)
-        with before(op):
-            values = rules.expansion(ctx, op) if rules.expansion else None
-            if values is None and rules.derivative(mode) is None:
-                values = lower(op, rules)
-        if values is not None:
-            yield op, values
-        elif op.name in flow.CONTROL_FLOW or Structured.matches(op):
-            for nested in blocks(op):
-                yield from _expand(ctx, nested, mode)
-
-
-def _hoist_invariants(function: ir.Operation) -> None:
-    """Moves invariant tensor work out of loops, so that its adjoint runs once too."""
-
-    def is_harmless(op: ir.Operation) -> bool:
-        if op.name == "tensor.extract_slice":
-            return len(op.operands) == 1 and None not in types.static_shape(op.operands[0].type)
-        return all(
-            nested.name.startswith(("arith.", "math.", "linalg.", "tensor."))
-            and (nested.name == "arith.divf" or not any(w in nested.name for w in _TRAPPING))
-            for nested in walk(op)
-        )
-
-    for loop in reversed([op for op in walk(function) if op.name == "scf.for"]):
-        varying: set[Value] = set(body(loop).arguments)
-        for op in ops(body(loop))[:-1]:
-            if not is_harmless(op) or any(value in varying for value in captures([op])):
-                varying.update(op.results)
-            elif op.name not in ("tensor.empty", "linalg.fill") and len(op.results):
-                hoist(list(op.results), loop, lambda moved: moved.name != "linalg.index")
 
 
 def _obstacle(program: Program, op: ir.Operation, mode: Mode) -> tuple[str, str] | None:

@@ -4,9 +4,11 @@ from collections.abc import Hashable
 
 from mlir import ir
 
+from pullback.dialect.declaration import OPS
 from pullback.dialect.fields import Callee
-from pullback.passes.analysis.effects import Effects
-from pullback.passes.ir.control import Values
+from pullback.passes.ad.engine.registry import RULES, lowered
+from pullback.passes.analysis.effects import Effect, Effects
+from pullback.passes.ir.control import Values, with_regions
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import (
     Symbols,
@@ -17,7 +19,7 @@ from pullback.passes.ir.functions import (
     refresh_type,
 )
 from pullback.passes.ir.upstream import run_upstream
-from pullback.passes.ir.walk import body
+from pullback.passes.ir.walk import before, body
 from pullback.passes.normalize.cropping import crop_before_padding
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import Inliner
@@ -28,10 +30,20 @@ class Program:
 
     def __init__(self, module: ir.Operation, *, masked: bool = True) -> None:
         self.symbols = Symbols(module)
-        self.effects = Effects(self.symbols)
+        self.effects = Effects(self.symbols, self._effect_of_lowering)
         self.masked = masked
         self.derived: dict[Hashable, Callee] = {}
         self._inliner = Inliner(self.symbols)
+
+    def _effect_of_lowering(self, op: ir.Operation) -> Effect:
+        """An op that has no trait does what its lowering does, or else anything."""
+        if op.name in OPS or op.name not in RULES or RULES[op.name].lowering is None:
+            return Effect.STATE
+        with before(op):
+            scratch = with_regions("scf.execute_region", [], [lambda: lowered(op) or []])
+        effect = self.effects.within(scratch)
+        scratch.erase()
+        return effect
 
     def flat_copy(self, function: ir.Operation, name: str) -> ir.Operation:
         """A private copy of `function` with its calls inlined, for an engine to rewrite."""

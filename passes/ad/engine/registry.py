@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
-from pullback.dialect.declaration import Op
-from pullback.passes.analysis.effects import PURE
+from pullback.dialect import traits
+from pullback.dialect.declaration import OPS, Op
 from pullback.passes.analysis.structured import Structured
+from pullback.passes.ir.control import Values
 from pullback.passes.ir.walk import producer
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -52,14 +53,21 @@ def rules_for(op: ir.Operation) -> Rules:
     return RULES.get(name, _NO_RULES)
 
 
+def lowered(op: ir.Operation) -> Values | None:
+    """Builds the lowering of `op`, if it has one."""
+    rule = RULES.get(op.name, _NO_RULES).lowering
+    return None if rule is None else rule(OPS[op.name].read(op) if op.name in OPS else op)
+
+
+def name_of(key: Key) -> str:
+    return key if isinstance(key, str) else key.name
+
+
 def _register(entry: str, keys: Sequence[Key]) -> Callable[[Rule], Rule]:
     def decorate(rule: Rule) -> Rule:
-        for key in keys:
-            name = key if isinstance(key, str) else key.name
+        for name in map(name_of, keys):
             setattr(RULES.setdefault(name, Rules()), entry, rule)
             ADDITIONS.append(name)
-            if name.partition(".")[0] not in ("ad", "cf", "func", "linalg"):
-                PURE.add(name)
         return rule
 
     return decorate
@@ -112,6 +120,12 @@ def stops(*keys: Key) -> Callable[[Rule], Rule]:
 def batch_rule(op: ir.Operation) -> Callable[..., Any] | None:
     """The op's own batch rule, or else its dialect's, registered as `dialect.*`."""
     return rules_for(op).batch or RULES.get(f"{op.name.partition('.')[0]}.*", _NO_RULES).batch
+
+
+def pure(*names: str) -> None:
+    """Declares that these ops only return values, so that they may be repeated or left out."""
+    traits.PURE.add(*names)
+    ADDITIONS.extend(names)
 
 
 def no_derivative(*keys: Key) -> None:

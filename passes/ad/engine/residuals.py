@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis import flow
+from pullback.passes.analysis.aliases import base_of
 from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.mincut import minimum_cut
 from pullback.passes.analysis.structured import Structured
@@ -30,14 +32,6 @@ from pullback.passes.ir.walk import (
     walk_all,
 )
 
-_VIEWS = ("tensor.extract_slice", "tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
-_PARTIAL_READS = ("tensor.extract", "tensor.extract_slice", "ad.gather")
-_EXTREMA = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
-_CHEAP = (
-    *("arith.", "tensor.", "affine.", "index.", "linalg.", "scf.if", "scf.yield", "ub.poison"),
-    *("math.abs", "math.copysign", "math.fma", "math.floor", "math.ceil", "math.fpowi", "math.is"),
-    *("ad.gather", "ad.stop_gradient", "ad.custom", "ad.checkpoint", "func.constant", "cf.assert"),
-)
 _GUESSED_SIZE = 1000  # of a dynamic axis
 _GUESSED_SHARE = 8  # a slice of dynamic size is taken to be this much smaller than its source
 
@@ -115,7 +109,7 @@ def _bytes(value: Value) -> int:
 
 def _is_cheap(op: ir.Operation) -> bool:
     for nested in walk(op) if len(op.regions) else [op]:
-        if not nested.name.startswith(_CHEAP):
+        if nested.name not in traits.RECOMPUTABLE:
             return False
         if Structured.matches(nested):
             view = Structured(nested)
@@ -130,11 +124,9 @@ def _reads_transient(op: ir.Operation) -> bool:
     Reading it again would make that loop save the whole tensor on every iteration.
     """
     inside, outside = walk(op), None
-    for read in (nested for nested in inside if nested.name in _PARTIAL_READS):
-        source = read.operands[0]
-        while (view := producer(source)) is not None and view.name in _VIEWS:
-            source = view.operands[0]
-        if view is not None and view.name.startswith(("linalg.", "arith.", "math.")):
+    for read in (nested for nested in inside if nested.name in traits.SPARSE_READ):
+        maker = producer(source := base_of(read.operands[0]))
+        if maker is not None and (maker.name in traits.LINALG or maker.name in traits.ELEMENTWISE):
             continue
         if op.name != "scf.for" and defining_block(source) == op.block:
             continue  # the cut weighs this one
@@ -152,7 +144,7 @@ def _is_in_loop(value: Value) -> bool:
 
 
 def _rounds(op: ir.Operation) -> bool:
-    return any(nested.name in ("arith.addf", "arith.subf") for nested in walk(op))
+    return any(nested.name in traits.SUM for nested in walk(op))
 
 
 def _is_compared(op: ir.Operation) -> bool:
@@ -162,11 +154,11 @@ def _is_compared(op: ir.Operation) -> bool:
     """
     pending = [user for result in op.results if types.rank(result.type) for user in users(result)]
     for user in pending:
-        if user.name in (*_VIEWS, "tensor.pad", "linalg.transpose"):
+        if user.name in traits.VIEW or user.name in ("tensor.pad", "linalg.transpose"):
             pending += users(user.results[0])
         elif Structured.matches(user):
             view = Structured(user)
             reduces = any(map(view.reduced, view.outs))
-            if reduces and any(nested.name in _EXTREMA for nested in ops(view.body)):
+            if reduces and any(nested.name in traits.EXTREMUM for nested in ops(view.body)):
                 return True
     return False

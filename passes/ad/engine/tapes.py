@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.residuals import Plan, move_size_queries, plan_residuals
@@ -33,11 +34,6 @@ from pullback.passes.ir.walk import (
     walk_all,
 )
 from pullback.passes.normalize.dce import erase_unused, keep_only
-
-_SIZE_ARITHMETIC = (
-    *("arith.constant", "arith.addi", "arith.subi", "arith.muli", "arith.max", "arith.min"),
-    *("arith.index_cast", "arith.select", "arith.cmpi", "tensor.dim", "affine."),
-)
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ def _plan(
     move_size_queries(block, defined, ops(backward))
     plan = plan_residuals(block, ops(block)[:-1], ops(backward), effects, set(known), tapes or ())
     for value in plan.saved:
-        if not isinstance(types.element(value.type), ir.FloatType | ir.IntegerType | ir.IndexType):
+        if not types.is_number(value.type):
             raise Unsupported.at(
                 producer(value) or block.owner.operation,
                 f"cannot save a value of type {value.type} for the backward pass",
@@ -102,7 +98,7 @@ def restore(plan: Plan, mapping: Mapping, backward: Sequence[ir.Operation]) -> N
 
 def _hoist_sizes(sizes: Sequence[Size], op: ir.Operation) -> bool:
     dynamic = [size for size in sizes if not isinstance(size, int)]
-    return hoist(dynamic, op, lambda moved: moved.name.startswith(_SIZE_ARITHMETIC))
+    return hoist(dynamic, op, lambda moved: moved.name in traits.SIZE_ARITHMETIC)
 
 
 def _clamped(sizes: Sequence[Size]) -> list[Size]:

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
-from pullback.dialect import signatures
+from pullback.dialect import signatures, traits
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.batch import Batch, batched_values, for_each_lane, lane_of
 from pullback.passes.ad.engine.derivatives import require_body
-from pullback.passes.ad.engine.prepare import Expansion, lower
+from pullback.passes.ad.engine.prepare import Expansion
 from pullback.passes.ad.engine.program import Program
-from pullback.passes.ad.engine.registry import rules_for
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.effects import Effect
 from pullback.passes.analysis.shapes import dim, shape, size_origin
@@ -23,7 +22,7 @@ from pullback.passes.ir.expr import Expr, Size, as_index, check, exprs
 from pullback.passes.ir.functions import as_callee, inline
 from pullback.passes.ir.slices import Slice, cast, join_sizes
 from pullback.passes.ir.surgery import hold, release
-from pullback.passes.ir.walk import before, blocks, body, captures, ops, replace, yielded
+from pullback.passes.ir.walk import blocks, body, captures, ops, yielded
 from pullback.passes.normalize.dce import erase_unused
 
 
@@ -91,7 +90,7 @@ def _in_lockstep(block: ir.Block, batched: set[Value]) -> Iterator[ir.Operation]
     """The ops that see a batch: not those inside control flow that differs between lanes."""
     for op in ops(block)[:-1]:
         if any(value in batched for value in captures([op])):
-            if op.name in flow.CONTROL_FLOW and batched.isdisjoint(flow.controls(op)):
+            if op.name in traits.CONTROL_FLOW and batched.isdisjoint(flow.controls(op)):
                 for nested in blocks(op):
                     yield from _in_lockstep(nested, batched)
             else:
@@ -101,26 +100,21 @@ def _in_lockstep(block: ir.Block, batched: set[Value]) -> Iterator[ir.Operation]
 def _expand(program: Program, source: ir.Operation, mapped: Sequence[int]) -> set[Value]:
     """Expands the ops that are only batched that way, and returns the batched values."""
     block = body(source)
-    while True:
+    in_lockstep: set[Value] = set()
+
+    def analyse() -> dict[Value, Value]:
         batched = batched_values(ops(block), [block.arguments[k] for k in mapped])
-        ctx, rewrites = Expansion(program, None, {value: value for value in batched}), []
+        in_lockstep.clear()
         for op in _in_lockstep(block, batched):
             if any(types.is_unranked(value.type) for value in (*op.operands, *op.results)):
                 message = "cannot batch a tensor of unknown rank; give it a ranked type"
                 raise Unsupported.at(op, message)
-            rules = rules_for(op)
-            with before(op):
-                values = rules.expansion(ctx, op) if rules.expansion else None
-                has_own_rules = rules.batch or rules.reverse or rules.forward or rules.stops
-                if values is None and not has_own_rules and not program.effects.of(op):
-                    values = lower(op, rules)
-            if values is not None:
-                rewrites.append((op, values))
-        if not rewrites:
-            return batched
-        for op, values in reversed(rewrites):
-            replace(op, values)
-        program.simplify(source)
+            in_lockstep.update(op.results)
+        return {value: value for value in batched}
+
+    ctx = Expansion(program, None, analyse)
+    ctx.expand_all(source, lambda op: not in_lockstep.isdisjoint(op.results))
+    return set(ctx.active)
 
 
 def _needs_a_loop(program: Program, block: ir.Block, batched: set[Value]) -> bool:
@@ -144,8 +138,8 @@ def _size_operands(op: ir.Operation) -> Sequence[Size] | None:
         return Slice.of(op).sizes
     if op.name == "tensor.expand_shape":
         return join_sizes(op, 1, "static_output_shape")[0]
-    follows = ("tensor.collapse_shape", "tensor.concat", "tensor.cast", "ad.gather")
-    return [] if op.name in follows else None
+    follows = op.name in traits.RESHAPE or op.name in ("tensor.concat", "ad.gather")
+    return [] if follows else None
 
 
 def _has_shared_shape(op: ir.Operation, result: Value, batched: set[Value]) -> bool:

@@ -13,5 +13,8 @@ from pullback.passes.ad.rules import (  # noqa: F401
     tensor_batch,
     tensor_expansions,
 )
+from pullback.passes.normalize.composites import COMPOSITES
 
+for name, pattern in COMPOSITES.items():
+    registry.lowering(name)(pattern)
 registry.ADDITIONS.clear()

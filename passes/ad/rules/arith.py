@@ -5,10 +5,9 @@ from mlir import ir
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.families import Terms, batch_elementwise, elementwise
 from pullback.passes.ad.engine.forward import Forward
-from pullback.passes.ad.engine.registry import batch, forward, lowering, reverse
+from pullback.passes.ad.engine.registry import batch, forward, reverse
 from pullback.passes.ad.engine.reverse import Reverse
-from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, apply, exprs, is_nan
+from pullback.passes.ir.expr import Expr, apply, is_nan
 
 batch("arith.*")(batch_elementwise)
 
@@ -88,20 +87,3 @@ def convert_cotangent(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
 @forward("arith.extf", "arith.truncf")
 def convert_tangent(ctx: Forward, op: ir.Operation) -> list[Expr | None]:
     return [ctx.tangent(op.operands[0])]
-
-
-def _power_of_two(scale: Expr) -> Expr:
-    """A block scale counts by its exponent alone, so it has no derivative."""
-    return apply("math.exp2", apply("math.floor", apply("math.log2", abs(scale))))
-
-
-@lowering("arith.scaling_extf")
-def scaling_extend(op: ir.Operation) -> list[Expr]:
-    x, scale = (value.astype(types.element(op.result.type)) for value in exprs(op.operands))
-    return [x * _power_of_two(scale)]
-
-
-@lowering("arith.scaling_truncf")
-def scaling_truncate(op: ir.Operation) -> list[Expr]:
-    x, scale = exprs(op.operands)
-    return [(x / _power_of_two(scale.astype(x.element))).astype(types.element(op.result.type))]

@@ -2,13 +2,11 @@
 
 from math import inf, log, pi, sqrt
 
-from mlir import ir
-
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.families import Terms, batch_elementwise, elementwise
-from pullback.passes.ad.engine.registry import batch, lowering, no_derivative
+from pullback.passes.ad.engine.registry import batch, no_derivative
 from pullback.passes.ir import expr as fn
-from pullback.passes.ir.expr import Expr, exprs, select
+from pullback.passes.ir.expr import Expr, select
 
 batch("math.*")(batch_elementwise)
 no_derivative("math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc")
@@ -31,12 +29,6 @@ def copysign(x: Expr, sign: Expr, *, result: Expr) -> Terms:
 @elementwise("math.fma")
 def fma(x: Expr, y: Expr, z: Expr, *, result: Expr) -> Terms:
     return [lambda d: d * y, lambda d: d * x, lambda d: d]
-
-
-@lowering("math.clampf")
-def clamp(op: ir.Operation) -> list[Expr]:
-    x, low, high = exprs(op.operands)
-    return [fn.maximum(fn.minimum(x, high), low)]
 
 
 @elementwise("math.sqrt")
@@ -111,11 +103,6 @@ def sin(x: Expr, *, result: Expr) -> Terms:
 @elementwise("math.cos")
 def cos(x: Expr, *, result: Expr) -> Terms:
     return [lambda d: -(d * fn.sin(x))]
-
-
-@lowering("math.sincos")
-def sincos(op: ir.Operation) -> list[Expr]:
-    return [fn.sin(op.operands[0]), fn.cos(op.operands[0])]
 
 
 @elementwise("math.tan")

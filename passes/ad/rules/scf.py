@@ -58,7 +58,7 @@ def loop_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) ->
         ctx.add(loop.inits[k], cotangent)
 
 
-@reverse(*flow.BRANCHES)
+@reverse("scf.if", "scf.index_switch")
 def branch_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None:
     captured = [value for value in region_captures(op) if ctx.is_active(value)]
     on_entry = [ctx.cotangent(value) for value in captured]
@@ -77,7 +77,7 @@ def branch_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) 
     ctx.unpack(captured, exprs(adjoint.results))
 
 
-@forward(*flow.CONTROL_FLOW)
+@forward("scf.for", "scf.while", "scf.if", "scf.index_switch")
 def tangents(ctx: Forward, op: ir.Operation) -> Sequence[Expr | None]:
     """Each active carry and result gets its tangent as a companion."""
     inits, results = kept_positions(op, ctx.active)
@@ -135,7 +135,7 @@ def while_lanes(ctx: Batch, op: ir.Operation) -> Values | None:
     )
 
 
-@batch(*flow.BRANCHES)
+@batch("scf.if", "scf.index_switch")
 def branch_lanes(ctx: Batch, op: ir.Operation) -> Values | None:
     """Lanes that disagree run in a loop, so that no lane runs an arm that it did not take."""
     if ctx.is_batched(op.operands[0]):

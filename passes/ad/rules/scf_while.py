@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.engine.prepare import Expansion
 from pullback.passes.ad.engine.registry import Mode, expansion
-from pullback.passes.analysis import flow
 from pullback.passes.analysis.effects import Effect
 from pullback.passes.builders import tensors
 from pullback.passes.ir import types
@@ -22,8 +22,6 @@ from pullback.passes.ir.walk import before, blocks, ops, replace, walk
 
 # Replaces a loop, given the values that are threaded through the nest; returns their new ones.
 Visit = Callable[[ir.Operation, list[Expr]], tuple[Values, Values]]
-
-_UPDATES = ("tensor.insert", "tensor.insert_slice", "ad.scatter", "ad.scatter_add")
 
 
 @expansion("scf.while")
@@ -92,8 +90,8 @@ def _replay(op: ir.Operation, count: Expr) -> Values:
 
 def _holds_updating_while(op: ir.Operation) -> bool:
     if op.name == "scf.while":
-        return any(nested.name in _UPDATES for nested in walk(op))
-    if op.name not in flow.CONTROL_FLOW or not len(op.results):
+        return any(nested.name in traits.UPDATE for nested in walk(op))
+    if op.name not in traits.CONTROL_FLOW or not len(op.results):
         return False
     return any(_holds_updating_while(nested) for block in blocks(op) for nested in ops(block))
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
+from pullback.dialect import traits
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import PARALLEL
 from pullback.passes.builders.native.addresses import (
     Int,
     advance,
@@ -29,6 +30,7 @@ from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.walk import ancestors, at_start, body
 
 _ACQUIRE, _RELEASE, _SEQUENTIALLY_CONSISTENT = 4, 5, 7  # orderings
+_HAS_FRAME = Trait(traits.PARALLEL_LOOP, "func.func")
 _EXCHANGE, _ADD = 0, 1  # kinds of `llvm.atomicrmw`
 
 
@@ -91,7 +93,7 @@ class Word(IntEnum):
 def stack_scope(block: ir.Block) -> ir.Operation:
     """The parallel loop or function around a block, whose every run has a frame of its own."""
     owner = block.owner.operation
-    return next(op for op in (owner, *ancestors(owner)) if op.name in (*PARALLEL, "func.func"))
+    return next(op for op in (owner, *ancestors(owner)) if op.name in _HAS_FRAME)
 
 
 def on_stack(count: int, element: ir.Type, alignment: int = 8) -> Pointer:

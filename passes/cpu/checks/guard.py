@@ -3,7 +3,8 @@
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.analysis.ranges import Ranges, Sum
+from pullback.passes.analysis.linear import Linear
+from pullback.passes.analysis.ranges import Ranges, Sum, build
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop
 from pullback.passes.ir.expr import Expr, as_index, check, compare
@@ -25,11 +26,11 @@ class Guard(Ranges):
 
     def natural(self, size: Sum, message: str, kind: str = "shape") -> None:
         if not self.is_natural(size) and self._is_new(">=", size):
-            check(size.build() >= 0, message, kind)
+            check(build(size) >= 0, message, kind)
 
     def equal(self, a: Sum, b: Sum, message: str) -> None:
         if a != b and self._is_new("==", a - b):
-            check(a.build().eq(b.build()), message, "shape")
+            check(build(a).eq(build(b)), message, "shape")
 
     def within(self, index: Sum, size: Sum, message: str, *, unless: Expr | None = None) -> None:
         """Checks `0 <= index < size`."""
@@ -67,9 +68,9 @@ class Guard(Ranges):
         with ir.InsertionPoint(parent):
             start, stop, stride = map(as_index, (loop.start, loop.stop, loop.stride))
             span = stop - start - 1
-            first = index.substitute(loop.induction, Sum()).build() + start * factor
+            first = build(index.substitute(loop.induction, Linear())) + start * factor
             last = first + (span - span % stride) * factor
-            ends = compare("ult", first, size.build()) & compare("ult", last, size.build())
+            ends = compare("ult", first, build(size)) & compare("ult", last, build(size))
             if factor:
                 ends &= compare("ult", span, _LONGEST_LOOP)
             check((stop <= start) | ends, message, "index")
@@ -77,7 +78,7 @@ class Guard(Ranges):
 
 
 def _is_below(index: Sum, size: Sum) -> Expr:
-    return compare("ult", index.build(), size.build())
+    return compare("ult", build(index), build(size))
 
 
 def _value(atom: Value | tuple[Value, int]) -> Value:

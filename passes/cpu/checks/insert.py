@@ -2,11 +2,12 @@
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.checks.bodies import hoist_assertions
 from pullback.passes.cpu.checks.guard import Guard
-from pullback.passes.cpu.checks.rules import RULES, structured
+from pullback.passes.cpu.checks.rules import rule_for
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
 from pullback.passes.ir.upstream import run_upstream
@@ -23,11 +24,11 @@ class Checks(Pass, flag="ad-checks"):
         guard = Guard()
         for op in walk(module):
             name = op.name
-            if rule := structured if Structured.matches(op) else RULES.get(name):
+            if rule := rule_for(op):
                 guard.op = op
                 with before(op):
                     rule(guard, op)
-            elif name.startswith(("linalg.", "vector.")) and any(
+            elif (name in traits.LINALG or name in traits.VECTOR) and any(
                 types.is_tensor(operand.type) for operand in op.operands
             ):
                 raise Unsupported.at(op, f"cannot compile '{name}'; lower it to linalg.generic")

@@ -5,31 +5,39 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.value import Value
-from pullback.passes.analysis.ranges import Sum
+from pullback.passes.analysis.linear import Linear, of_affine
+from pullback.passes.analysis.ranges import Sum, build
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.generics import evaluate, generic, loop_index
 from pullback.passes.builders.tensors import extract, full, groups_of
 from pullback.passes.cpu.checks.guard import Guard
 from pullback.passes.ir import types
-from pullback.passes.ir.access import Access, as_affine, loops_in
+from pullback.passes.ir.access import Access, loops_in
 from pullback.passes.ir.expr import Expr, check, compare, create, emit, exprs, like, select
 from pullback.passes.ir.slices import Slice, join_sizes
 from pullback.passes.ir.walk import attribute, constant_value
 
 Rule = Callable[[Guard, ir.Operation], None]
-RULES: dict[str, Rule] = {}
+_RULES: dict[str, Rule] = {}
 # Of one loop in an index. The sum of a few cannot wrap around to where it would be in bounds.
 _LONGEST_REACH = 2**60
 
 
 def _checks(*names: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, rule))
+        _RULES.update(dict.fromkeys(names, rule))
         return rule
 
     return register
+
+
+def rule_for(op: ir.Operation) -> Rule | None:
+    if op.name in traits.INTEGER_DIVISION:
+        return division
+    return structured if Structured.matches(op) else _RULES.get(op.name)
 
 
 def _sizes(guard: Guard, tensor: Value) -> list[Sum]:
@@ -43,7 +51,7 @@ def _result_is(guard: Guard, op: ir.Operation, sizes: list[Sum]) -> None:
             message = (
                 f"'{op.name}' gives {op.result.type}, but the size of axis {axis} is not {static}"
             )
-            guard.equal(sizes[axis], Sum(static), message)
+            guard.equal(sizes[axis], Linear(static), message)
 
 
 def _out_of_bounds(what: str, tensor: Value, axis: int) -> str:
@@ -66,25 +74,25 @@ def slice_(guard: Guard, op: ir.Operation) -> None:
         offset, size, stride = map(guard.of, fields)
         extent, message = guard.size(tensor, axis), _out_of_bounds("a slice", tensor, axis)
         guard.natural(size, "a slice has a negative size")
-        if size == Sum(0):
+        if size == Linear(0):
             continue
         if (
-            stride == Sum(1)
+            stride == Linear(1)
             and guard.is_natural(offset)
             and guard.is_natural(extent - offset - size)
         ):
             continue
-        is_empty = None if guard.is_natural(size - 1) else size.build().eq(0)
+        is_empty = None if guard.is_natural(size - 1) else build(size).eq(0)
         guard.within(offset, extent, message, unless=is_empty)
-        if size == Sum(1):
+        if size == Linear(1):
             continue
         if not stride.terms and max(map(abs, guard.interval(size * stride.constant))) < 2**62:
             guard.within(offset + (size - 1) * stride.constant, extent, message, unless=is_empty)
             continue
-        reach, overflow = _multiply(size.build() - 1, abs(stride.build()))
-        last = offset.build() + select(stride.build() < 0, -reach, reach)
+        reach, overflow = _multiply(build(size) - 1, abs(build(stride)))
+        last = build(offset) + select(build(stride) < 0, -reach, reach)
         check(
-            size.build().eq(0) | (~overflow & compare("ult", last, extent.build())),
+            build(size).eq(0) | (~overflow & compare("ult", last, build(extent))),
             message,
             "index",
         )
@@ -117,14 +125,14 @@ def cast(guard: Guard, op: ir.Operation) -> None:
 def dim(guard: Guard, op: ir.Operation) -> None:
     tensor, axis = op.operands
     message = f"an axis is out of bounds for {tensor.type}"
-    guard.within(guard.of(axis), Sum(types.rank(tensor.type)), message)
+    guard.within(guard.of(axis), Linear(types.rank(tensor.type)), message)
 
 
 @_checks("tensor.collapse_shape")
 def collapse(guard: Guard, op: ir.Operation) -> None:
     if not types.rank(op.result.type):
         for size in _sizes(guard, op.operands[0]):
-            guard.equal(size, Sum(1), f"a {op.operands[0].type} does not hold just one element")
+            guard.equal(size, Linear(1), f"a {op.operands[0].type} does not hold just one element")
 
 
 @_checks("tensor.expand_shape")
@@ -134,15 +142,15 @@ def expand(guard: Guard, op: ir.Operation) -> None:
     for size in sizes:
         guard.natural(size, f"a size of {op.result.type} is negative")
     for group, whole in zip(groups_of(op), _sizes(guard, op.operands[0]), strict=True):
-        parts = [sizes[axis] for axis in group if sizes[axis] != Sum(1)] or [Sum(1)]
+        parts = [sizes[axis] for axis in group if sizes[axis] != Linear(1)] or [Linear(1)]
         if len(parts) == 1:
             guard.equal(parts[0], whole, message)
         elif whole.terms or any(part.terms for part in parts):
-            product = parts[0].build()
+            product = build(parts[0])
             for part in parts[1:]:
-                product, overflow = _multiply(product, part.build())
+                product, overflow = _multiply(product, build(part))
                 check(~overflow, message, "shape")
-            check(product.eq(whole.build()), message, "shape")
+            check(product.eq(build(whole)), message, "shape")
 
 
 @_checks("tensor.concat")
@@ -163,7 +171,7 @@ def pad(guard: Guard, op: ir.Operation) -> None:
     for amounts in join_sizes(op, 1, "static_low", "static_high"):
         for axis, amount in enumerate(map(guard.of, amounts)):
             guard.natural(amount, f"the padding of axis {axis} is negative")
-            guard.natural(Sum(2**60) - amount, f"the padding of axis {axis} overflows", "memory")
+            guard.natural(2**60 - amount, f"the padding of axis {axis} overflows", "memory")
             sizes[axis] += amount
     _result_is(guard, op, sizes)
 
@@ -190,29 +198,30 @@ def _disagreement(view: Structured, position: int, axis: int) -> str:
 
 def _window(guard: Guard, loops: list[Sum], index: ir.AffineExpr, size: Sum, message: str) -> None:
     """Checks that an index stays inside its axis as the loops run."""
-    if Sum(0) in loops:
+    if Linear(0) in loops:
         return
-    origin, moving = [Sum(0)] * len(loops), sorted(loops_in(index))
-    if (first := guard.affine(as_affine(index), origin, [])) is None:
+    origin: list[Sum] = [Linear()] * len(loops)
+    moving = sorted(loops_in(index))
+    if (first := of_affine(index, origin, [])) is None:
         _every_position(loops, index, size, message)
         return
     least = greatest = first
     for loop in moving:
-        moved = guard.affine(index, [*origin[:loop], loops[loop] - 1, *origin[loop + 1 :]], [])
-        step = guard.affine(index, [*origin[:loop], Sum(1), *origin[loop + 1 :]], [])
+        moved = of_affine(index, [*origin[:loop], loops[loop] - 1, *origin[loop + 1 :]], [])
+        step = of_affine(index, [*origin[:loop], Linear(1), *origin[loop + 1 :]], [])
         if moved is None or step is None:
             raise Unsupported.at(guard.op, "an indexing map multiplies two loops")
         if factor := abs(step.constant - first.constant):
-            guard.natural(Sum(_LONGEST_REACH // factor + 1) - loops[loop], message)
+            guard.natural(_LONGEST_REACH // factor + 1 - loops[loop], message)
         if step.constant < first.constant:
             least += moved - first
         else:
             greatest += moved - first
     if not (guard.is_natural(least) and guard.is_natural(size - greatest - 1)):
-        limit = size.build()
-        fits = compare("ult", least.build(), limit) & compare("ult", greatest.build(), limit)
+        limit = build(size)
+        fits = compare("ult", build(least), limit) & compare("ult", build(greatest), limit)
         for trips in (trips for trips in loops if trips.terms):
-            fits |= trips.build().eq(0)
+            fits |= build(trips).eq(0)
         check(fits, message, "shape")
 
 
@@ -223,8 +232,8 @@ def _every_position(loops: list[Sum], index: ir.AffineExpr, size: Sum, message: 
         position = evaluate(index, [loop_index(loop) for loop in range(len(loops))])
         return [elements[0] | compare("uge", position, limit).astype(elements[0].type)]
 
-    limit = size.build()
-    sizes = [trips.build() if trips.terms else trips.constant for trips in loops]
+    limit = build(size)
+    sizes = [build(trips) if trips.terms else trips.constant for trips in loops]
     (failed,) = generic(sizes, [], [Access(full([], 0, types.integer(32)), [])], body)
     check(extract(failed).eq(0), message, "shape")
 
@@ -238,14 +247,9 @@ def loop(guard: Guard, op: ir.Operation) -> None:
             check(step.ne(0) if is_unsigned else step > 0, "the step of a loop must be positive")
 
 
-_SIGNED = ("divsi", "ceildivsi", "floordivsi", "remsi", "divs", "ceildivs", "floordivs", "rems")
-_UNSIGNED = ("divui", "ceildivui", "remui", "divu", "ceildivu", "remu")
-
-
-@_checks(*(f"{'arith' if n[-1] == 'i' else 'index'}.{n}" for n in (*_SIGNED, *_UNSIGNED)))
 def division(guard: Guard, op: ir.Operation) -> None:
     dividend, divisor = exprs(op.operands)
-    is_signed = op.name.partition(".")[2] in _SIGNED
+    is_signed = op.name in traits.SIGNED_DIVISION
     if constant_value(divisor) not in (None, 0, -1) or guard.is_natural(guard.of(divisor) - 1):
         return
     guard.of(op.result)  # its range is read now, while the divisor is the plain one

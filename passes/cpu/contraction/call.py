@@ -1,20 +1,22 @@
 """Replacing contractions on buffers by calls to the kernel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import accessors, base_of
 from pullback.passes.analysis.shapes import product
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.buffers import buffer_sizes
 from pullback.passes.builders.native.addresses import Int, as_word
 from pullback.passes.builders.native.memory import Pointer
 from pullback.passes.builders.native.memrefs import address_of
-from pullback.passes.cpu.contraction.form import Contraction, Linear
+from pullback.passes.cpu.contraction.form import Contraction
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.target import target
@@ -23,10 +25,8 @@ from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.expr import Expr, constant, create, exprs
 from pullback.passes.ir.functions import Symbols, advise, as_callee, call
-from pullback.passes.ir.walk import ancestors, before, constant_value, producer, users, walk
+from pullback.passes.ir.walk import ancestors, before, constant_value, walk
 
-_RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
-_VIEWS = (*_RESHAPES, "memref.reinterpret_cast", "memref.subview")
 _DEEP_ENOUGH_TO_SCATTER = 32
 
 
@@ -82,28 +82,14 @@ def _zero_fill(op: ir.Operation, out: Access) -> ir.Operation | None:
     if len(out.bare) != len(moving) or shape.count(1) - moving.count(1) != len(shape) - len(moving):
         return None
     last = None
-    for user in _accesses(_source(out.value, _VIEWS)):
+    for user in accessors(base_of(out.value)):
         peer = next((a for a in (user, *ancestors(user)) if a.parent and a.block == op.block), None)
         if peer and peer.is_before_in_block(op) and (not last or last.is_before_in_block(peer)):
             last = peer
     if last is None or last.name != "linalg.fill" or constant_value(last.operands[0]) != 0:
         return None
-    return last if _source(last.operands[1], _RESHAPES) == _source(out.value, _RESHAPES) else None
-
-
-def _source(buffer: Value, views: Sequence[str]) -> Value:
-    while (op := producer(buffer)) is not None and op.name in views:
-        buffer = op.operands[0]
-    return buffer
-
-
-def _accesses(buffer: Value) -> Iterator[ir.Operation]:
-    """The ops that use a buffer, through any view."""
-    for user in users(buffer):
-        if user.name in _VIEWS:
-            yield from _accesses(user.result)
-        elif user.name != "memref.dim":
-            yield user
+    filled, written = (base_of(x, traits.RESHAPE) for x in (last.operands[1], out.value))
+    return last if filled == written else None
 
 
 def _define(
@@ -143,7 +129,7 @@ def _innermost_first(loops: list[int], contraction: Contraction, operand: Access
     places = {
         loop: (-axis, -contraction.extent([loop]))
         for axis, index in enumerate(operand.indices)
-        for loop in Linear.known(index).factors
+        for loop in contraction.form(index).terms
     }
     return sorted(loops, key=lambda loop: places.get(loop, (1, 0)))
 
@@ -156,7 +142,7 @@ class _Loop(NamedTuple):
 
 def _describe(contraction: Contraction, sizes: list[Int], accumulates: bool) -> Problem:
     operands = (contraction.left, contraction.right, contraction.out)
-    (left, right, out), strides = zip(*map(_flattened, operands), strict=True)
+    (left, right, out), strides = zip(*(_flattened(contraction, x) for x in operands), strict=True)
     windows = contraction.out.loops - contraction.out.bare
 
     def group(loops: list[int], leader: Access) -> Group:
@@ -192,14 +178,14 @@ def _continues(inner: _Loop, outer: _Loop) -> bool:
     )
 
 
-def _flattened(operand: Access) -> tuple[Pointer, dict[int, Int]]:
+def _flattened(contraction: Contraction, operand: Access) -> tuple[Pointer, dict[int, Int]]:
     """Where an operand's first element is, and how far each loop moves it."""
     start, *axes = _layout(operand.value)
     strides: dict[int, Int] = {}
     for index, stride in zip(operand.indices, axes, strict=True):
-        linear = Linear.known(index)
-        start += linear.offset * stride
-        for loop, factor in linear.factors.items():
+        linear = contraction.form(index)
+        start += linear.constant * stride
+        for loop, factor in linear.terms.items():
             strides[loop] = strides.get(loop, 0) + factor * stride
     return Pointer(address_of(operand.value), operand.value.element).at(start), strides
 

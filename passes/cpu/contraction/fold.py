@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
@@ -28,8 +29,6 @@ from pullback.passes.ir.expr import Expr, Size
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import before, constant_value, ops, producer, users, walk
-
-_RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape")
 
 
 class FoldContractions(Pass, flag="ad-fold-contractions"):
@@ -124,7 +123,7 @@ def _fold_factor(product: _Product, side: int, block: ir.Block) -> _Product | No
     source: Access | None = None
     if (copy := _as_copy(op)) is not None:
         source = _seen_through(factor, copy.outs[0], copy.ins[0], len(product.sizes))
-    elif op.name in _RESHAPES and _is_copied(op.operands[0]):
+    elif op.name in traits.REGROUPING and _is_copied(op.operands[0]):
         if op.name == "tensor.expand_shape":
             source = _linearized(factor, op)
         elif (finer := product.split(factor, op)) is not None:

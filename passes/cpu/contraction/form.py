@@ -8,9 +8,10 @@ from typing import NamedTuple
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.linear import Linear, in_loops
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
-from pullback.passes.ir.access import Access, Index, from_affine
+from pullback.passes.ir.access import Access, Index
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.walk import ops, producer
 
@@ -22,38 +23,6 @@ _MIN_SMALLEST_MATRIX = 300  # elements, unless it is the output of a deep produc
 _DEEP = 10_000
 _MIN_WINDOWED_PRODUCTS = 2048  # instead of the last three: loop nests do less well on windows
 _ASSUMED_SIZE = 256  # of a dynamic loop
-
-
-class Linear(NamedTuple):
-    """An index, as `offset + sum(factor * loop)`."""
-
-    factors: dict[int, int]
-    offset: int = 0
-
-    @classmethod
-    def of(cls, index: Index) -> "Linear | None":
-        if isinstance(index, int):
-            return cls({index: 1})
-        if isinstance(index, ir.AffineConstantExpr):
-            return cls({}, index.value)
-        if not isinstance(index, ir.AffineAddExpr | ir.AffineMulExpr):
-            return None
-        a, b = cls.of(from_affine(index.lhs)), cls.of(from_affine(index.rhs))
-        if a is None or b is None:
-            return None
-        if isinstance(index, ir.AffineAddExpr):
-            loops = a.factors | b.factors
-            sums = {loop: a.factors.get(loop, 0) + b.factors.get(loop, 0) for loop in loops}
-            return cls(sums, a.offset + b.offset)
-        if b.factors:
-            return None
-        return cls({loop: f * b.offset for loop, f in a.factors.items()}, a.offset * b.offset)
-
-    @classmethod
-    def known(cls, index: Index) -> "Linear":
-        linear = cls.of(index)
-        assert linear is not None
-        return linear
 
 
 class Groups(NamedTuple):
@@ -84,9 +53,15 @@ class Contraction:
         if factors is None:
             return None
         operands = (*factors, view.outs[0])
-        if any(Linear.of(index) is None for access in operands for index in access.indices):
+        if any(in_loops(i, view.loops) is None for access in operands for i in access.indices):
             return None
         return cls(view.static_sizes(), *operands)
+
+    def form(self, index: Index) -> Linear[int]:
+        """An index of one of the operands, in the loops."""
+        linear = in_loops(index, len(self.sizes))
+        assert linear is not None
+        return linear
 
     def groups(self) -> Groups:
         """Sorts the loops, without those of one trip."""

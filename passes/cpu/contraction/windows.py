@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.passes.analysis.linear import Linear
 from pullback.passes.builders.generics import generic_op
 from pullback.passes.builders.tensors import full, pad
-from pullback.passes.cpu.contraction.form import Contraction, Linear, multiply_add
+from pullback.passes.cpu.contraction.form import Contraction, multiply_add
 from pullback.passes.ir import types
-from pullback.passes.ir.access import Access, Index, as_affine, from_affine, loops_in
+from pullback.passes.ir.access import Access, as_affine, from_affine, loops_in
 from pullback.passes.ir.expr import constant
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import before, constant_value, replace, users
@@ -42,7 +43,8 @@ def gather_windows(op: ir.Operation) -> ir.Operation:
     if not axes or not is_static or constant_value(out.value) != 0:
         return op
     last, kept = _used_part(op, shape, axes)
-    windows = {a: found for a in axes if (found := _window(out.indices[a], sizes, kept[a]))}
+    forms = {axis: contraction.form(out.indices[axis]) for axis in axes}
+    windows = {a: found for a in axes if (found := _window(forms[a], sizes, kept[a]))}
     source, other = contraction.left, contraction.right
     if any(window.position in other.loops for window in windows.values()):
         source, other = other, source
@@ -86,8 +88,8 @@ def _used_part(
     return (readers[0], kept) if trims_only_windows else (op, whole)
 
 
-def _window(index: Index, sizes: Sequence[int], kept: range) -> _Window | None:
-    factors, offset = Linear.known(index)
+def _window(index: Linear[int], sizes: Sequence[int], kept: range) -> _Window | None:
+    factors, offset = index.terms, index.constant
     if len(factors) != 2 or offset or min(factors.values()) < 1:
         return None
     tap, position = sorted(factors, key=sizes.__getitem__)

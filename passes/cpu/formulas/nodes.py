@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.linear import Linear
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import PREDICATES, integer_attribute
 
@@ -124,42 +125,40 @@ def load(source: Source, indices: Sequence[Node]) -> Node:
     return intern(LOAD, types.element(source.value.type), indices, source)
 
 
-def terms(node: Node) -> tuple[int, dict[Node, int]]:
+def form(node: Node) -> Linear[Node]:
     """An index as a constant plus multiples of other nodes."""
     if node.kind == LINEAR:
-        return node.data[0], dict(zip(node.args, node.data[1], strict=True))
-    return (node.data, {}) if node.is_constant else (0, {node: 1})
+        return Linear(node.data[0], dict(zip(node.args, node.data[1], strict=True)))
+    return Linear(node.data) if node.is_constant else Linear.of(node)
 
 
 def linear(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
     """The index `offset + sum(node * coefficient)`."""
-    total: dict[Node, int] = {}
-    for part, scale in parts:
-        constant, inner = terms(part)
-        offset += constant * scale
-        for atom, coefficient in inner.items():
-            total[atom] = total.get(atom, 0) + coefficient * scale
-    atoms = sorted((atom for atom in total if total[atom]), key=lambda atom: atom.serial)
+    total = Linear.sum(((form(part), scale) for part, scale in parts), offset)
+    atoms = sorted(total.terms, key=lambda atom: atom.serial)
+    scales = tuple(total.terms[atom] for atom in atoms)
     if not atoms:
-        return index(offset)
-    if offset == 0 and len(atoms) == 1 and total[atoms[0]] == 1:
+        return index(total.constant)
+    if total.constant == 0 and scales == (1,):
         return atoms[0]
-    return intern(LINEAR, types.index(), atoms, (offset, tuple(total[atom] for atom in atoms)))
+    return intern(LINEAR, types.index(), atoms, (total.constant, scales))
 
 
 def stride(node: Node, along: int) -> int | None:
     """How far an index moves per step of a loop, or None if that is not one number."""
     if not node.moves_with(along):
         return 0
-    moving = [(atom, scale) for atom, scale in terms(node)[1].items() if atom.moves_with(along)]
+    moving = [(atom, scale) for atom, scale in form(node).terms.items() if atom.moves_with(along)]
     return moving[0][1] if len(moving) == 1 and moving[0][0].kind == LOOP else None
 
 
 def negative(position: Node) -> Node:
     if position.is_constant:
         return number(position.data < 0, types.boolean())
-    offset, scales = terms(position)
-    if offset >= 0 and all(atom.kind == LOOP and scale > 0 for atom, scale in scales.items()):
+    total = form(position)
+    if total.constant >= 0 and all(
+        a.kind == LOOP and scale > 0 for a, scale in total.terms.items()
+    ):
         return number(False, types.boolean())
     return intern(NEGATIVE, types.boolean(), [position])
 
@@ -273,8 +272,7 @@ def _are_small(type: ir.Type, *nodes: Node) -> bool:
     """Whether these are indices whose constants cannot wrap when they are combined."""
     if not isinstance(type, ir.IndexType):
         return False
-    parts = [terms(node) for node in nodes]
-    return all(abs(n) < 2**31 for offset, scales in parts for n in (offset, *scales.values()))
+    return all(abs(n) < 2**31 for x in map(form, nodes) for n in (x.constant, *x.terms.values()))
 
 
 def _cast_index(type: ir.Type, x: Node) -> Node | None:

@@ -5,6 +5,8 @@ from typing import Any
 
 from mlir import ir
 
+from pullback.dialect import traits
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
@@ -18,10 +20,8 @@ from pullback.passes.ir.walk import attribute, attributes, body, ops, producer, 
 # Formulas are walked recursively, so none may be deeper than this.
 MAX_DEPTH = 120
 
-_STRUCTURAL = {
-    *("linalg.index", "linalg.yield", "affine.apply", "cf.assert", "scf.if", "scf.yield"),
-    *("tensor.extract", "memref.load"),
-}
+_SCALAR = Trait(traits.ELEMENTWISE, traits.ELEMENT_READ, traits.CHECK, "affine.apply")
+_READABLE = Trait(_SCALAR, traits.LINALG_BODY, "scf.if scf.yield")
 _AFFINE_OPS = {
     ir.AffineAddExpr: "arith.addi",
     ir.AffineMulExpr: "arith.muli",
@@ -35,14 +35,13 @@ Loader = Callable[[Value, list[Node]], Node]
 
 def is_plain(type: ir.Type) -> bool:
     """Whether formulas can hold scalars of this type."""
-    known = isinstance(type, ir.FloatType | ir.IntegerType | ir.IndexType)
+    known = types.is_number(type) and not isinstance(type, ir.ShapedType)
     return known and types.width(type) in (1, 8, 16, 32, 64)
 
 
 def is_scalar_op(op: ir.Operation) -> bool:
     """Whether `Reader` can read an op that has no regions."""
-    is_arithmetic = op.name.startswith(("arith.", "math.")) and len(op.results) == 1
-    is_known = is_arithmetic or op.name in ("affine.apply", "cf.assert", "tensor.extract")
+    is_known = op.name in _SCALAR and len(op.results) <= 1
     return is_known and all(is_plain(result.type) for result in op.results)
 
 
@@ -51,9 +50,7 @@ def is_readable(op: ir.Operation) -> bool:
     depths: dict[Value, int] = {}
     for inner in walk(op)[1:]:
         name, results = inner.name, list(inner.results)
-        if name not in _STRUCTURAL and not (
-            name.startswith(("arith.", "math.")) and len(results) == 1
-        ):
+        if name not in _READABLE or (name in traits.ELEMENTWISE and len(results) != 1):
             return False
         if name == "scf.if" and not results:
             return False
@@ -144,7 +141,7 @@ class Reader:
             return scalar(op.result)
         if name == "linalg.index":
             return self.positions[int(attribute(op, "dim").value)]
-        if name in ("tensor.extract", "memref.load"):
+        if name in traits.ELEMENT_READ:
             return self.load(operands[0], _guard_indices([*map(self.node, operands[1:])], checks))
         args = [self.node(operand) for operand in operands]
         if name == "affine.apply":
@@ -154,7 +151,7 @@ class Reader:
             )
         if name == "arith.cmpi" and predicate(op) == "slt" and (test := _sign_test(*args)):
             return test
-        if checks and ("div" in name or "rem" in name) and not types.is_float(op.result.type):
+        if checks and name in traits.INTEGER_DIVISION:
             args[1] = _guarded_once(args[1], checks)
         stored = op.attributes
         attributes = tuple((key, stored[key]) for key in stored if key not in _HINTS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from pullback.dialect import traits
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import CHOOSE, LOAD, LOOP, NEGATIVE, Has, Node
 from pullback.passes.ir import types
@@ -90,18 +91,15 @@ def _settled(condition: Node, ranges: Ranges | None) -> bool | None:
         return bool(condition.data)
     if condition.kind != NEGATIVE or not ranges:
         return None
-    low, scales = nodes.terms(condition.args[0])
-    high = low
-    for atom, scale in scales.items():
-        if atom.kind != LOOP or not (span := ranges.get(atom.data)):
-            return None
-        ends = span[0] * scale, span[-1] * scale
-        low, high = low + min(ends), high + max(ends)
+    total = nodes.form(condition.args[0])
+    spans = [span for atom in total.terms if atom.kind == LOOP and (span := ranges.get(atom.data))]
+    if len(spans) < len(total.terms):
+        return None
+    low, high = total.interval((span[0], span[-1]) for span in spans)
     return True if high < 0 else False if low >= 0 else None
 
 
 _DIVISIONS = {"arith.divf": 8, "math.sqrt": 8, "math.rsqrt": 16}
-_SIMPLE_MATH = {f"math.{name}" for name in ("absf", "absi", "copysign", "floor", "ceil", "fma")}
 _TRANSCENDENTAL = 25
 
 
@@ -121,7 +119,7 @@ def cost(node: Node) -> int:
         return 3 if node.args[1].data > 0 else 11  # these are multiplied out
     if kind in _DIVISIONS:
         return _DIVISIONS[kind]
-    return 1 if kind.startswith("arith.") or kind in _SIMPLE_MATH else _TRANSCENDENTAL
+    return 1 if kind in traits.ONE_INSTRUCTION else _TRANSCENDENTAL
 
 
 def _is_masking(node: Node) -> bool:

@@ -72,7 +72,8 @@ class Writer:
             return [self(node)]
 
     def _linear(self, node: Node) -> Expr:
-        offset, scales = nodes.terms(node)
+        total = nodes.form(node)
+        offset, scales = total.constant, total.terms
         if offset:  # neighbouring elements then share the rest of their address
             return self(nodes.linear(scales.items())) + as_index(offset)
         first, *rest = (

@@ -1,19 +1,17 @@
 """Making each public function stand alone, under a name that no C library has."""
 
-from graphlib import CycleError, TopologicalSorter
-
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
+from pullback.passes.analysis.calls import functions_named
 from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, VARIABLE_PREFIX, is_entry
-from pullback.passes.cpu.front.legality import admit
+from pullback.passes.cpu.front.legality import check_legality
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import attribute, body, ops, walk
-
-MAX_INLINED_OPS = 2_000_000
-_INLINE = "inline{default-pipeline=}"
+from pullback.passes.normalize.inline import Inliner, Keeps
 
 
 def keep_only(module: ir.Operation, name: str) -> None:
@@ -34,66 +32,49 @@ class Isolate(Pass, flag="ad-isolate"):
 
     def run(self, module: ir.Operation) -> None:
         run_upstream(module, "symbol-dce")
-        contents = {op: walk(op) for op in ops(body(module))}
-        names = admit(op for inside in contents.values() for op in inside)
-        _check_calls(contents)
-        if names & {"cf.br", "cf.cond_br", "cf.switch"}:
-            _lift_branches(module)
+        names = check_legality(walk(module)[1:])
+        if any(name in traits.JUMP for name in names):
+            run_upstream(module, "canonicalize")
         if "func.call_indirect" in names:
-            run_upstream(module, "inline")  # which also turns constant callees into calls
-        elif "func.call" in names:
-            run_upstream(module, _INLINE)
-        if "func.call_indirect" in names or "func.constant" in names:
-            _refuse(module, {"func.call_indirect"}, "its callee must be known at compile time")
+            _inline(module, keeps=_stays_apart)
+            run_upstream(module, "canonicalize")  # turns callees that are now constant into calls
+        if any(name in traits.JUMP or name in traits.CALL for name in names):
+            _inline(module, keeps=_stays_apart)
+        for op in walk(module) if "func.call_indirect" in names else ():
+            if op.name == "func.call_indirect":
+                message = "its callee must be known at compile time"
+                raise Unsupported.at(op, f"cannot compile '{op.name}' here: {message}")
         _prefix_symbols(module)
 
 
 def inline_remaining(module: ir.Operation) -> None:
     """Inlines the calls that had to stay apart from their callers while CSE could still run."""
-    marked = [op for op in walk(module) if op.name in ("func.call", "func.func")]
-    marked = [op for op in marked if attribute(op, "no_inline") is not None]
-    for op in marked:
-        del op.attributes["no_inline"]
-    if marked:
-        run_upstream(module, _INLINE)
+    if any(not is_entry(f) and not is_declaration(f) for f in Symbols(module).functions()):
+        _inline(module, keeps=lambda *_: False)
 
 
-def _check_calls(contents: dict[ir.Operation, list[ir.Operation]]) -> None:
-    functions = {name_of(op): op for op in contents if op.name == "func.func"}
-    callees = {
-        name: [
-            attribute(op, "callee" if op.name == "func.call" else "value").value
-            for op in contents[function]
-            if op.name in ("func.call", "func.constant")
-        ]
-        for name, function in functions.items()
-    }
-    sizes: dict[str, int] = {}
-    try:
-        for name in TopologicalSorter(callees).static_order():
-            sizes[name] = len(contents[functions[name]]) + sum(sizes[c] for c in callees[name])
-            if sizes[name] > MAX_INLINED_OPS:
-                raise Unsupported.at(
-                    functions[name],
-                    f"@{name} has more than the limit of {MAX_INLINED_OPS:,} ops once its calls "
-                    "are inlined; write the repetition as a loop",
-                )
-    except CycleError as error:
-        cycle = error.args[1][::-1]
+def _stays_apart(call: ir.Operation, callee: ir.Operation) -> bool:
+    return any(attribute(op, "no_inline") is not None for op in (call, callee))
+
+
+def _inline(module: ir.Operation, keeps: Keeps) -> None:
+    symbols = Symbols(module)
+    inliner = Inliner(symbols)
+    functions = [function for function in symbols.functions() if not is_declaration(function)]
+    for function in functions:
+        inliner.graph.inlined_size(name_of(function))
+    for cycle in inliner.graph.cycles:
         path = " calls ".join(f"@{name}" for name in cycle)
         message = f"recursion cannot be compiled: {path}; write it as a loop"
-        raise Unsupported.at(functions[cycle[0]], message) from None
-
-
-def _lift_branches(module: ir.Operation) -> None:
-    run_upstream(module, "canonicalize", "lift-cf-to-scf", "canonicalize")
-    _refuse(module, {"cf.br", "cf.cond_br", "cf.switch"}, "write this control flow with scf")
-
-
-def _refuse(module: ir.Operation, names: set[str], remedy: str) -> None:
-    for op in walk(module):
-        if op.name in names:
-            raise Unsupported.at(op, f"cannot compile '{op.name}' here: {remedy}")
+        raise Unsupported.at(symbols[cycle[0]], message)
+    pending = [function for function in functions if is_entry(function)]
+    reached = {name_of(function) for function in pending}
+    for function in pending:
+        inliner.flatten(function, keeps)
+        kept = {name for op in walk(function) for name in functions_named(op)} - reached
+        pending += [symbols[name] for name in sorted(kept) if not is_declaration(symbols[name])]
+        reached |= kept
+    run_upstream(module, "symbol-dce")
 
 
 def _prefix_symbols(module: ir.Operation) -> None:

@@ -29,7 +29,7 @@ _REMEDIES = {
 _FLOATS = ir.F16Type | ir.BF16Type | ir.F32Type | ir.F64Type
 
 
-def admit(ops: Iterable[ir.Operation]) -> set[str]:
+def check_legality(ops: Iterable[ir.Operation]) -> set[str]:
     """The names of these ops, if all can run."""
     names, users = set(), dict[ir.Type, ir.Operation]()
     for op in ops:

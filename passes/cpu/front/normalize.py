@@ -2,23 +2,31 @@
 
 from mlir import ir
 
+from pullback.dialect.controls import StopGradient
 from pullback.dialect.errors import Unsupported
-from pullback.passes.ad.engine.prepare import lower
-from pullback.passes.ad.engine.registry import RULES
-from pullback.passes.ad.rules.scf_expansions import in_order
-from pullback.passes.cpu.host.host_calls import erase_unused_calls
+from pullback.passes.analysis.effects import Effects
+from pullback.passes.cpu.host.host_calls import routine_calls
 from pullback.passes.cpu.llvm.narrow_floats import accumulate_in_f32
 from pullback.passes.declaration import Pass
+from pullback.passes.ir.control import Values
+from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.rewrite import Pattern, rewrite
 from pullback.passes.ir.upstream import run_upstream
-from pullback.passes.ir.walk import before, replace, walk
+from pullback.passes.normalize.composites import COMPOSITES
+from pullback.passes.normalize.dce import remove_dead_code
+from pullback.passes.normalize.parallel_loops import in_order
 
-_LOWERED = frozenset(
-    {
-        *("ad.stop_gradient", "arith.scaling_extf", "arith.scaling_truncf", "linalg.softmax"),
-        *("math.clampf", "math.sincos", "scf.forall", "scf.parallel"),
-        *("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat"),
-    }
-)
+_SIMPLER: dict[str, Pattern] = COMPOSITES | {
+    "scf.forall": in_order,
+    "scf.parallel": in_order,
+    StopGradient.name: lambda op: list(op.operands),
+}
+
+
+def _simplified(op: ir.Operation) -> Values:
+    if (values := _SIMPLER[op.name](op)) is None:
+        raise Unsupported.at(op, f"cannot compile '{op.name}' on a tensor of unknown rank")
+    return values
 
 
 class Normalize(Pass, flag="ad-normalize"):
@@ -28,16 +36,9 @@ class Normalize(Pass, flag="ad-normalize"):
     """
 
     def run(self, module: ir.Operation) -> None:
-        while pending := [op for op in walk(module) if op.name in _LOWERED]:
-            for op in reversed(pending):
-                with before(op):
-                    is_loop = op.name.startswith("scf.")
-                    values = in_order(op) if is_loop else lower(op, RULES[op.name])
-                if values is None:
-                    raise Unsupported.at(
-                        op, f"cannot compile '{op.name}' on a tensor of unknown rank"
-                    )
-                replace(op, values)
+        rewrite(module, _SIMPLER, _simplified)
         run_upstream(module, "convert-elementwise-to-linalg", "affine-expand-index-ops")
         accumulate_in_f32(module)
-        erase_unused_calls(module)
+        if routine_calls(symbols := Symbols(module)):  # upstream keeps every external call
+            for function in symbols.functions():
+                remove_dead_code(function, Effects(symbols))

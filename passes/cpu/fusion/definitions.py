@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import base_of
 from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
 from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
@@ -22,7 +24,7 @@ from pullback.passes.cpu.target import target
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.slices import cast
-from pullback.passes.ir.walk import before, is_used, producer
+from pullback.passes.ir.walk import before, is_used
 
 # A tensor of at most this many elements lives in scalars: a 3 x 3 matrix still does.
 TINY = 9
@@ -32,7 +34,6 @@ CHEAP = 8
 CHEAP_BESIDE_MEMORY = 24
 MAX_CHOICES = 12
 
-VIEWS = ("tensor.extract_slice", "tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
 
 Element = Callable[[Sequence[Node]], Node]
 
@@ -65,13 +66,6 @@ def loops_over(shape: Sequence[Extent]) -> list[Node]:
 
 def ranges_of(shape: Sequence[Extent]) -> Ranges:
     return {d: range(size) for d, size in enumerate(shape) if isinstance(size, int)}
-
-
-def storage(value: Value) -> Value:
-    """The tensor that `value` is a view of."""
-    while (op := producer(value)) is not None and op.name in VIEWS:
-        value = op.operands[0]
-    return value
 
 
 @dataclass(eq=False)
@@ -194,21 +188,21 @@ class Definitions:
             out = Access.whole(tensors.empty([*map(as_size, shape)], types.element(value.type)))
             element = nodes.load(Source(value), loops_over(shape))
             return write_generic(self.extents, shape, [out], [element], {})[0]
-        if found.op.name not in VIEWS:
+        if found.op.name not in traits.VIEW:
             return self._store(found)
         with before(found.op):
             return self._build(found, found.extents)
 
     def overwrite(self, value: Value) -> None:
         """Notes that an op updates `value` in place, so that earlier reads must stay earlier."""
-        self._overwritten[storage(value)] = next(self._clock)
+        self._overwritten[base_of(value)] = next(self._clock)
 
     def sources(self, node: Node) -> frozenset[Value]:
         """The tensors that a formula reads."""
         if not node.has & Has.LOAD:
             return frozenset()
         if (known := self._sources.get(node)) is None:
-            own = [storage(node.data.value)] if node.kind == nodes.LOAD else []
+            own = [base_of(node.data.value)] if node.kind == nodes.LOAD else []
             known = self._sources[node] = frozenset(own).union(*map(self.sources, node.args))
         return known
 
@@ -242,7 +236,7 @@ class Definitions:
 
     def _keep_view(self, found: Definition) -> Value | None:
         """The op's own result, if that is a view of something in memory and needs no copy."""
-        if found.op.name not in VIEWS or found.elements or self._is_stale(found):
+        if found.op.name not in traits.VIEW or found.elements or self._is_stale(found):
             return None
         source = self._known.get(found.op.operands[0])
         if source is not None:

@@ -2,12 +2,14 @@
 
 from mlir import ir
 
+from pullback.dialect import traits
+from pullback.passes.analysis.aliases import destinations
+from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.extents import Extents
 from pullback.passes.analysis.shapes import keeps_size
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.fusion.dead_updates import drop_unread_updates
 from pullback.passes.cpu.fusion.definitions import Definitions
-from pullback.passes.cpu.fusion.invariants import hoist_invariants
 from pullback.passes.cpu.fusion.scatters import absorb_scatter
 from pullback.passes.cpu.fusion.structured import absorb_structured
 from pullback.passes.cpu.fusion.tiny_carries import scalarize_carries
@@ -28,8 +30,7 @@ from pullback.passes.ir.walk import (
     terminator,
     walk,
 )
-
-_SEQUENTIAL = ("scf.for", "scf.while", "scf.if", "scf.index_switch")
+from pullback.passes.normalize.hoist import hoist_invariants
 
 
 class Fuse(Pass, flag="ad-fuse"):
@@ -41,9 +42,10 @@ class Fuse(Pass, flag="ad-fuse"):
     """
 
     def run(self, module: ir.Operation) -> None:
-        for function in Symbols(module).functions():
+        symbols = Symbols(module)
+        for function in symbols.functions():
             if len(blocks(function)) == 1:
-                hoist_invariants(function)
+                hoist_invariants(function, Effects(symbols))
                 drop_unread_updates(function)
                 scalarize_carries(function)
                 _Fusion().run(body(function))
@@ -65,7 +67,7 @@ class _Fusion:
     def _visit(self, block: ir.Block) -> None:
         *contents, last = ops(block)
         for op in contents:
-            if not op.name.startswith(("arith.", "math.")) or _has_tensor_result(op):
+            if op.name not in traits.ELEMENTWISE or _has_tensor_result(op):
                 with before(op):
                     if self._absorb(op):
                         self.replaced.append(op)
@@ -97,7 +99,7 @@ class _Fusion:
         """Gives an op that stays as it is real tensors to work on."""
         known, operands = self.known, list(op.operands)
         resized = _resized_carries(op) if op.name == "scf.for" else set()
-        written = _destinations(op)
+        written = destinations(op)
         for k, operand in enumerate(operands):
             if operand in known:
                 op.operands[k] = known.in_memory(operand, fresh=k in written)
@@ -106,7 +108,7 @@ class _Fusion:
                 known.overwrite(op.operands[k])
         if op.name == "scf.for":
             self._visit_loop(Loop(op), resized)
-        elif op.name in _SEQUENTIAL:
+        elif op.name in traits.CONTROL_FLOW:
             outer = known.extents
             for block in blocks(op):
                 known.extents = Extents(outer)
@@ -142,18 +144,6 @@ class _Fusion:
 
 def _has_tensor_result(op: ir.Operation) -> bool:
     return isinstance(op.results[0].type, ir.RankedTensorType | ir.UnrankedTensorType)
-
-
-def _destinations(op: ir.Operation) -> range:
-    """The operands that an op updates, if bufferization can let it."""
-    count = len(op.operands)
-    if op.name in ("tensor.insert", "tensor.insert_slice"):
-        return range(1, 2)
-    if op.name == "scf.while":
-        return range(count)
-    if op.name in ("scf.for", "scf.forall") or (op.name.startswith("linalg.") and len(op.regions)):
-        return range(count - len(op.results), count)
-    return range(0)
 
 
 def _resized_carries(loop: ir.Operation) -> set[int]:

@@ -1,9 +1,10 @@
 """Passing tiny tensors through control flow as scalars, which can stay in registers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.builders import tensors
 from pullback.passes.cpu.fusion.definitions import is_tiny, points
@@ -16,22 +17,12 @@ from pullback.passes.ir.walk import (
     constant_value,
     replace,
     terminator,
-    users,
     walk,
 )
 
-_CONTROL_FLOW = ("scf.for", "scf.while", "scf.if", "scf.index_switch")
-# Where the indices start among the operands.
-_INDEXING = {
-    "tensor.extract": 1,
-    "tensor.insert": 2,
-    "tensor.extract_slice": 1,
-    "tensor.insert_slice": 2,
-}
-
 
 def scalarize_carries(function: ir.Operation) -> None:
-    for op in reversed([op for op in walk(function) if op.name in _CONTROL_FLOW]):
+    for op in reversed([op for op in walk(function) if op.name in traits.CONTROL_FLOW]):
         if op.name == "scf.while":
             _scalarize_while(op)
         else:
@@ -65,14 +56,16 @@ def _choose(values: Sequence[Value]) -> list[bool]:
     return [
         types.is_tensor(value.type)
         and is_tiny(types.static_shape(value.type))
-        and not any(
-            constant_value(index) is None
-            for user in users(value)
-            if user.name in _INDEXING and user.operands[_INDEXING[user.name] - 1] == value
-            for index in list(user.operands)[_INDEXING[user.name] :]
-        )
+        and all(constant_value(index) is not None for index in _indices_into(value))
         for value in values
     ]
+
+
+def _indices_into(tensor: Value) -> Iterator[Value]:
+    for use in tensor.uses:
+        user, operand = use.owner.operation, use.operand_number
+        if user.name in (traits.INSERTION if operand else traits.PARTIAL_READ):
+            yield from list(user.operands)[operand + 1 :]
 
 
 def _positions(value: Value) -> list[tuple[int, ...]]:

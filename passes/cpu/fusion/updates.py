@@ -2,16 +2,17 @@
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import base_of, destinations
 from pullback.passes.analysis.extents import estimate
-from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import is_plain, positions_in
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.formulas.writing import Writer
-from pullback.passes.cpu.fusion.definitions import Definitions, loops_over, storage
+from pullback.passes.cpu.fusion.definitions import Definitions, loops_over
 from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
@@ -26,8 +27,8 @@ _SHIFTS = ("tensor.extract_slice", "tensor.pad")
 
 def _reads(node: Node, dest: Value, but: Node | None = None) -> bool:
     """Whether a formula reads any element of `dest`, `but` the one that it will replace."""
-    home = storage(dest)
-    return any(load is not but and storage(load.data.value) == home for load in loads([node]))
+    home = base_of(dest)
+    return any(load is not but and base_of(load.data.value) == home for load in loads([node]))
 
 
 def _element(known: Definitions, value: Value) -> Node:
@@ -101,12 +102,10 @@ def _is_elsewhere(known: Definitions, value: Value, carry: Value) -> bool:
     if not is_plain(types.element(value.type)):
         return False
     while value not in known and (op := producer(value)) is not None:
-        if op.name in ("tensor.insert", "tensor.insert_slice"):
-            value = op.operands[1]
-        elif op.name == "tensor.cast":
+        if op.name in traits.CAST:
             value = op.operands[0]
-        elif op.name == "scf.for" or Structured.matches(op):
-            value = op.operands[len(op.operands) - len(op.results) + position(value)]
+        elif op.name != "scf.while" and (updated := destinations(op)):
+            value = op.operands[updated[position(value)]]
         else:
             return op.name.startswith("tensor.")
     return value != carry

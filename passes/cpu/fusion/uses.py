@@ -4,6 +4,7 @@ import math
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.contraction.form import is_kernel_contraction
@@ -16,8 +17,6 @@ from pullback.passes.ir.walk import body, constant_value, defining_block, is_use
 
 # For each op that only moves data, a function that returns whether it has made the op unnecessary.
 HANDLERS = elements.HANDLERS | pieces.HANDLERS | reshapes.HANDLERS
-
-_RANKING = {f"arith.{name}f" for name in ("maximum", "minimum", "maxnum", "minnum", "cmp")}
 
 
 class Uses:
@@ -39,9 +38,9 @@ class Uses:
         for use in value.uses:
             user, element = use.owner.operation, None
             parent = user.block.owner.operation
-            if user.name == "tensor.extract" and parent.name.startswith("linalg."):
+            if user.name == "tensor.extract" and parent.name in traits.LINALG:
                 user, element = parent, user.result
-            elif user.name.startswith("linalg.") and len(user.regions):
+            elif user.name in traits.LINALG and len(user.regions):
                 element = body(user).arguments[use.operand_number]
             if user.name == "tensor.dim" or (element is not None and not is_used(element)):
                 continue
@@ -79,7 +78,8 @@ def _is_compared(element: Value, reader: ir.Operation) -> bool:
     """Whether an element competes in a maximum or minimum, or is matched with the winner."""
     for user in users(element):
         sides = list(user.operands)
-        if user.name in _RANKING and all(constant_value(side) is None for side in sides):
+        ranks = user.name in traits.EXTREMUM or user.name == "arith.cmpf"
+        if ranks and all(constant_value(side) is None for side in sides):
             is_match = user.name == "arith.cmpf" and predicate(user) == "oeq"
             if is_match or any(best in sides for best in Structured(reader).accumulators):
                 return True

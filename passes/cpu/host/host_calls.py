@@ -20,8 +20,7 @@ from pullback.passes.cpu.host.unwind import unwind_if_failed
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, emit
 from pullback.passes.ir.functions import Symbols, as_callee, call
-from pullback.passes.ir.upstream import run_upstream
-from pullback.passes.ir.walk import attribute, before, is_used, replace, walk
+from pullback.passes.ir.walk import attribute, before, replace, walk
 
 # The symbol goes on with the routine and a letter for each argument, for the linker to check.
 LAPACK_PREFIX = "pullback_lapack_"
@@ -38,18 +37,6 @@ def routine_calls(symbols: Symbols) -> list[tuple[ir.Operation, Routine]]:
     calls = [op for op in walk(symbols.module) if op.name == "func.call"] if routines else []
     named = [(op, attribute(op, "callee").value) for op in calls]
     return [(op, routines[name]) for op, name in named if name in routines]
-
-
-def erase_unused_calls(module: ir.Operation) -> None:
-    """Erases the pure calls whose results nobody reads, and whatever only they needed."""
-    while unused := [
-        op
-        for op, routine in routine_calls(Symbols(module))
-        if routine.is_pure and not any(map(is_used, op.results))
-    ]:
-        for op in unused:
-            op.erase()
-        run_upstream(module, "canonicalize", "symbol-dce")
 
 
 def lower_host_calls(symbols: Symbols) -> None:

@@ -8,7 +8,7 @@ import math
 
 from mlir import ir
 
-from pullback.passes.analysis.aliases import LOOPS, PARALLEL
+from pullback.dialect import traits
 from pullback.passes.builders.native.addresses import as_pointer, load, pointer, word
 from pullback.passes.builders.native.calls import call_c, call_pointer
 from pullback.passes.builders.native.statements import unlikely
@@ -35,7 +35,6 @@ from pullback.passes.ir.walk import (
 LONG, STRETCH = 2**27, 2**20
 _SLOW_OP, _LIGHT_BODY = 16, 96
 _ATTEND = "pullback.attend"
-_ACCESSES = ("memref.load", "memref.store", "vector.load", "vector.store")
 
 
 class Interrupts(Pass, flag="ad-interrupts"):
@@ -63,9 +62,9 @@ class _Meter:
         if name == "func.call":
             return self._call(attribute(op, "callee").value)
         if not len(op.regions):
-            return _SLOW_OP if name.startswith("math.") else 1
+            return _SLOW_OP if name in traits.ELEMENTARY else 1
         each = sum(self.work(inner) for block in blocks(op) for inner in ops(block))
-        if name not in LOOPS and name not in PARALLEL:
+        if name not in traits.LOOP and name not in traits.PARALLEL_LOOP:
             return each
         total = each * trips if (trips := _trips(op)) else 0
         if total > LONG and not (each <= _LIGHT_BODY and _walks_memory(op)):
@@ -155,4 +154,5 @@ def _walks_memory(op: ir.Operation) -> bool:
     if op.name != "scf.for":
         return False
     block = body(op)
-    return any(user.name in _ACCESSES and user.block == block for user in users(block.arguments[0]))
+    near = (user.name for user in users(block.arguments[0]) if user.block == block)
+    return any(name in traits.LOAD or name in traits.STORE for name in near)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Place
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import PARALLEL
 from pullback.passes.builders.native.addresses import pointer
 from pullback.passes.builders.native.calls import call_c
 from pullback.passes.builders.native.statements import unlikely
@@ -119,7 +119,7 @@ def _propagate_failure(symbols: Symbols) -> None:
         callee = pending.pop()
         for call, caller in calls.get(callee, []):
             for op in (call, *ancestors(call)):
-                returns_early = op.name in PARALLEL or (op == call and callee != UNWIND)
+                returns_early = op.name in traits.PARALLEL_LOOP or (op == call and callee != UNWIND)
                 if returns_early and op not in checked:
                     checked.add(op)
                     with after(op):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.passes.cpu.abi.symbols import VARIABLE_PREFIX, is_entry
 from pullback.passes.cpu.host.unwind import return_at_markers
 from pullback.passes.cpu.llvm.expansions import lower_dynamic_expansions
 from pullback.passes.cpu.llvm.narrow_floats import (
-    CONVERSIONS,
     convert_through_f32,
     define_bf16_rounding,
     fence_bf16_bits,
@@ -44,11 +44,14 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
     def run(self, module: ir.Operation) -> None:
         found = by_name(module)
         lower_dynamic_expansions(found["memref.expand_shape"])
-        sources = (op for name in (*CONVERSIONS, *_SOURCES) for op in found[name])
+        conversions = [
+            op for name in found if name in traits.FLOAT_CONVERSION for op in found[name]
+        ]
+        sources = [*conversions, *(op for name in _SOURCES for op in found[name])]
         has_bf16 = any(isinstance(types.element(op.result.type), ir.BF16Type) for op in sources)
         if has_bf16:
             define_bf16_rounding(Symbols(module))
-        convert_through_f32([op for name in CONVERSIONS for op in found[name]])
+        convert_through_f32(conversions)
         for name, expand in _EXPANSIONS.items():
             for op in found[name]:
                 with before(op):
@@ -72,7 +75,7 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
 def _to_branches(names: set[str], *, has_bf16: bool) -> Iterator[str]:
     if any(name.startswith(("vector.multi_reduction", "vector.transfer")) for name in names):
         yield "func.func(lower-vector-multi-reduction,convert-vector-to-scf{full-unroll})"
-    if any(name.startswith("math.") for name in names):
+    if any(name in traits.ELEMENTARY for name in names):
         yield "math-extend-to-supported-types"
     if names & {"math.fpowi", "math.ipowi"}:
         yield "convert-math-to-funcs"
@@ -84,10 +87,10 @@ def _to_branches(names: set[str], *, has_bf16: bool) -> Iterator[str]:
 
 def _to_llvm(names: set[str]) -> Iterator[str]:
     yield "arith-expand{include-bf16}"
-    if any(name.startswith("vector.") for name in names):
+    if any(name in traits.VECTOR for name in names):
         yield "convert-vector-to-llvm"
     yield "convert-math-to-llvm{approximate-log1p=false}"
-    if any(name.startswith("math.") for name in names - _INTRINSICS):
+    if any(name in traits.ELEMENTARY for name in names - _INTRINSICS):
         yield from ("convert-math-to-libm", "convert-vector-to-llvm")  # lane by lane
     yield from ("finalize-memref-to-llvm", "convert-func-to-llvm", "convert-arith-to-llvm")
     if any(name.startswith("index.") for name in names):

@@ -2,6 +2,7 @@
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.arrays import convert
@@ -12,15 +13,13 @@ from pullback.passes.ir.expr import Expr, apply, emit, exprs, is_nan, select
 from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.walk import before, producer, replace, users, walk
 
-CONVERSIONS = [f"arith.{n}" for n in ("extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui")]
-
 
 def _is_narrow(type: ir.Type) -> bool:
     return isinstance(types.element(type), ir.F16Type | ir.BF16Type)
 
 
 def accumulate_in_f32(module: ir.Operation) -> None:
-    for op in reversed([op for op in walk(module) if op.name.startswith("linalg.")]):
+    for op in reversed([op for op in walk(module) if op.name in traits.LINALG]):
         if any(_is_narrow(result.type) for result in op.results) and Structured.matches(op):
             view = Structured(op)
             if sums := [k for k in range(len(view.outs)) if _is_narrow_sum(view, k)]:

@@ -1,96 +1,23 @@
-"""What is known about buffers: which may overlap, how they are laid out, and who touches them."""
+"""How buffers are laid out, and how to make one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.signatures import DYNAMIC
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import is_buffer
-from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in
 from pullback.passes.ir.expr import Expr, Size, emit, integer_attribute
 from pullback.passes.ir.slices import Slice, split_sizes
-from pullback.passes.ir.walk import blocks, producer, terminator, walk
+from pullback.passes.ir.walk import producer
 
 # An access through one of these becomes an access to its source.
-FOLDED_VIEWS = ("memref.subview", "memref.cast")
-_NO_ACCESS = {
-    *FOLDED_VIEWS,
-    *("memref.collapse_shape", "memref.expand_shape", "memref.reinterpret_cast", "memref.dim"),
-    *("memref.alloc", "memref.alloca", "memref.get_global", "linalg.index", "linalg.yield"),
-}
+FOLDED_VIEWS = Trait(traits.SLICE, traits.CAST)
 CACHE_LINE = 64
-
-
-class Aliases:
-    """Sorts the buffers of a function into groups, so that those of two groups never overlap."""
-
-    def __init__(self, function: ir.Operation) -> None:
-        self._parent: dict[Value, Value] = {}
-        for op in walk(function)[1:]:
-            name = op.name
-            if name.startswith(("linalg.", "math.")) or (
-                name.startswith("arith.") and name != "arith.select"
-            ):
-                continue
-            made = [*op.results, *(value for block in blocks(op) for value in block.arguments)]
-            if made := [value for value in made if is_buffer(value)]:
-                passed = [
-                    value
-                    for block in blocks(op)
-                    for value in terminator(block).operands
-                    if not is_allocated_in(block, value)  # and so is apart while the block runs
-                ]
-                first, *rest = {
-                    self.group(v) for v in (*made, *op.operands, *passed) if is_buffer(v)
-                }
-                self._parent.update(dict.fromkeys(rest, first))
-
-    def group(self, buffer: Value) -> Value:
-        path = []
-        while (parent := self._parent.get(buffer)) is not None:
-            path.append(buffer)
-            buffer = parent
-        self._parent.update(dict.fromkeys(path, buffer))
-        return buffer
-
-
-def is_allocated_in(block: ir.Block, value: Value) -> bool:
-    return (op := producer(value, "memref.alloc")) is not None and op.block == block
-
-
-class Effects(NamedTuple):
-    """The buffers that an op reads and writes. Nothing may overtake one that is a `fence`."""
-
-    reads: list[Value]
-    writes: list[Value]
-    fence: bool
-
-
-def effects_of(root: ir.Operation) -> Effects:
-    reads: list[Value] = []
-    writes: list[Value] = []
-    fence = False
-    for op in walk(root) if len(root.regions) else [root]:
-        name = op.name
-        if name in _NO_ACCESS or name.startswith(("arith.", "math.", "affine.apply", "scf.")):
-            continue
-        if name == "memref.load":
-            reads.append(op.operands[0])
-        elif name == "memref.store":
-            writes.append(op.operands[1])
-        elif Structured.matches(op):
-            view = Structured(op)
-            reads += [access.value for access in view.ins if is_buffer(access.value)]
-            writes += [access.value for access in view.outs]
-        else:
-            writes += filter(is_buffer, op.operands)
-            fence = True
-    return Effects(reads, writes, fence)
 
 
 def through_views(buffer: Value, indices: Sequence[Node]) -> tuple[Value, Sequence[Node]]:

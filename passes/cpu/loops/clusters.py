@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import Accesses, Aliases
 from pullback.passes.analysis.extents import Axis, estimate
 from pullback.passes.cpu.formulas.nodes import Node
-from pullback.passes.cpu.loops.buffers import Aliases, Effects
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
 from pullback.passes.ir.walk import captures
 
@@ -88,9 +88,9 @@ class Schedule:
     def units(self) -> list[Unit]:
         return [unit for unit in self._order if unit.merged_into is None]
 
-    def add_op(self, op: ir.Operation, effects: Effects) -> None:
+    def add_op(self, op: ir.Operation, accesses: Accesses) -> None:
         unit = Unit(len(self._order), op)
-        self._append(unit, captures([op]) if len(op.regions) else op.operands, effects)
+        self._append(unit, captures([op]) if len(op.regions) else op.operands, accesses)
         self._definers.update(dict.fromkeys(op.results, unit))
 
     def add_statement(self, statement: Statement) -> None:
@@ -101,13 +101,13 @@ class Schedule:
         sizes = [
             e.value if isinstance(e, Axis) else e for e in statement.space if not isinstance(e, int)
         ]
-        effects = Effects(list(footprint.accesses), list(footprint.written), False)
-        self._append(unit, [*captures([statement.op]), *sizes], effects)
+        accesses = Accesses(list(footprint.accesses), list(footprint.written), False)
+        self._append(unit, [*captures([statement.op]), *sizes], accesses)
         for candidate in candidates:
             self._try_merging(*sorted((unit.current, candidate.current), key=lambda u: u.position))
 
-    def _append(self, unit: Unit, uses: Iterable[Value], effects: Effects) -> None:
-        reads, writes = ({*map(self._aliases.group, buffers)} for buffers in effects[:2])
+    def _append(self, unit: Unit, uses: Iterable[Value], accesses: Accesses) -> None:
+        reads, writes = ({*map(self._aliases.group, buffers)} for buffers in accesses[:2])
         needs = [
             self._fence,
             *map(self._definers.get, uses),
@@ -120,7 +120,7 @@ class Schedule:
             self._readers[group].append(unit)
         unit.needs = {need for need in needs if need is not None}
         self._order.append(unit)
-        if effects.fence:
+        if accesses.fence:
             self._fence = unit
 
     def _neighbours(self, footprint: Footprint) -> list[Unit]:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Container, Sequence
 from functools import cache
 
+from pullback.dialect import traits
 from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source, is_comparison
@@ -15,7 +16,6 @@ from pullback.passes.cpu.formulas.rewriting import reachable
 
 # With fewer candidates to a winner, mispredicted branches cost more than the skips save.
 _MIN_CANDIDATES = 8
-_KEEP_ZERO = ("arith.negf", "arith.extf", "arith.truncf", "arith.addf", "arith.subf")
 
 
 class Gates:
@@ -31,7 +31,7 @@ class Gates:
                 condition, then, otherwise = node.args
                 is_rare = _is_rare(condition, space)
                 return is_mostly_zero(otherwise) and (is_rare or is_mostly_zero(then))
-            if node.kind in _KEEP_ZERO:
+            if node.kind in traits.KEEPS_ZERO:
                 return all(map(is_mostly_zero, node.args))
             is_leaf = _is_zero(node) or self._is_sparse(node)
             return is_leaf or any(map(is_mostly_zero, _factors(node)))
@@ -89,7 +89,7 @@ def _zero_test(gates: Container[Node]) -> Callable[[Node], bool]:
             return is_zero(then) and (is_zero(otherwise) or is_masked(otherwise, condition))
         if node.kind in ("arith.mulf", "arith.divf") and any(map(_is_scale, node.args)):
             return any(map(is_zero, _factors(node)))
-        return node.kind in _KEEP_ZERO and all(map(is_zero, node.args))
+        return node.kind in traits.KEEPS_ZERO and all(map(is_zero, node.args))
 
     def is_masked(raw: Node, condition: Node) -> bool:
         """A product with zero is zero or NaN, and a derivative's mask picks out the NaN."""

@@ -5,19 +5,21 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import Aliases, accesses_of, accessors, is_allocated_in
 from pullback.passes.analysis.extents import Extents
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.formulas.reading import is_readable
-from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS, Aliases, effects_of, is_allocated_in
+from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS
 from pullback.passes.cpu.loops.clusters import Schedule, Unit
 from pullback.passes.cpu.loops.merging import form_nests
 from pullback.passes.cpu.loops.reading import StatementReader
 from pullback.passes.cpu.loops.tasks import write_cluster
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.walk import blocks, body, is_used, ops, users, walk
+from pullback.passes.ir.walk import blocks, body, is_used, ops, walk
 
 
 class GenerateLoops(Pass, flag="ad-generate-loops"):
@@ -62,10 +64,12 @@ def _lower_block(block: ir.Block, aliases: Aliases, extents: Extents) -> list[ir
                 schedule.add_statement(statement)
             continue
         if has_statements:
-            effects = effects_of(op)
-            reader.note_writes(effects.writes)
-            schedule.add_op(op, effects)
-        if op.name.startswith("scf.") and all(len(region.blocks) <= 1 for region in op.regions):
+            accesses = accesses_of(op)
+            reader.note_writes(accesses.writes)
+            schedule.add_op(op, accesses)
+        if op.name in traits.STRUCTURED_CONTROL and all(
+            len(region.blocks) <= 1 for region in op.regions
+        ):
             for inner in blocks(op) if op.name != "scf.forall.in_parallel" else []:
                 replaced += _lower_block(inner, aliases, Extents(extents))
     for unit in schedule.units:
@@ -92,16 +96,13 @@ def _private(cluster: Unit, block: ir.Block) -> set[Value]:
 
 def _accessors(buffer: Value, block: ir.Block) -> Iterator[ir.Operation]:
     """The ops of `block` that use a buffer or a slice of it, in themselves or further in."""
-    for user in users(buffer):
-        if user.name in FOLDED_VIEWS:
-            yield from _accessors(user.result, block)
-        elif user.name != "memref.dim":
-            while user.block != block:
-                user = user.block.owner.operation
-            yield user
+    for user in accessors(buffer, FOLDED_VIEWS):
+        while user.block != block:
+            user = user.block.owner.operation
+        yield user
 
 
 def _erase_unused_buffers(function: ir.Operation) -> None:
     for op in reversed(walk(function)):
-        if op.name in (*FOLDED_VIEWS, "memref.alloc") and not is_used(op.result):
+        if (op.name in FOLDED_VIEWS or op.name == "memref.alloc") and not is_used(op.result):
             op.erase()

@@ -6,10 +6,11 @@ from operator import or_
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import Aliases
 from pullback.passes.analysis.extents import TYPICAL_SIZE
 from pullback.passes.builders.native.statements import unlikely
-from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.vectors import across_lanes
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.clone import Mapping
@@ -123,7 +124,7 @@ class _Speculator:
             return False
         if op.name in _LOADS:
             return self.aliases.group(op.operands[0]) in self.written
-        return not op.name.startswith("vector.")
+        return op.name not in traits.VECTOR
 
     def _finish_run(self, end: ir.Operation) -> None:
         if results := [value for value in self.current if self._escapes(value)]:

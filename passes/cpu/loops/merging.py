@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pullback.dialect.value import Value
+from pullback.passes.analysis.aliases import Aliases
 from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
-from pullback.passes.cpu.loops.buffers import Aliases
 from pullback.passes.cpu.loops.clusters import Footprint
 from pullback.passes.cpu.loops.collapsing import rows_join
 from pullback.passes.cpu.loops.spans import spans_of

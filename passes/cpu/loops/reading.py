@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import is_buffer
+from pullback.passes.analysis.aliases import Aliases, is_buffer
 from pullback.passes.analysis.extents import Extents
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas import nodes
@@ -15,7 +15,7 @@ from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import mover, reachable
-from pullback.passes.cpu.loops.buffers import Aliases, through_views
+from pullback.passes.cpu.loops.buffers import through_views
 from pullback.passes.cpu.loops.gates import Gates
 from pullback.passes.cpu.loops.order import LoopOrder
 from pullback.passes.cpu.loops.statements import Statement, Store, separates

@@ -154,9 +154,9 @@ class VectorWriter(Writer):
         if kind == nodes.LOAD:
             return self.fetch(node)
         if kind == nodes.LINEAR:
-            offset, scales = nodes.terms(node)
-            parts = (self.vector(atom) * scale for atom, scale in scales.items())
-            return reduce(operator.add, parts, constant(offset, type))
+            total = nodes.form(node)
+            parts = (self.vector(atom) * scale for atom, scale in total.terms.items())
+            return reduce(operator.add, parts, constant(total.constant, type))
         if kind == nodes.NEGATIVE:
             return self(args[0]) < 0
         if kind == nodes.GUARD:

@@ -4,8 +4,9 @@ import math
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import LOOPS
+from pullback.passes.analysis.aliases import base_of, destinations
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.arrays import copy
 from pullback.passes.builders.buffers import allocate, buffer_sizes, buffer_type, copy_buffer
@@ -119,19 +120,11 @@ def _unshare_destinations(module: ir.Operation) -> None:
             continue
         for use in list(op.result.uses):
             user = use.owner.operation
-            if not is_fill or _overwrites(user, use.operand_number):
+            if not is_fill or use.operand_number in destinations(user):
                 with ir.InsertionPoint(user):
                     user.operands[use.operand_number] = op.clone().result
         if not is_used(op.result):
             op.erase()
-
-
-def _overwrites(op: ir.Operation, operand: int) -> bool:
-    if op.name.startswith("linalg."):
-        return operand >= len(op.operands) - len(op.results)
-    return op.name in LOOPS or (
-        op.name in ("tensor.insert", "tensor.insert_slice") and operand == 1
-    )
 
 
 def _compact_views(module: ir.Operation) -> None:
@@ -200,9 +193,7 @@ def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:
 
 def _whole_allocation(buffer: Value, block: ir.Block) -> ir.Operation | None:
     """The static allocation in `block` that holds exactly the elements of `buffer`."""
-    op = producer(buffer)
-    while op and op.name in ("memref.cast", "memref.collapse_shape", "memref.expand_shape"):
-        op = producer(op.operands[0])
+    op = producer(base_of(buffer, traits.RESHAPE))
     fits = op and op.name == "memref.alloc" and op.block == block and not len(op.operands)
     return op if fits else None
 

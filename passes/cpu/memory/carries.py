@@ -2,8 +2,9 @@
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import VIEWS, aliases, base_of, is_buffer
+from pullback.passes.analysis.aliases import aliases, base_of, is_buffer
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.buffers import copy_buffer
 from pullback.passes.cpu.memory.lifetimes import SMALL_BYTES, static_bytes, within
@@ -31,7 +32,7 @@ class ReuseCarries(Pass, flag="ad-reuse-carries"):
     """
 
     def run(self, module: ir.Operation) -> None:
-        loops = [op for op in walk(module) if op.name in ("scf.for", "scf.while")]
+        loops = [op for op in walk(module) if op.name in traits.LOOP]
         if loops := [loop for loop in loops if any(map(is_buffer, loop.results))]:
             for loop in reversed(loops):
                 _reuse_all(loop)
@@ -98,7 +99,9 @@ def _can_overwrite(carry: Value, allocation: ir.Operation) -> bool:
     order = {op: number for number, op in enumerate(ops(block))}
 
     def steps(buffer: Value) -> list[ir.Operation]:
-        found = (op for value in aliases(buffer) for op in users(value) if op.name not in VIEWS)
+        found = (
+            op for value in aliases(buffer) for op in users(value) if op.name not in traits.VIEW
+        )
         lifted = (within(block, op) for op in found)
         return sorted((op for op in lifted if op is not None), key=order.__getitem__)
 

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from pullback.dialect import traits
+from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import ALLOCATIONS, LOOPS, VIEWS, aliases, base_of
+from pullback.passes.analysis.aliases import aliases, base_of
 from pullback.passes.ir import types
 from pullback.passes.ir.walk import ancestors, defining_block, producer, terminator, users, walk
 
 SMALL_BYTES = 4096
-_ONLY_DESCRIBE = VIEWS | {"memref.dim"}
+_ONLY_DESCRIBE = Trait(traits.VIEW, traits.SIZE_QUERY)
 
 
 class Order:
@@ -72,7 +74,7 @@ class Lifetime:
         if not self.leaves_block:
             return False
         for op in ancestors(self.allocation):
-            if op.name in LOOPS:
+            if op.name in traits.LOOP:
                 return True
             if op.block == self.first.block:
                 break
@@ -84,7 +86,7 @@ class Lifetime:
 
 
 def lifetimes(order: Order) -> list[Lifetime]:
-    return [Lifetime.of(op, order) for op in order.ops if op.name in ALLOCATIONS]
+    return [Lifetime.of(op, order) for op in order.ops if op.name in traits.BUFFER_ALLOCATION]
 
 
 def needing(buffer: Value) -> list[ir.Operation]:

@@ -2,8 +2,8 @@
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import PARALLEL
 from pullback.passes.builders.native.addresses import (
     advance,
     as_word,
@@ -99,7 +99,7 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
         size = static_bytes(op.result.type)
         if size is None or size > heap.MAX_BYTES or lifetime.is_carried or lifetime.is_returned:
             on_heap.append(lifetime)
-        elif is_entry(function) and stack_scope(op.block).name not in PARALLEL:
+        elif is_entry(function) and stack_scope(op.block).name not in traits.PARALLEL_LOOP:
             in_arena.append(lifetime)
         elif op.name == "memref.alloca" or (fits_on_stack(lifetime) and frame < FRAME_BYTES):
             on_stack.append(op)

@@ -13,7 +13,7 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, entries, is_entry
 from pullback.passes.cpu.host.c_interface import RELEASE_SUFFIX, define_c_interface
-from pullback.passes.cpu.host.host_calls import erase_unused_calls, routine_calls
+from pullback.passes.cpu.host.host_calls import routine_calls
 from pullback.passes.cpu.library import LIBRARY
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of, type_of
 from pullback.runtime.signature import Signature
@@ -43,7 +43,6 @@ def standalone_files(program: Program, path: str, name: str | None = None) -> di
 
 def _lower_self_contained(module: ir.Operation) -> None:
     Lower().run(module)
-    erase_unused_calls(module)
     symbols = Symbols(module)
     for call, routine in routine_calls(symbols):
         what = f"LAPACK's {routine.name}" if routine.is_pure else "a hook"

@@ -5,7 +5,7 @@ from mlir import ir
 from pullback.dialect.controls import Checkpoint, Custom
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
-from pullback.dialect.signatures import has_derivative
+from pullback.dialect.scalars import has_derivative
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.derivatives import jvp, narrow, require_body
 from pullback.passes.ad.engine.forward import Forward

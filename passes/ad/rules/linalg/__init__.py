@@ -1,5 +1,5 @@
 """Rules for the `linalg` dialect: one set for every structured op, named or generic."""
 
-from pullback.passes.ad.rules.linalg import batch, expansions, forward, packing, reverse
+from pullback.passes.ad.rules.linalg import batch, expansions, forward, reverse
 
-__all__ = ["batch", "expansions", "forward", "packing", "reverse"]
+__all__ = ["batch", "expansions", "forward", "reverse"]

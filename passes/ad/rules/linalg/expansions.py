@@ -1,24 +1,18 @@
 """Rewrites the linalg ops that the general rules do not cover."""
 
-import math
-
 from mlir import ir
 
-from pullback.dialect.controls import StopGradient
 from pullback.passes.ad.engine.prepare import Expansion
-from pullback.passes.ad.engine.registry import expansion, lowering
+from pullback.passes.ad.engine.registry import expansion
 from pullback.passes.ad.rules.linalg.kinds import classify
 from pullback.passes.ad.rules.linalg.replay import read_at
-from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
-from pullback.passes.builders import arrays, tensors
+from pullback.passes.builders import tensors
 from pullback.passes.builders.generics import evaluate, generic, loop_index
-from pullback.passes.ir.access import Access, Index, fixed
+from pullback.passes.ir.access import Index, fixed
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Values, loop_nest
-from pullback.passes.ir.expr import Expr, exp, maximum
-from pullback.passes.ir.slices import cast
-from pullback.passes.ir.walk import attribute
+from pullback.passes.ir.expr import Expr
 
 
 @expansion("linalg.generic")
@@ -72,15 +66,3 @@ def _as_loops_around_a_map(op: Structured, reduced: list[int]) -> Values:
         return generic([sizes[loop] for loop in inner], [], outs, body)
 
     return loop_nest([sizes[loop] for loop in reduced], [out.value for out in op.outs], step)
-
-
-@lowering("linalg.softmax")
-def softmax(op: ir.Operation) -> Values:
-    x, axis = Expr(op.operands[0]), attribute(op, "dimension").value
-    sizes, others = shape(x), [k for k in range(x.rank) if k != axis]
-    peak = arrays.reduce(x, [axis], maximum, -math.inf)
-    shift = Access(Expr(StopGradient(peak).emit().result), others)  # it cancels exactly
-    powers = arrays.compute(sizes, x.element, [Access.whole(x), shift], lambda a, b: exp(a - b))
-    total = Access(arrays.total(powers, [axis]), others)
-    result = arrays.compute(sizes, x.element, [Access.whole(powers), total], lambda a, b: a / b)
-    return [cast(result, op.result.type)]

@@ -4,19 +4,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.walk import captures, ops, producer
-
-_EXTREMA = {
-    "arith.maximumf": True,
-    "arith.maxnumf": True,
-    "arith.minimumf": False,
-    "arith.minnumf": False,
-}
-_CONVERSIONS = ("arith.extf", "arith.truncf")
 
 
 @dataclass(frozen=True)
@@ -79,9 +72,8 @@ def _adds_to(value: Value, accumulator: Value, carried: set[Value]) -> bool:
             "arith.subf": ([True, False],),
             "math.fma": ([False, False, True],),
             "arith.select": ([False, True, True],),
-            **dict.fromkeys(_CONVERSIONS, ([True],)),
         }
-        if depends not in allowed.get(op.name, ()):
+        if op.name not in traits.PRECISION_CHANGE and depends not in allowed.get(op.name, ()):
             return False
         pending += [operand for operand in operands if operand in carried]
     return True
@@ -91,13 +83,13 @@ def _extremum(
     op: Structured, value: Value, accumulator: Value, carried: set[Value]
 ) -> Extremum | None:
     combiner = producer(value)
-    if combiner is None or combiner.name not in _EXTREMA:
+    if combiner is None or combiner.name not in traits.EXTREMUM:
         return None
     others = [operand for operand in combiner.operands if operand != accumulator]
     if len(others) != 1 or others[0] in carried:
         return None
     index = _chosen_index(op, others[0], accumulator, carried)
-    return Extremum(combiner, others[0], _EXTREMA[combiner.name], index)
+    return Extremum(combiner, others[0], combiner.name in traits.MAXIMUM, index)
 
 
 def _chosen_index(
@@ -123,7 +115,7 @@ def _chosen_index(
 
 def is_contraction(op: Structured) -> bool:
     """Whether `op` sums the products of two inputs, as a matmul or a convolution does."""
-    names = [nested.name for nested in ops(op.body) if nested.name not in _CONVERSIONS]
+    names = [nested.name for nested in ops(op.body) if nested.name not in traits.PRECISION_CHANGE]
     return (
         names == ["arith.mulf", "arith.addf", "linalg.yield"]
         and len(op.outs) == 1

@@ -1,5 +1,6 @@
 """Which elements a max or min reduction sends its derivative to."""
 
+from pullback.dialect import traits
 from pullback.passes.ad.rules.linalg.kinds import Extremum
 from pullback.passes.ad.rules.linalg.replay import Point, Replay
 from pullback.passes.analysis.shapes import shape
@@ -68,7 +69,7 @@ class Winners:
         if self.index is not None and self.kind.index is not None:
             beaten = x < best if self.kind.is_max else x > best
             return point[self.kind.index[1]].eq(point.at(self.index)) & ~beaten
-        passes_over_nan = self.kind.combiner.name.endswith("numf")
+        passes_over_nan = self.kind.combiner.name in traits.SKIPS_NAN
         return x.eq(best) | (is_nan(x) & is_nan(best) if passes_over_nan else is_nan(x))
 
     def share(self, derivative: Expr) -> Expr:
