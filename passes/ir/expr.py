@@ -220,7 +220,7 @@ def minimum(a: Like, b: Like) -> Expr:
 def check(condition: Value, message: str, kind: str | None = None) -> None:
     """Makes a false `condition` a run-time error.
 
-    `kind` picks its class: "index", "shape", "division", "overflow", "memory" or "linalg".
+    `kind` picks its class. It is a `Status` in lower case, such as "index" or "shape".
     """
     op = create("cf.assert", [], [condition], msg=ir.StringAttr.get(message))
     if kind:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pullback
+import pullback.numpy as pnp
 from pullback import fori_loop, jit
 from pullback.trace.layout import reshape
 
@@ -31,6 +32,43 @@ def aliases(x):
 def test_views_follow_their_base_and_write_through():
     for got, expected in zip(jit(aliases)(X), aliases(X), strict=True):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "z = pnp.ascontiguousarray(y.T); z[0] = 9",
+        "z = pnp.ascontiguousarray(y.T.T); z[0] = 9",
+        "z = pnp.asarray(y.T, order='C'); y[0] = 9",
+        "z = y.flat[:3]; y[0] = 9; z[1] = 7",
+        "z = y.T; z.flat[1:] = [8, 9]; z.flat[:2] += 1",
+        "z = y[0, 0, ...]; z += 10",
+        "z = y[0, 0, ...]; y += 1; z[None][0] *= 2; w = z.T; w -= 5",
+        "z = y[:1, :1].squeeze(); z += 10",
+        "z = y[0, 0]; z[None][0] = 9; w = z[...]; w += 1",
+        "z = y[0, 0, ...].copy(); w = z; w += 1; z.reshape(1)[0] *= 3",
+        "z = y[np.array(1)]; z[0] = 9",
+        "z = y[pnp.array(y.argmin())]; z[0] = 9",
+        "z = y[y.argmin()]; z[0] = 9",
+    ],
+)
+def test_views_and_copies_are_numpys(program):
+    def f(x):
+        exec(program, names := {"np": np, "pnp": pnp, "y": x.copy()})
+        return names["y"], names["z"]
+
+    for got, expected in zip(jit(f)(X), f(X), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_a_contiguous_array_of_unknown_layout_is_not_taken_for_a_copy():
+    def f(x):
+        y = x * 2
+        pnp.ascontiguousarray(y)[0] = 9
+        return y
+
+    with pytest.raises(pullback.Error, match="may share memory"):
+        jit(f)(X)
 
 
 def test_a_captured_array_is_read_when_it_is_used():

@@ -42,6 +42,8 @@ class Status(IntEnum):
     SHAPE = auto()
     DIVISION = auto()
     OVERFLOW = auto()
+    INT64 = auto()  # a Python integer does not fit
+    SLICE = auto()
     MEMORY = auto()
     LINALG = auto()
     HOST = auto()  # the host has an exception to raise

@@ -9,7 +9,7 @@ from pullback.numpy.arguments import Traced, fresh, only, traced
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
 from pullback.trace.primitives import iota, known, result_type
-from pullback.trace.sizes import as_size, larger, require
+from pullback.trace.sizes import as_size, is_one, larger, require
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import Size, Tracer
 
@@ -19,10 +19,25 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Traced:
     only("order", order, "C", "K", None)
-    a = traced(object, dtype).as_ndarray() if copy else traced(object, dtype)
+    a = traced(object, dtype)
+    if order == "C" and a is object and not copy:
+        a = _row_major(a)
+    elif copy or a is not object or a.is_scalar:
+        a = fresh(a).as_ndarray()
+        a.order = tuple(range(a.ndim)) if order == "C" else None
     if copy is False and a is not object:
         raise BadValue("unable to avoid a copy while creating an array as requested")
     return a[(None,) * (ndmin - a.ndim)] if a.ndim < ndmin else a
+
+
+def _row_major(a: Traced) -> Traced:
+    """`a` itself if NumPy would have it in that order, and otherwise a copy."""
+    long = [axis for axis in a.order or range(a.ndim) if not is_one(a.shape[axis])]
+    if a.order is None and long:
+        return fresh(a).viewing(a)
+    if long == sorted(long) and not a.is_scalar:
+        return a
+    return array(a, order="C") if all(type(n) is int for n in a.shape) else fresh(a).viewing(a)
 
 
 @implements(np.asarray, np.asanyarray)
@@ -30,13 +45,15 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -
     return array(a, dtype, copy=copy, order=order)
 
 
-implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, ndmin=1))
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Traced:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Traced:
     only("order", order, "C", "K")
-    return layout.broadcast_to(traced(fill_value, dtype), new_shape(shape)).as_ndarray()
+    return array(layout.broadcast_to(traced(fill_value, dtype), new_shape(shape)), order=order)
 
 
 @implements(np.full_like)

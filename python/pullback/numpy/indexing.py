@@ -16,7 +16,15 @@ from pullback.passes.ir.control import repeat
 from pullback.passes.ir.expr import Expr
 from pullback.trace import layout
 from pullback.trace.primitives import iota, record
-from pullback.trace.sizes import as_shape, broadcast_shapes, describe, is_one, product, require
+from pullback.trace.sizes import (
+    as_shape,
+    broadcast_shapes,
+    describe,
+    is_one,
+    product,
+    require,
+    same_size,
+)
 from pullback.trace.table import implements, member, name_of
 from pullback.trace.tracer import Shape, Size, Tracer, destination
 
@@ -35,7 +43,7 @@ def getitem(a: Tracer, index: Any) -> Traced:
     key = Key.of(index, a.shape)
     view = key.read(a)
     if not key.arrays:
-        return view.viewing(a, key.read, key.write) if view.ndim else view
+        return view.viewing(a, key.read, key.write) if key.is_view else view
     positions = key.positions()
     rank = len(_common_shape(positions))
     picked: Traced = layout.gather(view, [*positions.values()], [*positions])
@@ -179,11 +187,30 @@ def put_along_axis(arr: Traced, indices: Any, values: Any, axis: Any) -> None:
     overwrite(arr, a.reshape(arr.shape))
 
 
+class FlatIterator(Tracer):
+    """`ndarray.flat`. Indexing it gives a copy, and an assignment repeats too few values."""
+
+    __slots__ = ()
+
+    def copied(self) -> Traced:
+        return Tracer(self.node)
+
+    def __getitem__(self, key: Any) -> Traced:
+        return Tracer(self.node)[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        values = traced(value, self.dtype)
+        if not values.ndim:
+            super().__setitem__(key, values)
+        elif not same_size(values.size, 0):
+            super().__setitem__(key, np.resize(values, self[key].shape))
+
+
 @member("flat", is_property=True)
 def flat(a: Traced) -> Traced:
     """Unlike a `ravel`, this writes through whatever the layout."""
     there, back = partial(layout.reshape, shape=[a.size]), partial(layout.reshape, shape=a.shape)
-    return there(a).viewing(a, there, lambda _, new: back(new))
+    return FlatIterator(there(a).node).viewing(a, there, lambda _, new: back(new))
 
 
 @implements(np.ix_)

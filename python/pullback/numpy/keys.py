@@ -18,8 +18,10 @@ from pullback.trace.primitives import elementwise
 from pullback.trace.sizes import (
     as_position,
     as_size,
+    is_nonnegative,
     larger,
     require,
+    require_at_least,
     smaller,
     wrap_position,
 )
@@ -27,6 +29,10 @@ from pullback.trace.tracer import Size, Tracer
 
 _INVALID = (
     "only integers, slices, an ellipsis, None, and arrays of integers or booleans are valid indices"
+)
+_CUT = (
+    "a slice with traced bounds is out of bounds, so NumPy would cut it short, but its length is "
+    "compiled in; keep it inside the axis, or make its bounds static"
 )
 
 
@@ -46,6 +52,18 @@ def _clamped(start: Any, stop: Any, step: int, size: Size) -> Window:
     )
 
 
+def _whole(start: Tracer, stop: Tracer, count: int, step: int, size: Size) -> Window:
+    """A slice with traced bounds and a fixed length, which must be one that NumPy does not cut."""
+    below, above = (start, stop) if step > 0 else (stop, start)
+    if not is_nonnegative(below) and not is_nonnegative(-1 - above):
+        require((below >= 0) | (above < 0), _CUT, "slice")
+    reach = (count - 1) * abs(step)
+    lowest = wrap_position(start, size) - (reach if step < 0 else 0)
+    require_at_least(lowest, 0, _CUT, "slice")
+    require_at_least(size - 1 - reach, lowest, _CUT, "slice")
+    return Window(lowest, count, abs(step))
+
+
 def _window(entry: slice, size: Size) -> tuple[Window, bool]:
     """The positions of a slice in ascending order, and whether it visits them backwards."""
     step = 1 if entry.step is None else operator.index(entry.step)
@@ -55,12 +73,7 @@ def _window(entry: slice, size: Size) -> tuple[Window, bool]:
     if isinstance(start, Tracer) and isinstance(stop, Tracer):
         span = stop - start
         if isinstance(span, int) and (count := len(range(0, span, step))):
-            # Its length is fixed, so it is checked against the axis and not cut to fit.
-            first = wrap_position(start, size)
-            if step > 0:
-                return Window(first, count, step), False
-            require((start < 0) | (stop >= 0), "a slice runs off the start of its axis", "index")
-            return Window(first + (count - 1) * step, count, -step), True
+            return _whole(start, stop, count, step, size), step < 0
     if step > 0:
         return _clamped(start, stop, step, size), False
     start, stop = (None if at is None else -1 - at for at in (start, stop))
@@ -99,6 +112,10 @@ def _entry(item: Any) -> Any:
     return int(item)
 
 
+def _is_ndarray(item: Any) -> bool:
+    return isinstance(item, np.ndarray) or (isinstance(item, Tracer) and not item.is_scalar)
+
+
 def _is_array(entry: Any) -> bool:
     return hasattr(entry, "dtype") and (entry.ndim > 0 or entry.dtype.kind == "b")
 
@@ -115,7 +132,8 @@ class Key:
 
     The `box` is read, reversed along `flips` and given axes of size 1 to make the `shape` of the
     view. Each of `arrays` then picks from that, starting at its axis. What they pick goes to the
-    axis `place` of the result.
+    axis `place` of the result. Without `arrays`, the result `is_view` unless it is one element or
+    a position was an array of rank 0.
     """
 
     box: list[Window | int | Tracer] = field(default_factory=list)
@@ -123,10 +141,12 @@ class Key:
     shape: list[Size] = field(default_factory=list)
     arrays: dict[int, Traced] = field(default_factory=dict)
     place: int = 0
+    is_view: bool = False
 
     @classmethod
     def of(cls, index: Any, shape: tuple[Size, ...]) -> "Key":
-        entries = [*map(_entry, index if isinstance(index, tuple) else [index])]
+        items = index if isinstance(index, tuple) else [index]
+        entries = [*map(_entry, items)]
         spare = len(shape) - sum(map(_axes_taken, entries))
         if spare < 0:
             raise BadIndex(
@@ -147,6 +167,7 @@ class Key:
             key._add(entry, shape)
         if key.arrays and max(picking) - min(picking) < len(picking):
             key.place = min(picking.values())
+        key.is_view = bool(key.shape or ellipses) and not any(map(_is_ndarray, items))
         return key
 
     def _keep(self, window: Window) -> None:

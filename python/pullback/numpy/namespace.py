@@ -44,6 +44,7 @@ def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
                 return item
             array = asarray(item).as_ndarray()
             array.frozen = _SHARED if any(np.may_share_memory(item, x) for x in given) else None
+            array.order = tuple(range(item.ndim)) if item.flags.c_contiguous else None
             return array
 
         return substitute(result, constant)

@@ -20,8 +20,8 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.indexing import overwrite
 from pullback.passes.ir import expr
-from pullback.trace.primitives import asarray, elementwise, result_type
-from pullback.trace.sizes import require
+from pullback.trace.primitives import asarray, elementwise, promotion_type, result_type
+from pullback.trace.sizes import larger, require, smaller
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import is_weak
 
@@ -118,13 +118,19 @@ def clip(
     return clip_method(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
+def _is_python_integer(x: Any) -> bool:
+    return x is not None and promotion_type(x) is int
+
+
 @member("clip")
 def clip_method(a: Any, min: Any = None, max: Any = None) -> Traced:
     a = fresh(a)
     if a.dtype.kind in "iu":  # a Python integer that the dtype cannot reach is no bound
         limits = np.iinfo(a.dtype)
-        min = None if type(min) is int and min <= limits.min else min
-        max = None if type(max) is int and max >= limits.max else max
+        if _is_python_integer(min):
+            min = larger(min, limits.min)
+        if _is_python_integer(max):
+            max = smaller(max, limits.max)
     a = a if min is None else np.maximum(a, min)
     return a if max is None else np.minimum(a, max)
 

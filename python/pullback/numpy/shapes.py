@@ -34,7 +34,9 @@ Move = Callable[[Tracer], Tracer]
 def _view(a: Tracer, there: Move, back: Move) -> Traced:
     """All of `a`, rearranged, as a view that writes go through."""
     moved = there(a)
-    return moved.viewing(a, there, lambda _, new: back(new)) if a.ndim else moved
+    if a.is_scalar and not moved.ndim:
+        return moved
+    return moved.viewing(a, there, lambda _, new: back(new))
 
 
 def _with_unit_axes(a: Tracer, shape: Sequence[Size]) -> Traced:
@@ -66,10 +68,16 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
 
 
 @implements(np.copy)
-@member("copy")
 def copy(a: Any, order: str = "K") -> Traced:
     only("order", order, "C", "K")
-    return fresh(a)
+    result = fresh(a).as_ndarray()
+    result.order = tuple(range(result.ndim)) if order == "C" else None
+    return result
+
+
+@member("copy")
+def copy_method(a: Traced, order: str = "C") -> Traced:
+    return fresh(a) if a.is_scalar else copy(a, order)
 
 
 @implements(np.astype)
@@ -79,7 +87,10 @@ def astype(
 ) -> Traced:
     only("order", order, "C", "K")
     check_cast(traced(a).dtype, dtype, casting)
-    return fresh(a, dtype) if copy else traced(a, dtype)
+    source = traced(a)
+    if not copy and source.dtype == dtype:
+        return source
+    return fresh(source, dtype) if source.is_scalar else fresh(source, dtype).as_ndarray()
 
 
 @implements(np.reshape)
@@ -93,8 +104,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Traced:
         if len(unknown) > 1 or any(isinstance(size, int) and size == 0 for size in given):
             raise BadValue(f"cannot reshape an array of shape {describe(a.shape)} into {shape}")
         sizes[unknown[0]] = quotient(a.shape, given)
-    result = layout.reshape(a, sizes)
-    return result.viewing(a) if a.ndim else result
+    return layout.reshape(a, sizes).viewing(a) if a.ndim else _with_unit_axes(a, sizes)
 
 
 @member("reshape")
@@ -121,7 +131,9 @@ def transpose(a: Any, axes: Any = None) -> Traced:
         raise BadValue("axes don't match array")
     inverse = [order.index(axis) for axis in range(a.ndim)]
     there, back = (partial(layout.transpose, permutation=p) for p in (order, inverse))
-    return _view(a, there, back)
+    view = _view(a, there, back)
+    view.order = a.order and tuple(inverse[axis] for axis in a.order)
+    return view
 
 
 member("T", is_property=True)(lambda a: transpose(a))
@@ -258,7 +270,7 @@ def flipped(a: Tracer, axes: Sequence[int]) -> Tracer:
 def flip(m: Any, axis: Any = None) -> Traced:
     m = traced(m)
     reverse = partial(flipped, axes=axes_of(m, axis))
-    return _view(m, reverse, reverse)
+    return _view(m, reverse, reverse) if m.ndim else fresh(m)
 
 
 implements(np.flipud)(lambda m: flip(m, 0))

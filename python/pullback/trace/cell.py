@@ -1,6 +1,6 @@
 """Mutation and aliasing. A traced array is a cell that holds one immutable node at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from pullback.trace.state import DERIVATIVES, in_modes, state
 
 _UNCLEAR = (
     "this array may share memory with one that was written{}; NumPy decides that by memory "
-    "layout, which traced arrays lack. Call .copy() on the reshaped array"
+    "layout, which traced arrays lack. Call .copy() on one of them first"
 )
 
 
@@ -28,10 +28,14 @@ class Cell:
     """`frozen` says why writes are refused.
 
     With rank 0, a cell stands for a Python number if it is `weak`, for an array if it
-    `is_ndarray`, and otherwise for a NumPy scalar.
+    `is_ndarray`, and otherwise for a NumPy scalar. One with `labels` stands for a pandas object.
+    `order` lists the axes as NumPy would lay them out in memory, outermost first, if that is known.
     """
 
-    __slots__ = ("_node", "_owner", "_spoiled", "_view", "frozen", "is_ndarray", "weak")
+    __slots__ = (
+        *("_node", "_owner", "_spoiled", "_view"),
+        *("frozen", "is_ndarray", "labels", "order", "weak"),
+    )
 
     def __init__(self, node: Node, *, weak: bool = False, frozen: str | None = None) -> None:
         self._node = node
@@ -41,6 +45,13 @@ class Cell:
         self.weak = weak
         self.frozen = frozen
         self.is_ndarray = False
+        self.labels: tuple[Hashable, ...] = ()
+        self.order: tuple[int, ...] | None = None
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it stands for a number, which unlike an array of rank 0 never changes."""
+        return not self._node.shape and not self.is_ndarray
 
     @property
     def node(self) -> Node:
@@ -67,7 +78,9 @@ class Cell:
 
     def copied(self) -> Self:
         """A new array with the same elements, at no cost in the IR."""
-        return type(self)(self.node, weak=self.weak)
+        copy = type(self)(self.node, weak=self.weak)
+        copy.is_ndarray, copy.labels = self.is_ndarray, self.labels
+        return copy
 
     def as_ndarray(self) -> Self:
         """A new array, which `+=` overwrites even if it has rank 0."""
@@ -78,7 +91,7 @@ class Cell:
     def through(self, identity: Callable[[Node], Node]) -> Self:
         """The same elements, or the same view of them, passed through an op that keeps values."""
         other = type(self)(identity(self.node), weak=self.weak)
-        other.is_ndarray = self.is_ndarray
+        other.is_ndarray, other.labels, other.order = self.is_ndarray, self.labels, self.order
         if view := self._view:
             other._view, other.frozen = replace(view), self.frozen
             if read := view.read:
@@ -96,7 +109,9 @@ class Cell:
         `write(base, new)` returns `base` with the viewed elements replaced; without it the view
         is read-only. With neither, as for a reshape, a write to one array spoils the other.
         """
-        view = self.copied()
+        view = self.as_ndarray()
+        if base.is_scalar:
+            return view
         view._view = View(base, base.node, read, write)
         if read and not write:
             view.frozen = "a read-only view; write to a .copy() of it"

@@ -11,6 +11,7 @@ from pullback.trace.cell import Cell
 from pullback.trace.dtypes import is_supported
 from pullback.trace.errors import located
 from pullback.trace.graph import Node, Recipe, current_scope, substitute
+from pullback.trace.labels import as_in_pandas, labels_of
 from pullback.trace.recording import stopped
 from pullback.trace.state import DERIVATIVES, ever, state
 from pullback.trace.values import constant_value
@@ -43,6 +44,8 @@ def dispatch(
     if state.dispatching:
         return _call(implementation, args, kwargs, reference)
     args, kwargs = substitute((args, kwargs), direct)
+    if any(map(labels_of, (*args, *kwargs.values()))):
+        return as_in_pandas(dispatch, implementation, args, kwargs, reference)
     first = len(scope.equations)
     has_values = scope.trace.eager or all(map(_is_constant, cells_in((args, kwargs))))
     replay = _replay(reference, args, kwargs) if reference and has_values else None
@@ -58,6 +61,12 @@ def dispatch(
     if replay is not None:
         _attach(replay, result, set(scope.equations[first:]))
     return obeying_modes(result)
+
+
+def call_back(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function of the user's from inside an implementation."""
+    with current_scope().entered():
+        return function(*args, **kwargs)
 
 
 def _is_constant(cell: Cell) -> bool:

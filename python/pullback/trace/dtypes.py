@@ -7,7 +7,7 @@ from mlir import ir
 
 from pullback.dialect.errors import BadType, NotTraceable
 from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, emit
+from pullback.passes.ir.expr import Expr, emit, select
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -63,7 +63,21 @@ def convert(x: Expr, source: DType, target: DType) -> Expr:
         return emit("arith.uitofp", type, [x])
     if source.kind == "u" and target.itemsize > source.itemsize:
         return emit("arith.extui", type, [x])
-    if is_float(source) and target.kind == "u":
-        wide = emit("arith.fptoui", type, [x]) if target.itemsize == 8 else None
-        return x.astype(types.integer(64)).astype(type) if wide is None else wide
+    if is_float(source) and target.kind in "iu":
+        return _to_integer(x, target).astype(type)
     return x.astype(type)
+
+
+def _to_integer(x: Expr, target: DType) -> Expr:
+    """What does not fit is poison in LLVM. It gets the value that NumPy gives on x86-64."""
+    width = 64 if np.iinfo(target).max >= 2**31 else 32
+    limit = 2 ** (width - 1)
+    x = x if types.width(x.type) >= 32 else x.astype(types.f32())
+
+    def signed(x: Expr) -> Expr:
+        fits = abs(x) < limit
+        return select(fits, select(fits, x, 0).astype(types.integer(width)), -limit)
+
+    if target == np.uint64:
+        return select(x >= limit, signed(x - limit) ^ -limit, signed(x))
+    return signed(x)

@@ -10,6 +10,7 @@ from pullback.trace import trees
 from pullback.trace.dispatch import Indirect, direct
 from pullback.trace.dtypes import is_float
 from pullback.trace.graph import Body, Node, Scope, Spec, current_scope
+from pullback.trace.labels import labels_of
 from pullback.trace.primitives import asarray, astype, fits, record_many
 from pullback.trace.sizes import common_size
 from pullback.trace.state import DATA, state
@@ -50,7 +51,9 @@ def traced_leaf(leaf: Any, what: str) -> Tracer:
             "tuples, lists, dicts and dataclasses, whose other fields need the metadata "
             "{'static': True}"
         )
-    return asarray(leaf).copied()
+    array = asarray(leaf).copied()
+    array.labels = labels_of(leaf)
+    return array
 
 
 def private_copy(tree: T, previous: Any = None) -> T:
@@ -112,6 +115,7 @@ class Inner(Scope):
         """A parameter that is always `argument`, and so shares its value."""
         parameter = self.parameter(argument.spec, weak=argument.weak, depends=depends)
         parameter.node.share_value(argument.node)
+        parameter.labels = argument.labels
         return parameter
 
     def body(self, results: Iterable[Tracer]) -> Body:

@@ -1,15 +1,22 @@
-"""Traced integers as polynomials, so that `a[i : i + 3]` is seen to have three elements."""
+"""Traced integers as polynomials, so that `a[i : i + 3]` is seen to have three elements.
+
+Each unknown has bounds, which prove most checks for overflow and for negative indices away.
+"""
 
 import itertools
 from collections import Counter
+from functools import cached_property
 from typing import NamedTuple
 
+LEAST, GREATEST = -(2**63), 2**63 - 1
 _serials = itertools.count()
 
 
 class Unknown(NamedTuple):
     serial: int
-    nonnegative: bool
+    low: int
+    high: int
+    ceiling: "Polynomial | None"  # a further upper bound, in earlier unknowns
 
 
 class Polynomial:
@@ -23,25 +30,38 @@ class Polynomial:
         return cls({(): constant})
 
     @classmethod
-    def unknown(cls, *, nonnegative: bool = False) -> "Polynomial":
-        return cls({(Unknown(next(_serials), nonnegative),): 1})
+    def unknown(
+        cls, low: int = LEAST, high: int = GREATEST, ceiling: "Polynomial | None" = None
+    ) -> "Polynomial":
+        return cls({(Unknown(next(_serials), low, high, ceiling),): 1})
 
     @property
     def constant(self) -> int | None:
         return None if any(self.terms) else self.terms.get((), 0)
 
+    @cached_property
+    def low(self) -> int:
+        """A lower bound of the value."""
+        bound = sum(_lowest(product, factor) for product, factor in self.terms.items())
+        for product, factor in sorted(self.terms.items(), reverse=True):
+            if len(product) == 1 and factor < 0 and (ceiling := product[0].ceiling):
+                slack = ceiling - Polynomial({product: 1})
+                return max(bound, (self + slack * Polynomial.of(factor)).low)
+        return bound
+
+    @cached_property
+    def high(self) -> int:
+        return -(-self).low
+
     @property
     def is_nonnegative(self) -> bool:
-        return all(
-            factor > 0 and all(unknown.nonnegative for unknown in product)
-            for product, factor in self.terms.items()
-        )
+        return self.low >= 0
 
     @property
     def is_small(self) -> bool:
-        """Whether it is worth following further, and far from overflow."""
+        """Whether it is worth following further."""
         return len(self.terms) <= 16 and all(
-            len(product) <= 4 and abs(factor) < 2**40 for product, factor in self.terms.items()
+            len(product) <= 4 and abs(factor) < 2**64 for product, factor in self.terms.items()
         )
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
@@ -67,3 +87,10 @@ class Polynomial:
             guess = self.terms.get(product, 0) // factor
             return guess if (self - other * Polynomial.of(guess)).constant == 0 else None
         return None
+
+
+def _lowest(product: tuple[Unknown, ...], factor: int) -> int:
+    ends = [factor]
+    for unknown in product:
+        ends = [end * bound for end in ends for bound in (unknown.low, unknown.high)]
+    return min(ends)

@@ -19,8 +19,9 @@ from pullback.trace.dispatch import cells_in, direct
 from pullback.trace.dtypes import INT64, DType, element_type
 from pullback.trace.emission import index, indices, literal
 from pullback.trace.graph import Array, Node, Spec, substitute
+from pullback.trace.polynomials import GREATEST
 from pullback.trace.recording import add_equation, constant
-from pullback.trace.sizes import broadcast_shapes, is_one, measure, require
+from pullback.trace.sizes import broadcast_shapes, is_one, measure, require_at_least
 from pullback.trace.tracer import Size, Tracer, is_weak
 from pullback.trace.values import constant_value
 
@@ -108,11 +109,13 @@ def astype(x: Tracer, dtype: Any) -> Tracer:
     if source == target:
         return Tracer(x.node) if x.weak else x
     if x.node.scope is None and (value := x.node.value) is not None:
-        return asarray(value.item() if x.weak else value, target)
-    if x.weak and source == INT64 and target.kind in "iu" and target.itemsize < 4:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return asarray(value.item() if x.weak else value, target)
+    if x.weak and source == INT64 and target.kind in "iu":
         limits = np.iinfo(target)
         message = f"a Python integer is out of bounds for {target}"
-        require((x >= limits.min) & (x <= limits.max), message, "overflow")
+        require_at_least(x, limits.min, message, "overflow")
+        require_at_least(min(limits.max, GREATEST), x, message, "overflow")
     return elementwise(lambda a: dtypes.convert(a, source, target), x, dtype=target)
 
 

@@ -16,11 +16,15 @@ from pullback.passes.analysis import shapes
 from pullback.passes.ir import expr, types
 from pullback.trace.dtypes import INT64
 from pullback.trace.graph import Node, Spec
+from pullback.trace.integers import check_fit, polynomial
 from pullback.trace.polynomials import Polynomial
 from pullback.trace.recording import add_equation
 from pullback.trace.state import DATA
-from pullback.trace.tracer import Shape, Size, Tracer, polynomial
+from pullback.trace.tracer import Shape, Size, Tracer
 from pullback.trace.values import value_of
+
+# No axis is longer, and a loop with traced bounds may count no further: it would take weeks.
+_LONGEST = 2**52
 
 
 def describe(shape: Sequence[Size]) -> str:
@@ -35,7 +39,7 @@ def measure(node: Node, axis: int) -> Tracer:
         return expr.as_index(shapes.dim(x, axis)).astype(types.integer(64))
 
     [size] = add_equation(build, [node], [Spec((), INT64)])
-    size.depends, size.polynomial = 0, Polynomial.unknown(nonnegative=True)
+    size.depends, size.polynomial = 0, Polynomial.unknown(0, _LONGEST)
     return Tracer(size, weak=True)
 
 
@@ -105,8 +109,8 @@ def _extreme(a: Size, b: Size, *, greatest: bool) -> Size:
         if (_symbolic(high) - _symbolic(low)).is_nonnegative:
             return high if greatest else low
     [node] = add_equation(expr.maximum if greatest else expr.minimum, [a, b], [Spec((), INT64)])
-    signs = is_nonnegative(a), is_nonnegative(b)
-    node.polynomial = Polynomial.unknown(nonnegative=any(signs) if greatest else all(signs))
+    pick, x, y = max if greatest else min, _symbolic(a), _symbolic(b)
+    node.polynomial = Polynomial.unknown(pick(x.low, y.low), pick(x.high, y.high))
     return Tracer(node, weak=True)
 
 
@@ -135,6 +139,29 @@ def require(condition: Any, message: str, kind: str = "shape") -> None:
         add_equation(expr.check, [condition, message, kind], [], has_effects=True)
     elif not condition:
         raise BadValue(message)
+
+
+def require_at_least(a: Size, b: Size, message: str, kind: str) -> None:
+    if not (_symbolic(a) - _symbolic(b)).is_nonnegative:
+        require(a >= b, message, kind)
+
+
+def counter(lower: Size, upper: Size) -> Polynomial:
+    """What is known of `i` in `range(lower, upper)`.
+
+    One check in front of the loop spares those of the arithmetic on `i` inside it.
+    """
+    check_fit([lower, upper])
+    start, stop = _symbolic(lower), _symbolic(upper)
+    low = start.low if isinstance(lower, int) else max(start.low, -_LONGEST)
+    high = stop.high if isinstance(upper, int) else min(stop.high, _LONGEST)
+    if (low, high) != (start.low, stop.high):
+        message = "the traced bounds of a loop must be within 2**52 of zero; make them static"
+        require((lower >= upper) | ((lower >= low) & (upper <= high)), message, "int64")
+    last = stop - Polynomial.of(1)
+    if low != start.low or start.high > high:
+        return Polynomial.unknown(low, max(high - 1, low), last)
+    return start + Polynomial.unknown(0, max(high - 1 - low, 0), last - start)
 
 
 def common_size(a: Size, b: Size, message: str) -> Size:

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback.dialect.errors import BadType, BadValue, BadWrite, NoAttribute
-from pullback.trace import table
+from pullback.trace import integers, table
 from pullback.trace.cell import Cell
 from pullback.trace.dispatch import call, direct, dispatch, obeying_modes
 from pullback.trace.dtypes import INT64, DType
 from pullback.trace.errors import needs_value
 from pullback.trace.graph import Array, Spec
-from pullback.trace.polynomials import Polynomial
+from pullback.trace.integers import polynomial
 from pullback.trace.state import DERIVATIVES, in_modes
 from pullback.trace.values import constant_value, value_of
 
@@ -44,12 +44,6 @@ _ARRAY = (
     "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]. For ordinary.dot(x) write "
     "ordinary @ x, and for SciPy's logsumexp, cho_solve and the like, pullback.numpy.scipy"
 )
-_SYMBOLIC: dict[np.ufunc, Callable[..., Polynomial]] = {
-    np.negative: operator.neg,
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-}
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
@@ -58,36 +52,22 @@ def is_weak(x: Any) -> bool:
     return x.weak if isinstance(x, Cell) else type(x) in (bool, int, float)
 
 
-def polynomial(x: Any) -> Polynomial | None:
-    """An `int64` scalar in terms of the integers that it was added and multiplied from."""
-    if not isinstance(x, Cell):
-        return Polynomial.of(int(x)) if type(x) in (int, np.int64) else None
-    node = x.node
-    if node.shape or node.dtype != INT64:
-        return None
-    if node.polynomial is None:
-        node.polynomial = Polynomial.unknown() if node.value is None else polynomial(node.value[()])
-    return node.polynomial
-
-
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """An operator, which unlike its ufunc gives a Python number for Python numbers."""
     if any(getattr(operand, "__array_ufunc__", True) is None for operand in operands):
         return NotImplemented
     if weak := all(map(is_weak, operands)):
+        if ufunc is np.divmod:
+            return _operate(np.floor_divide, *operands), _operate(np.remainder, *operands)
         operands = _promoted_as_in_python(ufunc, operands)
+        integers.check_operands(ufunc, operands)
     result = call(ufunc, operands, {})
     if not isinstance(result, Tracer):
         return result
     if weak:
         result = Tracer(result.node, weak=True)
-    if ufunc in _SYMBOLIC and not result.shape and result.dtype == INT64:
-        terms = [*map(polynomial, operands)]
-        if all(terms) and (combined := _SYMBOLIC[ufunc](*terms)).is_small:
-            if combined.constant is not None:
-                return combined.constant if result.weak else np.int64(combined.constant)
-            result.node.polynomial = combined
-    return result
+    is_integer = not result.shape and result.dtype == INT64
+    return integers.tracked(ufunc, operands, result) if is_integer else result
 
 
 def _promoted_as_in_python(ufunc: np.ufunc, numbers: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -99,7 +79,7 @@ def _promoted_as_in_python(ufunc: np.ufunc, numbers: tuple[Any, ...]) -> tuple[A
         return Tracer(call(np.add, (x, 0), {}).node, weak=True) if x.dtype.kind == "b" else x
 
     exponent = polynomial(numbers[1]) if ufunc is np.power else None
-    if exponent and exponent.constant != 0 and (-exponent).is_nonnegative:
+    if exponent and exponent.low < 0 and exponent.high <= 0:
         return numbers[0] * 1.0, numbers[1]
     return numbers if ufunc in _LOGICAL else tuple(map(counted, numbers))
 
@@ -126,14 +106,25 @@ def _equality(ufunc: np.ufunc, if_same: bool) -> Binary:
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Binary, Binary, Binary]:
     def in_place(a: "Tracer", b: Any) -> Any:
-        if not a.shape and not a.is_ndarray:
+        if a.is_scalar:
             return NotImplemented  # scalars are immutable, so `total += x` makes a new one
         return a.__array_ufunc__(ufunc, "__call__", a, b, out=(a,))
 
     return _binary(ufunc), lambda b, a: _operate(ufunc, a, b), in_place
 
 
-def _assigned(array: Array, key: Any, value: Any) -> Array:
+def _member(name: str, *, is_property: bool = False) -> Callable[..., Any]:
+    """A method or property of ordinary arrays, as a function."""
+
+    def reference(array: Any, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(np.asarray(array), name)
+        return found if is_property else found(*args, **kwargs)
+
+    reference.__module__, reference.__name__ = "ndarray", name
+    return reference
+
+
+def setitem(array: Array, key: Any, value: Any) -> Array:
     result = np.array(array)
     result[key] = value
     return result
@@ -221,20 +212,16 @@ class Tracer(Cell):
         if (found := table.MEMBERS.get(name)) is None:
             if name.startswith("_") or not hasattr(np.ndarray, name):
                 raise AttributeError(f"a traced array has no attribute '{name}'")
-            if (value := constant_value(self.node)) is not None:
+            if not self.labels and (value := constant_value(self.node)) is not None:
                 return getattr(value, name)
             raise NoAttribute(f"ndarray.{name} cannot be traced; see docs/numpy.md for what can")
         if found.is_property:
-            return dispatch(found.implementation, (self,), {}, operator.attrgetter(name))
+            return dispatch(found.implementation, (self,), {}, _member(name, is_property=True))
         return partial(self._call_method, name, found.implementation)
 
     def _call_method(self, name: str, implementation: Any, /, *args: Any, **kwargs: Any) -> Any:
-        def reference(array: Any, *args: Any, **kwargs: Any) -> Any:
-            return getattr(np.asarray(array), name)(*args, **kwargs)
-
-        reference.__module__, reference.__name__ = "ndarray", name
         out = kwargs.pop("out", None)
-        return _store(out, dispatch(implementation, (self, *args), kwargs, reference))
+        return _store(out, dispatch(implementation, (self, *args), kwargs, _member(name)))
 
     def __getitem__(self, key: Any) -> Any:
         return call(operator.getitem, (self, key), {})
@@ -244,7 +231,7 @@ class Tracer(Cell):
             raise BadType("a Python number does not support item assignment")
         arguments = (self, key, obeying_modes(direct(value)))
         with in_modes(DERIVATIVES):  # the elements that stay keep their derivatives
-            self.assign(dispatch(table.FUNCTIONS[operator.setitem], arguments, {}, _assigned))
+            self.assign(dispatch(table.FUNCTIONS[operator.setitem], arguments, {}, setitem))
 
     def __len__(self) -> int:
         if not self.shape:

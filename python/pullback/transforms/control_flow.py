@@ -17,11 +17,10 @@ from pullback.trace.dtypes import BOOL, INT64, element_type
 from pullback.trace.emission import Emitter, conform, indices, type_of
 from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import Inner, private_copy, traced_leaf, traced_leaves
-from pullback.trace.polynomials import Polynomial
 from pullback.trace.primitives import astype, known, record, record_many, result_type
 from pullback.trace.staging import eagerly
 from pullback.trace.state import state
-from pullback.trace.tracer import Size, Tracer, polynomial
+from pullback.trace.tracer import Size, Tracer
 from pullback.transforms.carries import Carry, keeping_sizes
 
 C = TypeVar("C")
@@ -142,13 +141,12 @@ def _counted(
     reverse: bool = False,
 ) -> tuple[Any, Any]:
     """Traces a loop whose `step(i, carry)` returns the next carry, and outputs to be stacked."""
-    carry, start = Carry(name, init), polynomial(lower)
-    assert start is not None
+    carry, values = Carry(name, init), sizes.counter(lower, upper)
     updated = None
     while updated is None:
         with (scope := Inner(f"body of {name}")).entered():
             counter = scope.parameter(Spec((), INT64), weak=True)
-            counter.node.polynomial = start + Polynomial.unknown(nonnegative=True)
+            counter.node.polynomial = values
             new, y = step(counter, carry.parameters(scope))
             outputs, structure = traced_leaves(y, f"the y of {name}")
             outputs = obeying_modes(outputs)

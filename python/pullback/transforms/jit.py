@@ -104,7 +104,8 @@ class Compiled(NamedTuple):
             for path, leaf in statics
             if len(path) == 2 and path[0] == 0 and type(leaf.value) in _ATOMS
         }
-        if len(atoms) < len(statics):
+        has_labels = any(type(leaf) is tuple and leaf[2:] for leaf in leaves)
+        if len(atoms) < len(statics) or has_labels:
             return cls(staged, modes, None, (), is_plain=False)
         others = tuple(x for k, x in enumerate(args) if k not in atoms)
         nesting = trees.flatten((others, kwargs))[1]

@@ -11,6 +11,7 @@ from pullback.dialect.errors import BadAxis, BadType, BadValue
 from pullback.trace import trees
 from pullback.trace.dispatch import Indirect
 from pullback.trace.graph import Spec
+from pullback.trace.labels import labels_of, numbered
 from pullback.trace.nesting import is_array
 from pullback.trace.primitives import plain_array
 from pullback.trace.staging import Staging
@@ -26,7 +27,10 @@ _COMPILED_IN = (Indirect, *trees.SYMBOLS)
 
 
 class Signature(NamedTuple):
-    """`structure` nests `(args, kwargs)`. A leaf is `(shape, dtype)`, a number's type or Static."""
+    """`structure` nests `(args, kwargs)`. A leaf is `(shape, dtype)`, a number's type or Static.
+
+    The labels of a pandas object follow its dtype.
+    """
 
     modes: int
     structure: trees.Structure
@@ -40,7 +44,9 @@ class Signature(NamedTuple):
                 return leaf.value
             if isinstance(leaf, type):
                 return trace.argument(Spec((), np.dtype(leaf)), weak=True)
-            return trace.argument(Spec(*leaf))
+            array = trace.argument(Spec(*leaf[:2]))
+            array.labels = leaf[2:]
+            return array
 
         args, kwargs = self.structure.unflatten(map(traced, self.leaves))
         return args, kwargs
@@ -87,6 +93,7 @@ class Signatures:
         leaves, structure = trees.flatten((args, kwargs))
         types: list[Any] = []
         values = []
+        indexes: dict[Any, int] = {}
         for leaf in leaves:
             if (kind := type(leaf)) is Static:
                 types.append(leaf)
@@ -97,7 +104,8 @@ class Signatures:
                 types.append(Static(leaf, len(types)))
             else:
                 array = leaf if kind is ndarray else self._array(leaf, structure, len(types))
-                types.append((array.shape, array.dtype))
+                labels = () if kind is ndarray else numbered(labels_of(leaf), indexes)
+                types.append((array.shape, array.dtype, *labels))
                 values.append(array)
         if self._dynamic:
             types = [*map(self._without_sizes, types, structure.paths())]
@@ -125,7 +133,7 @@ class Signatures:
                     f"which has rank {len(shape)}"
                 )
             shape[axis] = None
-        return tuple(shape), leaf[1]
+        return tuple(shape), *leaf[1:]
 
     def _describe(self, path: Sequence[Any]) -> str:
         _, key, *steps = path
@@ -154,7 +162,7 @@ def _by_argument(signature: Signature) -> dict[Key, trees.Structure]:
 
 
 def _shown(leaf: Any) -> object:
-    return Spec(*leaf) if isinstance(leaf, tuple) else getattr(leaf, "__name__", leaf)
+    return Spec(*leaf[:2]) if isinstance(leaf, tuple) else getattr(leaf, "__name__", leaf)
 
 
 def _remedy(old: Any, new: Any) -> str:

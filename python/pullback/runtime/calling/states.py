@@ -17,6 +17,8 @@ _FAILURES: dict[int, type[errors.Error]] = {
     Status.SHAPE: errors.BadValue,
     Status.DIVISION: errors.DivisionByZero,
     Status.OVERFLOW: errors.Overflow,
+    Status.INT64: errors.NotInt64,
+    Status.SLICE: errors.SliceOutOfBounds,
     Status.MEMORY: errors.OutOfMemory,
     Status.LINALG: errors.BadMatrix,
 }
