@@ -4,6 +4,8 @@ The expressions of one call share a compiled program, but each has arguments of 
 """
 
 import ast
+import re
+from pathlib import Path
 
 import numpy as np
 import scipy.special as sp
@@ -12,6 +14,16 @@ import pullback
 import pullback.numpy as pnp
 
 STEP = 1e-6
+TEXT = Path(__file__).parent.joinpath("numpy", "table.txt").read_text()
+SECTIONS = {
+    name: lines.strip().splitlines()
+    for name, lines in re.findall(r"^\[(\w+)\]\n(.*?)(?=^\[\w+\]$|\Z)", TEXT, re.M | re.S)
+}
+
+
+def cases(section, *, dynamic=False):
+    lines = [line for line in SECTIONS[section] if not (dynamic and line.startswith("static: "))]
+    return [text for line in lines for text in expressions(line.removeprefix("static: "))]
 
 
 def arrays(seed):

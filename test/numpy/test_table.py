@@ -1,27 +1,16 @@
 """Every traced function against NumPy: value, shape and dtype, both modes, and under vmap."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from numpy_cases import expressions, faults, faults_with_dynamic_axes
+from numpy_cases import SECTIONS, TEXT, cases, faults, faults_with_dynamic_axes
 from pullback.trace.table import FUNCTIONS, MEMBERS, lookup, name_of
 
 pytestmark = pytest.mark.usefixtures("plain_pipeline")
 
 HEAVY = ("special", "order", "systems", "spectra", "scipy")
-TEXT = Path(__file__).with_name("table.txt").read_text()
-SECTIONS = {
-    name: lines.strip().splitlines()
-    for name, lines in re.findall(r"^\[(\w+)\]\n(.*?)(?=^\[\w+\]$|\Z)", TEXT, re.M | re.S)
-}
-
-
-def cases(section, *, dynamic=False):
-    lines = [line for line in SECTIONS[section] if not (dynamic and line.startswith("static: "))]
-    return [text for line in lines for text in expressions(line.removeprefix("static: "))]
 
 
 def in_groups(check, texts, size):

@@ -79,6 +79,14 @@ def test_a_python_integer_must_fit_the_dtype_that_it_meets(dtype):
             add(x, n)
 
 
+def test_an_unsigned_index_does_not_count_from_the_end():
+    read, drop = jit(lambda x, k: x[k]), jit(np.delete)
+    assert read(X, np.uint64(1)) == 2
+    assert drop(X, np.uint64(1)).tolist() == [1, 3, 4, 5]
+    with pytest.raises(IndexError):
+        read(X, np.uint64(2**64 - 1))
+
+
 def stencil(x):
     def row(i, total):
         inner = fori_loop(i + 1, 4, lambda j, s: s + x[(2 * i + j) % 5] / (j + 1), 0.0)

@@ -61,6 +61,37 @@ def test_views_and_copies_are_numpys(program):
         np.testing.assert_array_equal(got, expected)
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        "np.cumsum(np.tile(h, 500), out=(z := pnp.zeros(3000)))",
+        "(h * 10000).sum(0, out=(z := pnp.zeros(3, 'f4')))",
+        "np.add.reduce(h * 10000, out=(z := pnp.zeros(3)))",
+        "np.einsum('ij,ij->j', h * 100, h * 100, out=(z := pnp.zeros(3)))",
+        "np.multiply(h, 1.5, out=(z := u.copy()), casting='unsafe')",
+        "np.add(u.astype('u8'), 2**60, out=(z := u.astype('i8')), where=u > 2)",
+        "np.add(h[0], 1, out=(z := h.copy()))",
+        "np.maximum.at(z := u.copy(), [0, 0], np.int64(300))",
+        "np.floor_divide.at(z := u * 40, [1, 1], np.int64(257))",
+        "np.add.at(z := u.copy(), [0, 0], 300)",
+        "np.add.at(z := u * 2, [0, 0], -0.5)",
+        "np.multiply.at(z := h / 1000, [0], 1e5)",
+    ],
+)
+def test_outputs_and_updates_compute_in_numpys_dtype(program):
+    def f(h, u):
+        exec(program, names := {"np": np, "pnp": pnp, "h": h, "u": u})
+        return names["z"]
+
+    arguments = X.astype("f2"), X.astype("u1")
+    np.testing.assert_array_equal(jit(f)(*arguments), f(*arguments), strict=True)
+
+
+def test_only_a_ufunc_broadcasts_to_its_output():
+    with pytest.raises(ValueError, match="cannot hold"):
+        jit(lambda x: np.sum(x, 0, out=x.copy()))(X)
+
+
 def test_a_contiguous_array_of_unknown_layout_is_not_taken_for_a_copy():
     def f(x):
         y = x * 2

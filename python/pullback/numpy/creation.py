@@ -147,6 +147,6 @@ def geomspace(
     sign = np.sign(start)
     samples = sign * logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)
     number = iota(samples.shape, 0)
-    if endpoint:
-        samples = np.where(number == samples.shape[0] - 1, stop, samples)
+    if endpoint:  # NumPy takes the sign out of both ends, so that a NaN spoils them too
+        samples = np.where(number == samples.shape[0] - 1, stop * (sign * sign), samples)
     return fresh(np.moveaxis(np.where(number == 0, start, samples), 0, axis), dtype)

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.errors import BadIndex, BadType, BadValue, NotTraceable
-from pullback.numpy.arguments import Traced, along, fresh, on_axis, one_of, replaced, traced
+from pullback.numpy.arguments import (
+    Traced,
+    along,
+    fresh,
+    kind_of,
+    on_axis,
+    one_of,
+    replaced,
+    traced,
+)
 from pullback.numpy.keys import Key
 from pullback.numpy.ufuncs import code_for, converted
 from pullback.passes.analysis.shapes import dim
@@ -15,6 +24,7 @@ from pullback.passes.builders import tensors
 from pullback.passes.ir.control import repeat
 from pullback.passes.ir.expr import Expr
 from pullback.trace import layout
+from pullback.trace.dtypes import convert
 from pullback.trace.primitives import iota, record
 from pullback.trace.sizes import (
     as_shape,
@@ -102,29 +112,30 @@ def flat_positions(shape: Shape) -> Traced:
 @implements(np.ufunc.at)
 def updated_at(ufunc: np.ufunc, a: Traced, index: Any, *operands: Any) -> Traced:
     """What `a` holds after `ufunc.at(a, index, b)`, which applies each repeated index anew."""
-    (_, *operands), dtype = converted(ufunc, (a, *operands))  # type: ignore[assignment]
-    if not np.can_cast(dtype, a.dtype, "same_kind"):
-        raise BadType(f"{name_of(ufunc)}.at cannot store its {dtype} results in {a.dtype}")
-    operands = tuple(traced(operand, a.dtype) for operand in operands)
+    (wide, *values), dtype = converted(ufunc, [a, *map(traced, operands)])
     key = Key.of(index, a.shape)
-    if ufunc in (np.add, np.subtract) and key.arrays and a.dtype != bool:
-        change = operands[0] if ufunc is np.add else -operands[0]
-        return key.write(a, _scattered(key.read(a), key, change, add=True))
     if not key.arrays:
-        return key.write(a, traced(ufunc(key.read(a), *operands), a.dtype))
-    if (combine := code_for(ufunc, a.dtype)) is None or ufunc(*[a] * ufunc.nin).dtype != a.dtype:
+        return key.write(a, traced(ufunc(key.read(wide), *values), a.dtype))
+    is_like_a = kind_of(dtype) == kind_of(a.dtype) or {dtype.kind, a.dtype.kind} == {"i", "u"}
+    if ufunc in (np.add, np.subtract) and is_like_a and a.dtype != bool:
+        change = values[0] if ufunc is np.add else -values[0]
+        return key.write(a, _scattered(key.read(a), key, change, add=True))
+    loop = wide.dtype
+    combine = code_for(ufunc, loop)
+    if combine is None or any(value.dtype != loop for value in values):
         raise NotTraceable(f"{name_of(ufunc)}.at cannot be traced; use pullback.fori_loop")
+    ufunc(wide[index], *values)  # for its errors
 
-    def one_by_one(flat: Expr, positions: Expr, *values: Expr) -> Expr:
+    def one_by_one(flat: Expr, positions: Expr, *others: Expr) -> Expr:
         def step(i: Expr, carries: list[Expr]) -> list[Expr]:
-            at, *rest = (tensors.extract(column, [i]) for column in (positions, *values))
-            new = combine(tensors.extract(carries[0], [at]), *rest)
-            return [tensors.insert(new, carries[0], [at])]
+            at, *rest = (tensors.extract(column, [i]) for column in (positions, *others))
+            new = combine(convert(tensors.extract(carries[0], [at]), a.dtype, loop), *rest)
+            return [tensors.insert(convert(new, dtype, a.dtype), carries[0], [at])]
 
         return repeat(dim(positions, 0), [flat], step)[0]
 
     positions, flat = flat_positions(a.shape)[index], a.ravel()
-    columns = [np.broadcast_to(x, positions.shape).ravel() for x in (positions, *operands)]
+    columns = [np.broadcast_to(x, positions.shape).ravel() for x in (positions, *values)]
     return layout.reshape(record(one_by_one, flat, *columns, like=flat.spec), a.shape)
 
 

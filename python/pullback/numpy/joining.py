@@ -22,6 +22,7 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
+from pullback.trace.dispatch import call_back
 from pullback.trace.primitives import iota, result_type
 from pullback.trace.sizes import as_position, is_one, product, require, wrap_position
 from pullback.trace.table import implements, member
@@ -191,7 +192,8 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     axis = axis_of(a, axis)
     lanes = np.moveaxis(a, axis, -1)
     outer = [static(size, "apply_along_axis") for size in lanes.shape[:-1]]
-    results = stack([func1d(lanes[at], *args, **kwargs) for at in np.ndindex(*outer)])
+    pieces = [traced(call_back(func1d, lanes[at], *args, **kwargs)) for at in np.ndindex(*outer)]
+    results = stack([traced(piece, pieces[0].dtype) for piece in pieces])
     results, rank = results.reshape((*outer, *results.shape[1:])), results.ndim - 1
     return fresh(np.moveaxis(results, range(-rank, 0), range(axis, axis + rank)))
 

@@ -22,6 +22,7 @@ from pullback.trace.sizes import (
     larger,
     require,
     require_at_least,
+    signed_position,
     smaller,
     wrap_position,
 )
@@ -108,7 +109,7 @@ def _entry(item: Any) -> Any:
     if item.ndim or item.dtype.kind == "b":
         return item
     if isinstance(item, Tracer) and item.node.scope is not None:
-        return Tracer(traced(item, INT64).node, weak=True)
+        return signed_position(item)
     return int(item)
 
 

@@ -17,7 +17,7 @@ from pullback.passes.ir import expr, types
 from pullback.trace.dtypes import INT64
 from pullback.trace.graph import Node, Spec
 from pullback.trace.integers import check_fit, polynomial
-from pullback.trace.polynomials import Polynomial
+from pullback.trace.polynomials import GREATEST, Polynomial
 from pullback.trace.recording import add_equation
 from pullback.trace.state import DATA
 from pullback.trace.tracer import Shape, Size, Tracer
@@ -51,7 +51,14 @@ def as_position(x: Any) -> Size:
         raise BadType(f"expected an integer, got {x.spec}")
     if (value := value_of(x.node)) is not None:
         return int(value)
-    return Tracer((x if x.dtype == INT64 else x + np.zeros((), INT64)).node, weak=True)
+    return signed_position(x)
+
+
+def signed_position(x: Any) -> Tracer:
+    """A traced integer scalar as a Python one. What `int64` cannot hold stays beyond every axis."""
+    if x.dtype == np.uint64:
+        x = np.minimum(x, GREATEST)
+    return Tracer(x.astype(INT64).node, weak=True)
 
 
 def as_size(x: Any) -> Size:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -44,6 +44,10 @@ _ARRAY = (
     "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]. For ordinary.dot(x) write "
     "ordinary @ x, and for SciPy's logsumexp, cho_solve and the like, pullback.numpy.scipy"
 )
+_ACCUMULATING = {
+    *("sum", "prod", "mean", "var", "std", "trace", "einsum", "reduce", "reduceat", "accumulate"),
+    *("cumsum", "cumprod", "cumulative_sum", "cumulative_prod"),
+}
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
@@ -190,16 +194,20 @@ class Tracer(Cell):
             arguments = (ufunc, target, *obeying_modes(inputs[1:]))
             with in_modes(DERIVATIVES):
                 return target.assign(dispatch(update, arguments, kwargs, None))
-        where = kwargs.pop("where", True) if outs and method == "__call__" else True
-        if method == "__call__":
-            result = call(ufunc, inputs, kwargs)
-        else:
-            result = call(getattr(np.ufunc, method), (ufunc, *inputs), kwargs)
+        if method != "__call__":
+            out = outs and outs[0]
+            arguments = (ufunc, *_widened(method, inputs, out))
+            return _store(out, call(getattr(np.ufunc, method), arguments, kwargs))
         if outs is None:
-            return result
-        if len(outs) == 1:
-            return _store(outs[0], result, where)
-        return tuple(map(partial(_store, where=where), outs, result))
+            return call(ufunc, inputs, kwargs)
+        store = partial(
+            _store,
+            where=kwargs.pop("where", True),
+            casting=kwargs.get("casting", "same_kind"),
+            broadcasts=ufunc.signature is None,
+        )
+        result = call(ufunc, inputs, kwargs)
+        return store(outs[0], result) if len(outs) == 1 else tuple(map(store, outs, result))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return apply_function(function, args, kwargs)
@@ -221,7 +229,8 @@ class Tracer(Cell):
 
     def _call_method(self, name: str, implementation: Any, /, *args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
-        return _store(out, dispatch(implementation, (self, *args), kwargs, _member(name)))
+        arguments = _widened(name, (self, *args), out)
+        return _store(out, dispatch(implementation, arguments, kwargs, _member(name)))
 
     def __getitem__(self, key: Any) -> Any:
         return call(operator.getitem, (self, key), {})
@@ -329,20 +338,35 @@ def apply_function(function: Any, args: Any, kwargs: Any) -> Any:
     """Traces a call of a NumPy function that is not a ufunc."""
     kwargs = dict(kwargs)
     out = kwargs.pop("out", None)
-    return _store(out, call(function, args, kwargs))
+    return _store(out, call(function, _widened(function.__name__, args, out), kwargs))
 
 
-def _store(out: Any, result: Any, where: Any = True) -> Any:
-    """Honours `out=`, and a ufunc's `where=`."""
+def _widened(name: str, args: Sequence[Any], out: Any) -> Sequence[Any]:
+    """The arguments of a function that accumulates in the dtype of `out`, if that is wider."""
+    if out is None or name.removeprefix("nan") not in _ACCUMULATING:
+        return args
+    one = np.ones((), destination(out).dtype)
+    first = int(isinstance(args[0], str))  # the subscripts of einsum
+    return [*args[:first], np.multiply(args[first], one), *args[first + 1 :]]
+
+
+def _store(
+    out: Any, result: Any, where: Any = True, casting: Any = "same_kind", broadcasts: bool = False
+) -> Any:
+    """Honours `out=`, and the keywords of a ufunc that go with it."""
     if out is None:
         return result
     out = destination(out)
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+    if not np.can_cast(result.dtype, out.dtype, casting):
         raise BadType(
             f"cannot cast the result from {result.dtype} to {out.dtype} with casting rule "
-            "'same_kind'; assign it to a new variable"
+            f"'{casting}'; assign it to a new variable"
         )
-    if result.ndim > out.ndim:
+    stretches = result.ndim < out.ndim or any(
+        (have == 1) is True and (want == 1) is not True
+        for have, want in zip(result.shape, out.shape, strict=False)
+    )
+    if result.ndim > out.ndim or (stretches and not broadcasts):
         raise BadValue(f"an output of shape {out.shape} cannot hold one of shape {result.shape}")
-    out[...] = result if where is True else np.where(where, result, out)
+    out[...] = result if where is True else np.where(where, result.astype(out.dtype), out)
     return out
