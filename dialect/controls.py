@@ -57,6 +57,20 @@ class OnceDifferentiable(Op, name="ad.once_differentiable"):
         return [self.input.type]
 
 
+class UndefinedSlope(Op, name="ad.undefined_slope"):
+    """Returns its operand. A derivative that passes through it becomes NaN.
+
+    It marks a number in a derivative that is right, but whose own derivative would not be.
+    """
+
+    traits = (PURE, RECOMPUTABLE)
+
+    input: Value = operand(FLOATS, "The scalar to pass on.")
+
+    def infer(self) -> list[ir.Type]:
+        return [self.input.type]
+
+
 class Hook(Op, name="ad.hook"):
     """Returns its operand. The backward pass hands its cotangent to `ad.callback`."""
 

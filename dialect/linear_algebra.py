@@ -12,6 +12,9 @@ from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.traits import PURE, SHAPE_PRESERVING
 from pullback.dialect.value import Value
 
+_SINGLE = "Whether the results are rounded to `f32`, which widens what counts as a repeated value."
+_SPREAD = "Set by differentiation, once it has moved repeated values apart for their users."
+
 
 def _may_agree(a: Sequence[int], b: Sequence[int]) -> bool:
     return len(a) == len(b) and all(m == n or DYNAMIC in (m, n) for m, n in zip(a, b, strict=True))
@@ -112,6 +115,8 @@ class Eigh(OnMatrices, name="ad.eigh"):
 
     results = ("values", "vectors")
     upper: bool = attribute(FLAG, "Read the upper triangle, not the lower one.", default=False)
+    single: bool = attribute(FLAG, _SINGLE, default=False)
+    spread: bool = attribute(FLAG, _SPREAD, default=False)
 
     def infer(self) -> list[ir.Type]:
         return [self._each(self._order()), self.matrix.type]
@@ -133,6 +138,8 @@ class SVD(OnMatrices, name="ad.svd"):
 
     results = ("u", "s", "vh")
     full: bool = attribute(FLAG, "Whether more vectors make `u` and `vh` square.", default=False)
+    single: bool = attribute(FLAG, _SINGLE, default=False)
+    spread: bool = attribute(FLAG, _SPREAD, default=False)
 
     def infer(self) -> list[ir.Type]:
         rows, columns, rank = self._sizes()

@@ -37,6 +37,8 @@ func.func @controls(%x: f32) {
   %0 = "ad.stop_gradient"(%x) {reverse = true, forward = false} : (f32) -> f32
   // CHECK-NEXT: "ad.once_differentiable"(%{{.+}}) {my.note = "kept"}
   %1 = "ad.once_differentiable"(%x) {my.note = "kept"} : (f32) -> f32
+  // CHECK-NEXT: "ad.undefined_slope"(%{{.+}}) : (f32) -> f32
+  %marked = "ad.undefined_slope"(%x) : (f32) -> f32
   // CHECK-NEXT: "ad.hook"(%{{.+}}) {callback = 0 : i64}
   %2 = "ad.hook"(%x) {callback = 0} : (f32) -> f32
   // CHECK-NEXT: "ad.callback"(%{{.+}}) {callback = 0 : i64} : (f32) -> (f32, i1)

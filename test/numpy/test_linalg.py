@@ -1,5 +1,8 @@
 """What the table leaves out of np.linalg: failures, dynamic sizes, and shared factorizations."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -53,3 +56,23 @@ def test_the_gradient_of_a_large_singular_determinant():
     expected = np.linalg.det(u @ vh) * np.prod(s[:-1]) * np.outer(u[:, -1], vh[-1])
     gradient = pullback.grad(np.linalg.det)(a)
     np.testing.assert_allclose(gradient, expected, atol=1e-11 * abs(expected).max())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+@pytest.mark.parametrize(("name", "form"), [("qr", "reduced"), ("svd", False)])
+def test_lapack_gets_the_workspace_that_it_asks_for(name, form):
+    """A guess in proportion to the rows took 150 times the memory of a column, and overflowed."""
+    script = f"""
+import resource, numpy as np, pullback
+f = pullback.jit(lambda a: np.linalg.{name}(a, {form!r})[1], dynamic_axes={{0: 0}})
+f(np.ones((9, 1)))
+pages = int(open("/proc/self/statm").read().split()[0])
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**29, -1))
+assert np.isclose(abs(f(np.ones((2**21, 1)))).item(), 2**10.5)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_size_that_lapack_cannot_count_is_refused():
+    with pytest.raises(np.linalg.LinAlgError, match="too large for LAPACK"):
+        pullback.jit(lambda a: np.linalg.qr(a, "r"))(np.ones((2**31 + 1, 0)))

@@ -125,7 +125,8 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Traced:
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     one_of("UPLO", UPLO.upper(), "L", "U")
-    a, op = square(a), partial(Eigh, upper=UPLO.upper() == "U")
+    a = square(a)
+    op = partial(Eigh, upper=UPLO.upper() == "U", single=_common_dtype(a) != FLOAT64)
     return EighResult(*_computed(op, [a], a.shape[-1:], a.shape[-2:]))
 
 
@@ -159,7 +160,8 @@ def svd(
         m, n = a.shape[-2:]
         rank = smaller(m, n)
         shapes = [m, m if full else rank], [rank], [n if full else rank, n]
-        result = SVDResult(*_computed(partial(SVD, full=full), [a], *shapes))
+        op = partial(SVD, full=full, single=_common_dtype(a) != FLOAT64)
+        result = SVDResult(*_computed(op, [a], *shapes))
     return result if compute_uv else result.S
 
 

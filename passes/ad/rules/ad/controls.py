@@ -1,5 +1,6 @@
 """The controls that pass one value on."""
 
+import math
 from typing import NoReturn
 
 from mlir import ir
@@ -10,6 +11,7 @@ from pullback.dialect.controls import (
     Hook,
     OnceDifferentiable,
     StopGradient,
+    UndefinedSlope,
 )
 from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.engine.batch import Batch
@@ -21,12 +23,12 @@ from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.builders.runtime_calls import callback
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
-from pullback.passes.ir.expr import Expr, check, constant
+from pullback.passes.ir.expr import Expr, check, constant, like, select
 from pullback.passes.ir.functions import Symbols
 
 
-@lowering(StopGradient, OnceDifferentiable, Hook)
-def lower_to_operand(op: StopGradient | OnceDifferentiable | Hook) -> Values:
+@lowering(StopGradient, OnceDifferentiable, UndefinedSlope, Hook)
+def lower_to_operand(op: StopGradient | OnceDifferentiable | UndefinedSlope | Hook) -> Values:
     return [op.input]
 
 
@@ -35,7 +37,7 @@ def lower_marker(op: CheckpointLoop) -> Values:
     return []
 
 
-@batch(StopGradient, OnceDifferentiable)
+@batch(StopGradient, OnceDifferentiable, UndefinedSlope)
 def on_all_lanes(ctx: Batch, op: ir.Operation) -> Values:
     value, *sources = op.operands
     lanes = ctx.lanes(value)
@@ -73,6 +75,16 @@ def refuse(ctx: Reverse | Forward, op: ir.Operation, *_: Expr) -> NoReturn:
         "cannot take a second derivative through a backward function that is marked "
         "once_differentiable; remove the mark if that function is itself differentiable",
     )
+
+
+@forward(UndefinedSlope)
+def undefined_tangent(ctx: Forward, op: ir.Operation) -> Values:
+    return [like(ctx.dense(op.operands[0]), math.nan)]
+
+
+@reverse(UndefinedSlope)
+def undefined_cotangent(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
+    ctx.add(op.operands[0], select(cotangent.eq(0), cotangent, math.nan))
 
 
 @reverse(Hook)

@@ -24,8 +24,8 @@ ELEMENTWISE = [
     *(f"math.{name} %x, %y" for name in ("atan2", "copysign", "powf")),
     *("arith.negf %x", "math.acosh %above_one", "math.fma %x, %y, %above_one"),
 ]
-# These refuse a derivative, or call Python; ../controls.mlir has their cases.
-CHECKED_BY_HAND = {"ad.once_differentiable", "ad.hook", "ad.callback"}
+# These refuse a derivative, or call Python; ../controls.mlir and the tests of `eigh` have cases.
+CHECKED_BY_HAND = {"ad.undefined_slope", "ad.once_differentiable", "ad.hook", "ad.callback"}
 
 
 def elementwise_case(ops, type):

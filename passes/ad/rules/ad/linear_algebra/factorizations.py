@@ -11,13 +11,15 @@ from mlir import ir
 from pullback.dialect.linear_algebra import QR, SVD, Cholesky, Eigh, OnMatrices
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.families import linearized
-from pullback.passes.ad.engine.registry import Rule, batch
+from pullback.passes.ad.engine.registry import RULES, Rule, batch, reverse
+from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ad.rules.ad.linear_algebra.solve import solve
+from pullback.passes.ad.rules.ad.linear_algebra.ties import Ties
 from pullback.passes.analysis.shapes import same_size
 from pullback.passes.builders.matrices import COLUMNS, ROWS, Matrix, combine
 from pullback.passes.builders.tensors import zeros_like
 from pullback.passes.ir.control import Values
-from pullback.passes.ir.expr import Expr, as_index, like, select
+from pullback.passes.ir.expr import Expr, as_index, exprs, like, select
 
 
 def with_batch_axis(kind: type[OnMatrices]) -> None:
@@ -49,9 +51,9 @@ def _symmetric(d: Matrix) -> Matrix:
     return d.where(operator.ge) + d.where(operator.gt).T
 
 
-def _over(d: Matrix, divisors: Matrix) -> Matrix:
+def _over(d: Matrix, divisors: Matrix, ties: Ties, tied: Matrix) -> Matrix:
     """`d / divisors` off the diagonal, and zero on it."""
-    return d / divisors.where(Expr.ne, math.inf)
+    return d * ties.reciprocal(divisors.where(Expr.ne, math.inf), tied.where(Expr.ne))
 
 
 def _completed(basis: Matrix, tangent: Matrix) -> Matrix:
@@ -75,9 +77,10 @@ def cholesky(op: Cholesky, d: Matrix, result: Expr) -> list[Matrix]:
 
 @tangents(Eigh)
 def eigh(op: Eigh, d: Matrix, values: Expr, vectors: Expr) -> list[Matrix]:
-    w, v = Matrix.of(values, COLUMNS), Matrix(vectors)
+    ties, v = Ties.of(op, values), Matrix(vectors)
     moved = _symmetric(d.T if op.upper else d) @ v
-    return [(v * moved).sum(ROWS), v @ _over(v.T @ moved, w - w.T)]
+    spin = _over(v.T @ moved, ties.values - ties.values.T, ties, ties.pairs)
+    return [(v * moved).sum(ROWS), v @ spin]
 
 
 @tangents(QR)
@@ -98,22 +101,50 @@ def qr(op: QR, d: Matrix, basis: Expr, triangle: Expr) -> list[Matrix]:
 
 @tangents(SVD)
 def svd(op: SVD, d: Matrix, left: Expr, values: Expr, right: Expr) -> list[Matrix]:
-    s = Matrix.of(values, COLUMNS)
+    ties = Ties.of(op, values)
+    s, null = ties.values, ties.zeros
     rank, bases = s.size(COLUMNS), (Matrix(left), Matrix(right).T)
     u, v = (basis.part(COLUMNS, rank) for basis in bases)
     moved = d @ v
     inside = u.T @ moved
-    together = _over(combine(lambda x, y: (x + y) / 2, inside, inside.T), s - s.T)
-    apart = _over(combine(lambda x, y: (x - y) / 2, inside, inside.T), s + s.T)
+    together = _over(combine(lambda x, y: (x + y) / 2, inside, inside.T), s - s.T, ties, ties.pairs)
+    apart = _over(combine(lambda x, y: (x - y) / 2, inside, inside.T), s + s.T, ties, null * null.T)
 
     def turned(basis: Matrix, vectors: Matrix, spin: Matrix, outside: Matrix) -> Matrix:
         """The tangent of `basis`, whose leading `vectors` spin in their span, and may leave it."""
         rows, tangent = vectors.size(ROWS), vectors @ spin
         if not same_size(rows, rank):
             has_room = as_index(rows).ne(rank)
-            tangent += outside / combine(lambda x: select(has_room, x, like(x, math.inf)), s)
+            divisors = combine(lambda x: select(has_room, x, like(x, math.inf)), s)
+            tangent += outside * ties.reciprocal(divisors, null)
         return _completed(basis, tangent) if op.full else tangent
 
     du = turned(bases[0], u, together + apart, moved - u @ inside)
     dv = turned(bases[1], v, together - apart, d.T @ u - v @ inside.T)
     return [du, (u * moved).sum(ROWS), dv.T]
+
+
+def _refuse_jumps(kind: type[Eigh | SVD]) -> None:
+    """Extends a reverse rule. Only a cotangent shows whether tied vectors are told apart."""
+    transpose = RULES[kind.name].reverse
+    assert transpose is not None
+
+    @reverse(kind)
+    def checked(ctx: Reverse, operation: ir.Operation, *cotangents: Expr | None) -> None:
+        op, results = kind.read(operation), exprs(operation.results)
+        at = int(kind is SVD)
+        of_vectors = [c for k, c in enumerate(cotangents) if k != at and c is not None]
+        alone = Reverse(ctx.program, [op.matrix], masked=ctx.masked)
+        transpose(alone, operation, *cotangents)
+        gradient = alone.take_dense(op.matrix)
+        if of_vectors:
+            ties, last = Ties.of(op, results[at]), Matrix(results[-1])
+            u, v = (Matrix(results[0]), last.T) if kind is SVD else (last, last)
+            rank = ties.values.size(COLUMNS)
+            bases = u.part(COLUMNS, rank), v.part(COLUMNS, rank)
+            gradient = ties.checked(gradient, bases, cotangents[at], of_vectors)
+        ctx.add(op.matrix, gradient)
+
+
+_refuse_jumps(Eigh)
+_refuse_jumps(SVD)

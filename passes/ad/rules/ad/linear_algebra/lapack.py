@@ -29,6 +29,7 @@ from pullback.passes.ir.expr import (
     exprs,
     log,
     maximum,
+    minimum,
     select,
 )
 from pullback.passes.ir.functions import Symbols, as_callee, call
@@ -45,7 +46,7 @@ from pullback.passes.ir.walk import (
 )
 
 _LU = "pullback.lu"
-_BLOCK = 64  # columns of workspace, for the blocked algorithms
+_LARGEST = 2**31 - 1  # LAPACK counts in C's `int`
 
 
 def _routine(name: str, *arguments: str | Size | Updated) -> list[Expr]:
@@ -53,7 +54,28 @@ def _routine(name: str, *arguments: str | Size | Updated) -> list[Expr]:
     first = next(argument.tensor for argument in arguments if isinstance(argument, Updated))
     prefix = "d" if types.width(first.type) == 64 else "s"
     *updated, info = lapack(Symbols.here(), prefix + name, *arguments, _integers())
-    return [*updated, tensors.extract(info)]
+    info = tensors.extract(info)
+    check(info >= 0, f"LAPACK's {prefix}{name} refused an argument", "linalg")
+    return [*updated, info]
+
+
+def _countable(*sizes: Size) -> None:
+    for size in sizes:
+        if not isinstance(size, int) or size > _LARGEST:
+            message = "the matrix is too large for LAPACK, which counts in 32 bits"
+            check(as_index(size) <= _LARGEST, message, "linalg")
+
+
+def _workspace(run: Callable[..., list[Expr]], at: int, like: Expr, least: Size) -> Expr:
+    """Asks a routine how much it wants. `run(tensor, work, size)` returns `work` at `at`.
+
+    The answer may have overflowed, and then the `least` that the routine accepts has to do.
+    """
+    _countable(least)
+    unread = _floats(like, 1).tensor
+    wanted = tensors.extract(run(unread, Updated(unread), -1)[at], [0]).astype(types.f64())
+    rounded_up = wanted * (1 + 2.0**-23)  # it came as a float
+    return maximum(as_index(minimum(rounded_up, _LARGEST)), _stride(least))
 
 
 def _integers(*sizes: Size) -> Updated:
@@ -96,6 +118,7 @@ def _agreed(op: OnMatrices, a: Size, b: Size) -> Size:
 
 
 def _order(op: OnMatrices) -> Size:
+    _countable(*shape(op.matrix)[-2:])
     return _agreed(op, *shape(op.matrix)[-2:])
 
 
@@ -150,6 +173,7 @@ def solve(op: Solve) -> Values:
     for sizes in zip([*matrix.batch, n], shape(op.rhs), strict=False):
         _agreed(op, *sizes)
     count, stride = rhs.size(COLUMNS), _stride(n)
+    _countable(count)
 
     def general(b: Expr, lu: Expr, pivots: Expr) -> Values:
         form = "T" if op.transposed else "N"
@@ -203,12 +227,17 @@ def cholesky(op: Cholesky) -> Values:
 def eigh(op: Eigh) -> Values:
     columns, n = Matrix.of(op.matrix).T.stored(), _order(op)
     with_vectors = is_used(_being_lowered().results[1])
-    work, steps = (2 * n * n if with_vectors else 0) + (_BLOCK + 6) * n + 1, 5 * n + 3
+    steps = 5 * n + 3
     form = "V" if with_vectors else "N", "U" if op.upper else "L"
 
+    def syevd(a: Expr, *work: Size | Updated) -> list[Expr]:
+        workspace = *work, _integers(steps), steps
+        return _routine("syevd", *form, n, Updated(a), _stride(n), _floats(a, n), *workspace)
+
+    work = _workspace(syevd, 2, columns, (2 * n * n + 4 * n if with_vectors else 0) + 2 * n + 1)
+
     def factorize(a: Expr) -> Values:
-        workspace = _floats(a, work), work, _integers(steps), steps
-        found = _routine("syevd", *form, n, Updated(a), _stride(n), _floats(a, n), *workspace)
+        found = syevd(a, _floats(a, work), work)
         check(found[-1].eq(0), "Eigenvalues did not converge", "linalg")
         return found[:2]
 
@@ -220,20 +249,31 @@ def eigh(op: Eigh) -> Values:
 @lowering(QR)
 def qr(op: QR) -> Values:
     columns, (m, n) = Matrix.of(op.matrix).T.stored(), shape(op.matrix)[-2:]
-    rank, work, stride = least(m, n), _BLOCK * (m + n + 1), _stride(m)
+    rank, stride, element = least(m, n), _stride(m), columns.element
     width = m if op.full else rank
+    _countable(m, n)
+
+    def geqrf(a: Expr, *work: Size | Updated) -> list[Expr]:
+        return _routine("geqrf", m, n, Updated(a), stride, _floats(a, rank), *work)
+
+    def orgqr(q: Expr, *work: Size | Updated, scales: Expr | None = None) -> list[Expr]:
+        scales = q if scales is None else scales  # a query reads neither
+        return _routine("orgqr", m, width, rank, Updated(q), stride, scales, *work)
 
     def reflect(a: Expr) -> Values:
-        scales = _floats(a, rank)
-        return _routine("geqrf", m, n, Updated(a), stride, scales, _floats(a, work), work)[:2]
+        return geqrf(a, _floats(a, work), work)[:2]
 
     def multiply_out(packed: Expr, scales: Expr) -> Values:
-        start = Matrix(tensors.full([width, m], 0, packed.element))
-        q = Updated(start.with_part(ROWS, Matrix(packed).part(ROWS, rank)).value)
-        return _routine("orgqr", m, width, rank, q, stride, scales, _floats(packed, work), work)[:1]
+        start = Matrix(tensors.full([width, m], 0, element))
+        q = start.with_part(ROWS, Matrix(packed).part(ROWS, rank)).value
+        return orgqr(q, _floats(q, work), work, scales=scales)[:1]
 
+    work = _workspace(geqrf, 2, columns, n)
     packed = _for_each_matrix([columns], [_floats(columns, n, m), _floats(columns, rank)], reflect)
-    [q] = _for_each_matrix(packed, [_floats(columns, width, m)], multiply_out)
+    q = tensors.empty([*Matrix(columns).batch, width, m], element)
+    if is_used(_being_lowered().results[0]):
+        work = _workspace(orgqr, 1, columns, width)
+        [q] = _for_each_matrix(packed, [_floats(columns, width, m)], multiply_out)
     r = Matrix(packed[0]).T.part(ROWS, rank).where(operator.le)
     return _typed(op, Matrix(q).T.stored(), r.value)
 
@@ -243,20 +283,24 @@ def svd(op: SVD) -> Values:
     matrix, (m, n), results = Matrix.of(op.matrix), shape(op.matrix)[-2:], _being_lowered().results
     rank, with_vectors = least(m, n), is_used(results[0]) or is_used(results[2])
     left, right = (m, n) if op.full else (rank, rank)
-    work = (4 * rank * rank if with_vectors else 0) + 2 * _BLOCK * (m + n + 1)
+    _countable(m, n)
     form = "N" if not with_vectors else "A" if op.full else "S"
     # LAPACK may never return from an infinity.
     finite = _count(matrix, lambda x: ~(abs(x) < math.inf)).eq(0)
     check(finite, "SVD did not converge: the matrix is not finite", "linalg")
 
+    def gesdd(a: Expr, *work: Size | Updated, bases: Sequence[Expr] = ()) -> list[Expr]:
+        u, vh = map(Updated, bases or (a, a))  # a query writes to neither
+        outputs = _floats(a, rank), u, _stride(m), vh, _stride(right)
+        workspace = *work, _integers(8 * rank)
+        return _routine("gesdd", form, m, n, Updated(a), _stride(m), *outputs, *workspace)
+
+    work = _workspace(gesdd, 4, matrix.value, (4 * rank * rank if with_vectors else 0) + 8 * rank)
+
     def factorize(a: Expr) -> Values:
         # LAPACK leaves the vectors of an empty matrix as they are.
-        u, vh = (Updated(identity(s, a.element).value) for s in ([left, m], [n, right]))
-        vectors = u, _stride(m), vh, _stride(right)
-        workspace = _floats(a, work), work, _integers(8 * rank)
-        found = _routine(
-            "gesdd", form, m, n, Updated(a), _stride(m), _floats(a, rank), *vectors, *workspace
-        )
+        bases = [identity(s, a.element).value for s in ([left, m], [n, right])]
+        found = gesdd(a, _floats(a, work), work, bases=bases)
         check(found[-1].eq(0), "SVD did not converge", "linalg")
         return found[1:4]
 
