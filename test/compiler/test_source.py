@@ -57,9 +57,15 @@ def in_function(line):
         lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
         lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         lambda text: text.encode("utf-16-le"),
+        lambda text: text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
+        lambda text: codecs.BOM_UTF32_BE + text.encode("utf-32-be"),
+        lambda text: text.encode("utf-32-le"),
     ],
-    ids=["crlf", "cr", "bom", "latin-1", "powershell", "utf-16-be", "no-mark", "utf-32"],
+    ids=[
+        *("crlf", "cr", "bom", "latin-1", "powershell", "utf-16-be-bom", "utf-16-le"),
+        *("utf-16-be", "utf-32-bom", "utf-32-be-bom", "utf-32-le"),
+    ],
 )
 def test_files_as_people_save_them(tmp_path, save):
     path = tmp_path / "my modèle (1).mlir"
@@ -69,6 +75,12 @@ def test_files_as_people_save_them(tmp_path, save):
     with pytest.raises(pullback.Error) as caught:
         pullback.load(str(path))
     assert caught.value.place == (str(path), 4, 10)
+
+
+@pytest.mark.parametrize("invalid", [b"\xe9", b"\xff\xfe", b"\x93a\x94 " * 500])
+def test_invalid_bytes_leave_the_rest_utf_8(invalid):
+    text = b"// " + invalid + TEXT.replace("@f", '@"größe"').encode()
+    assert list(pullback.parse(text)) == ["größe"]
 
 
 def test_an_empty_text_has_no_functions():
@@ -112,14 +124,20 @@ def test_bad_input_raises_the_builtin_too(call, builtin, message):
         "%0 = linalg.reduce { arith.addf } ins(%x : tensor<2x2xf32>) outs(%v : tensor<2xf32>) "
         "dimensions = 1",
         "%0 = arith.constant dense<1.0> : tensor<?xf32>",
-        "%0 = affine.apply affine_map<() -> (" + "-" * 100_000 + "1)>()",
     ],
-    ids=["transpose", "reduce", "dense", "recursion"],
+    ids=["transpose", "reduce", "dense"],
 )
 def test_typos_that_abort_the_parser_name_their_line(line):
     with pytest.raises(pullback.Error) as caught:
         pullback.parse(in_function(line))
     assert caught.value.place[:2] == ("<string>", 2)
+    assert list(pullback.parse(TEXT)) == ["f"]
+
+
+def test_a_crash_that_the_parser_does_not_explain_names_the_input():
+    with pytest.raises(ValueError, match=r"'<string>' is malformed, .* parser crashed") as caught:
+        pullback.parse("#map = affine_map<() -> (" + "-" * 100_000 + "1)>")
+    assert isinstance(caught.value, pullback.Error)
     assert list(pullback.parse(TEXT)) == ["f"]
 
 

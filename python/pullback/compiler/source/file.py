@@ -1,6 +1,7 @@
 """Input as people save it, brought to one form: bytecode, or UTF-8 with Unix line ends."""
 
-import codecs
+import io
+import json
 import os
 import stat
 from dataclasses import dataclass, replace
@@ -13,12 +14,6 @@ from pullback.dialect.errors import BadType, Error, InvalidIR, Place
 _BYTECODE = b"ML\xefR"
 _HEAD = 4096
 _CHUNK = 2**24
-_MARKS = {  # UTF-32's first: its little-endian mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class FileError(Error, OSError):
@@ -67,13 +62,12 @@ class Source:
         limits, status = Limits.current(), os.fstat(stream.fileno())
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
         _check_size(name, size, limits)
-        chunks = [stream.read(_HEAD)]
-        _encoding(name, chunks[0])  # refuses junk before reading all of it
-        total = len(chunks[0])
-        while chunk := stream.read(max(size - total, _CHUNK)):
-            chunks.append(chunk)
-            _check_size(name, total := total + len(chunk), limits)
-        return cls.of_text(b"".join(chunks), name)
+        content = io.BytesIO()
+        content.write(stream.read(_HEAD))
+        _check_not_binary(name, content.getvalue())  # before reading all of it
+        while content.write(stream.read(_CHUNK)):
+            _check_size(name, content.tell(), limits)
+        return cls.of_text(content.getvalue(), name)
 
     @classmethod
     def of_text(cls, text: str | bytes, name: str) -> Self:
@@ -82,15 +76,9 @@ class Source:
         limits = Limits.current()
         _check_size(name, len(text), limits)
         content = text.encode(errors="replace") if isinstance(text, str) else text
-        encoding = _encoding(name, content[:_HEAD])
-        if encoding is None:
-            return cls(name, content, limits)
-        if encoding != "utf-8" or not content.isascii():  # the bindings take only valid UTF-8
-            content = content.decode(encoding, errors="replace").encode()
-        content = content.removeprefix(codecs.BOM_UTF8)
-        if b"\r" in content:
-            content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        return cls(name, content, limits)
+        _check_not_binary(name, content[:_HEAD])
+        is_bytecode = content.startswith(_BYTECODE)
+        return cls(name, content if is_bytecode else _decoded(content).encode(), limits)
 
     @property
     def is_bytecode(self) -> bool:
@@ -127,17 +115,11 @@ def _check_size(name: str, size: int, limits: Limits) -> None:
         raise limits.refusal("input_bytes", f"the size of '{name}' reaches {size:,} bytes")
 
 
-def _encoding(name: str, head: bytes) -> str | None:
-    """The encoding of a text that starts with `head`, or None for bytecode."""
-    if head.startswith(_BYTECODE):
-        return None
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if b"\0" not in head:
-        return "utf-8"
-    for encoding in ("utf-16-le", "utf-16-be"):
-        start = head[:4].decode(encoding, errors="replace")
-        if start.isascii() and "".join(start.split()).isprintable():
-            return encoding
-    raise InvalidIR(f"'{name}' holds binary data that is neither MLIR text nor MLIR bytecode")
+def _check_not_binary(name: str, head: bytes) -> None:
+    if not head.startswith(_BYTECODE) and "\0" in _decoded(head):
+        raise InvalidIR(f"'{name}' holds binary data that is neither MLIR text nor MLIR bytecode")
+
+
+def _decoded(content: bytes) -> str:
+    """MLIR starts with ASCII as JSON does, so its first four bytes name its Unicode encoding."""
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()

@@ -1,12 +1,8 @@
 """Parses foreign input. Typos can abort MLIR's parser, so it only ever runs in a child process."""
 
-import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import IO, Any, TypeVar
 
 from mlir import ir
@@ -18,7 +14,7 @@ from pullback.compiler.source.checks import check_brackets, check_ops
 from pullback.compiler.source.diagnostics import NOT_UTF8, Diagnostic, Report, Reported, reporting
 from pullback.compiler.source.file import Source
 from pullback.dialect.context import new_context, problems, reported_errors
-from pullback.dialect.errors import InvalidIR, Place
+from pullback.dialect.errors import InvalidIR
 from pullback.passes.ad.engine.registry import RULES
 from pullback.passes.ir.walk import blocks, walk
 
@@ -26,7 +22,6 @@ T = TypeVar("T")
 
 _PARSER = "MLIR's parser"
 _UNNAMED = "-"  # the file name that the bindings give to text in memory
-_SEARCH_SECONDS = 5
 
 
 @contextmanager
@@ -49,7 +44,7 @@ def ops_with_rules() -> frozenset[str]:
 def run_forked(
     source: Source, task: Callable[[fork.Child], T], report: Report, log: IO[bytes] | None = None
 ) -> T:
-    """Runs a task that calls `parse` on `source`. A crash of the parser gets a place."""
+    """Runs a task that calls `parse` on `source`. A crash of the parser is bad input."""
     errors: list[Diagnostic] = []
 
     def relay(diagnostic: Diagnostic) -> None:
@@ -67,9 +62,7 @@ def run_forked(
             raise Reported(crash.message) from None
         if source.is_bytecode:
             raise InvalidIR(f"the bytecode of '{source.name}' is corrupt: {crash}") from None
-        if place := _crash_site(source, crash):
-            raise InvalidIR(f"{crash} on this line; check its syntax", place) from None
-        raise InvalidIR(f"'{source.name}' is malformed: {crash}") from None
+        raise InvalidIR(f"'{source.name}' is malformed, at an unknown line: {crash}") from None
 
 
 def parse(source: Source, child: fork.Child, admitted: frozenset[str] = frozenset()) -> ir.Module:
@@ -107,9 +100,9 @@ def _vet(source: Source, admitted: frozenset[str]) -> bytes:
         raise InvalidIR(first.message, first.place) from None
 
 
-def _convert(source: Source, child: fork.Child, admitted: frozenset[str] | None = None) -> bytes:
-    with new_context(allow_unregistered=admitted is None):
-        module = parse(source, child, admitted or frozenset())
+def _convert(source: Source, child: fork.Child, admitted: frozenset[str]) -> bytes:
+    with new_context():
+        module = parse(source, child, admitted)
         with child.doing(_PARSER, source.limits.seconds_for(len(source.content))):
             return to_bytecode(module.operation)
 
@@ -134,33 +127,3 @@ def _name_file(ops: list[ir.Operation], name: str) -> None:
         for block in blocks(op) if len(op.regions) else ():
             for argument in block.arguments:
                 argument.set_location(named(argument.location))
-
-
-def _crash_site(source: Source, crash: fork.Crashed) -> Place | None:
-    """The first line that crashes the parser in the same way, if a quick search finds one."""
-    if crash.cause.startswith("ran "):  # out of time or memory: each try would take as long
-        return None
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    ends = list(accumulate(map(len, source.content.splitlines(keepends=True))))
-
-    def crashes(end: int) -> bool:
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        # The stray character keeps the verifier from running on a prefix that is complete.
-        prefix = replace(source, content=source.content[:end] + b"\n=")
-        try:
-            fork.run(
-                partial(_convert, prefix),
-                memory=source.limits.memory_for(end),
-            )
-        except fork.Crashed as again:
-            return again.cause == crash.cause
-        except Reported:
-            pass
-        return False
-
-    try:
-        line = bisect_left(ends, True, key=crashes)
-    except TimeoutError:
-        return None
-    return Place(source.name, line + 1, 0) if line < len(ends) else None
