@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pullback.cli.gradient_check import GradientCheck
 from pullback.cli.run import main
 
 MODULE = """
@@ -100,22 +99,3 @@ def test_the_gradient_check_tells_arguments_apart(run):
     assert "gradient 1: DIFFERS" in out
     assert "the gradient for argument 1 differs" in err
     assert run("-f", "scale", "-i", "[1, 2]", "3", "--check-grad").out.count("agrees") == 2
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
-@pytest.mark.parametrize(
-    ("function", "slope"),
-    [(np.log, np.reciprocal), (np.sin, np.cos), (np.square, lambda x: 2 * x)],
-)
-def test_the_check_passes_right_gradients_and_fails_near_ones(function, slope, scale, dtype):
-    x = (scale * np.random.default_rng(0).uniform(1, 2, 50)).astype(dtype)
-
-    def passes(factor):
-        check = GradientCheck(
-            lambda x: [function(x)], lambda x, d: [function(x), factor * slope(x) * d], [x], [0]
-        )
-        ((error, tolerance),) = check.run()
-        return error <= tolerance
-
-    assert [passes(factor) for factor in (1, 1.05, 0, np.nan)] == [True, False, False, False]

@@ -172,7 +172,7 @@ def test_a_call_unlike_the_example_is_explained():
         ((x, x, 2), "takes its dict of parameters first"),
         (({}, x, 2), r"needs the parameters \['weight'\]"),
         (({**parameters, "bias": x}, x, 2), r"has no parameters \['bias'\]"),
-        ((parameters, x), "pass them as you passed the examples"),
+        ((parameters, x), "like the examples, must be nested as"),
         ((parameters, x, 3), "constant argument 2, got 3"),
         ((parameters, x[:3], 2), "shape"),
     ]:

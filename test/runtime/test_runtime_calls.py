@@ -8,7 +8,8 @@ import pytest
 from mlir import ir
 
 import pullback
-from pullback.compiler.module import Module
+from pullback.compiler.module import LoadedFunction
+from pullback.compiler.source.bytecode import to_bytecode
 from pullback.dialect.context import new_context
 from pullback.passes.analysis.shapes import dim
 from pullback.passes.builders import tensors
@@ -20,13 +21,13 @@ from pullback.passes.ir.functions import Symbols
 from pullback.runtime.callbacks import Callback
 
 
-def build(inputs, body, pipeline=None, keep=None):
+def build(inputs, body, pipeline=None, hooks=()):
     with new_context():
         module = ir.Module.create()
         symbols = Symbols(module.operation)
         parsed = [ir.Type.parse(type) for type in inputs]
         symbols.define("f", parsed, lambda given: body(symbols, *given), private=False)
-        return Module(module.operation, pipeline, keep)["f"]
+        return LoadedFunction(to_bytecode(module.operation), "f", pipeline, hooks)
 
 
 def through(symbols, id, x):
@@ -102,7 +103,7 @@ def test_what_a_callback_returns_is_checked(relay, returned, message):
 def test_a_callable_lives_as_long_as_its_code(relay):
     handle = Callback(lambda x: [x + 1])
     id, alive = handle.id, weakref.ref(handle)
-    f = build(["tensor<f64>"], lambda symbols, x: through(symbols, id, x), keep=handle)
+    f = build(["tensor<f64>"], lambda symbols, x: through(symbols, id, x), hooks=[handle])
     del handle
     assert f(1.0) == 2
     del f

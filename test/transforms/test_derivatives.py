@@ -250,6 +250,11 @@ def test_check_grads_finds_a_wrong_derivative_in_either_mode():
         with pytest.raises(AssertionError, match=f"derivative by {mode}"):
             pullback.check_grads(halved, (X,), modes=[mode])
     pullback.check_grads(np.tanh, (X.astype("f4"),))
+    pullback.check_grads(np.tanh, (X.astype("f2"),))
+    with pytest.raises(AssertionError, match="derivative by"):
+        pullback.check_grads(halved, (X.astype("f2"),))
+    with pytest.raises(AssertionError, match="derivative by"):
+        pullback.check_grads(np.tanh, (X,), eps=0.1)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """`pullback-run`: compiles a function of an MLIR file, and runs it."""
 
 import argparse
+from collections.abc import Sequence
 
 import numpy as np
 
 from pullback.cli import console, function_tool, values
-from pullback.cli.gradient_check import GradientCheck
 from pullback.compiler.driver import Program, compile_function
 from pullback.compiler.isolation import fork
 from pullback.compiler.measurement import Stopwatch, measure
@@ -16,7 +16,10 @@ from pullback.dialect.errors import CheckFailed
 from pullback.passes.ir.functions import Symbols
 from pullback.runtime.arrays import Array
 from pullback.runtime.calling.executable import Executable
+from pullback.runtime.finite_differences import PRECISIONS, Arrays, FiniteDifferences, random_like
 from pullback.runtime.signature import Signature
+
+_DIRECTIONS = 3
 
 
 def argument_parser() -> function_tool.Parser:
@@ -94,9 +97,7 @@ def _execute(options: argparse.Namespace, source: Source, child: fork.Child) -> 
         if options.report:
             print(f"\n{measure(Program(bytecode, name, 'tuned'), arguments, Stopwatch())}")
         if adjoint_function is not None:
-            _show_verdicts(
-                GradientCheck(function, adjoint_function, arguments, wrt, options.tolerance)
-            )
+            _check_gradients(function, adjoint_function, arguments, wrt, options.tolerance)
     return True
 
 
@@ -108,16 +109,39 @@ def _deliver(results: list[Array], signature: Signature, path: str | None) -> No
         print(f"out{position}: {type._replace(shape=result.shape)} ={values.shown(result)}")
 
 
-def _show_verdicts(check: GradientCheck) -> None:
+def _check_gradients(
+    function: Executable,
+    adjoint: Executable,
+    arguments: Sequence[Array],
+    wrt: Sequence[int],
+    tolerance: float | None,
+) -> None:
+    random, results = np.random.default_rng(0), function(*arguments)
+    cotangents = random_like(random, _floats(results))
     wrong = []
-    for position, (error, tolerance) in zip(check.wrt, check.run(), strict=True):
-        verdict = "agrees" if error <= tolerance else "DIFFERS"
+    gradients = adjoint(*arguments, *cotangents)[len(results) :]
+    for position, gradient in zip(wrt, gradients, strict=True):
+
+        def varied(x: Array, k: int = position) -> Arrays:
+            return _floats(function(*arguments[:k], x, *arguments[k + 1 :]))
+
+        x = arguments[position].astype(np.float64)
+        magnitude = np.where(np.isfinite(x), np.maximum(abs(x), 1), 0)
+        check = FiniteDifferences(varied, [arguments[position]], _floats(results))
+        check.rtol = tolerance or check.rtol
+        directions = (magnitude * v for v in random_like(random, [x] * _DIRECTIONS))
+        error = max(check.compare_gradients([v], cotangents, [gradient]).error for v in directions)
         print(
-            f"gradient {position}: {verdict}, relative error {error:.1e}, tolerance {tolerance:.1e}"
+            f"gradient {position}: {'agrees' if error <= 1 else 'DIFFERS'}, "
+            f"relative error {error * check.rtol:.1e}, tolerance {check.rtol:.1e}"
         )
-        wrong += [str(position)] * (error > tolerance)
+        wrong += [str(position)] * (error > 1)
     if wrong:
         raise CheckFailed(
             f"the gradient for argument {', '.join(wrong)} differs from finite differences; "
             "it also does at a kink, at a non-finite value, and past an 'ad.stop_gradient'"
         )
+
+
+def _floats(results: Arrays) -> Arrays:
+    return [result for result in results if result.dtype.name in PRECISIONS]

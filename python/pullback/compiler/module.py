@@ -1,19 +1,22 @@
 """Modules of MLIR whose functions are Python callables."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from mlir import ir
 
 from pullback.compiler.driver import Program, Variables
-from pullback.compiler.source.bytecode import to_bytecode
+from pullback.compiler.hooks import renumber_hooks
+from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.compiler.source.file import Source
 from pullback.compiler.source.parser import opened
+from pullback.dialect.context import new_context
 from pullback.dialect.errors import UnknownFunction
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of
 from pullback.passes.to_llvm import choose_pipeline
+from pullback.runtime.callbacks import Callback
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.signature import Signature
 
@@ -26,12 +29,12 @@ class LoadedFunction:
         bytecode: bytes,
         name: str,
         pipeline: str | None = None,
-        keep: object = None,
+        hooks: Sequence[Callback] = (),
         variables: Variables | None = None,
     ) -> None:
         self.__name__ = name
         self.program = Program(bytecode, name, choose_pipeline(pipeline), is_foreign=True)
-        self._keep = keep  # the callbacks that the code names
+        self.hooks = hooks  # the code calls them by number, for as long as they live
         self._variables = variables
         self._executable: Executable | None = None
 
@@ -50,7 +53,8 @@ class LoadedFunction:
         return f"<pullback function @{self.__name__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedFunction, (self.bytecode, self.__name__, self.program.pipeline)
+        hooks = {hook.id: hook.function for hook in self.hooks}
+        return _restored, (self.bytecode, self.__name__, self.program.pipeline, hooks)
 
     @property
     def bytecode(self) -> bytes:
@@ -67,23 +71,34 @@ class LoadedFunction:
         return self.program.safely(Program.ir_after, stage)
 
 
+def _restored(
+    bytecode: bytes, name: str, pipeline: str, functions: Mapping[int, Callable[..., Any]]
+) -> LoadedFunction:
+    hooks = {number: Callback(function) for number, function in functions.items()}
+    if hooks:
+        with new_context(allow_unregistered=True):
+            module = from_bytecode(bytecode)
+            renumber_hooks(module.operation, {number: hook.id for number, hook in hooks.items()})
+            bytecode = to_bytecode(module.operation)
+    return LoadedFunction(bytecode, name, pipeline, [*hooks.values()])
+
+
 class Module(Mapping[str, LoadedFunction]):
     """The functions of an MLIR module, by name."""
 
-    def __init__(
-        self, module: ir.Operation, pipeline: str | None = None, keep: object = None
-    ) -> None:
+    def __init__(self, module: ir.Operation, pipeline: str | None = None) -> None:
+        renumber_hooks(module, {})
         names = [name_of(f) for f in Symbols(module).functions() if not is_declaration(f)]
-        self.__setstate__((to_bytecode(module), names, choose_pipeline(pipeline)), keep)
+        self.__setstate__((to_bytecode(module), names, choose_pipeline(pipeline)))
 
     def __getstate__(self) -> tuple[bytes, list[str], str]:
         return self._contents
 
-    def __setstate__(self, contents: tuple[bytes, list[str], str], keep: object = None) -> None:
+    def __setstate__(self, contents: tuple[bytes, list[str], str]) -> None:
         bytecode, names, pipeline = self._contents = contents
         variables: Variables = {}
         self._functions = {
-            name: LoadedFunction(bytecode, name, pipeline, keep, variables) for name in names
+            name: LoadedFunction(bytecode, name, pipeline, (), variables) for name in names
         }
 
     def __getitem__(self, name: str) -> LoadedFunction:

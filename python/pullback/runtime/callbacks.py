@@ -12,6 +12,7 @@ from pullback.dialect.errors import BadType, Unsupported
 from pullback.runtime.arrays import conform, view
 from pullback.runtime.signature import ArrayType
 
+MISSING = -1  # an id that no callback has
 _registered: dict[int, "weakref.ref[Callback]"] = {}
 
 
@@ -37,7 +38,10 @@ def answer(request: int) -> None:
     results = [_read(words) for _ in range(result_count)]
     callback = _registered[id]() if id in _registered else None
     if callback is None:
-        raise Unsupported(f"the code calls Python callback {id}, which this process does not have")
+        raise Unsupported(
+            "the code calls a hook that it does not have, since IR holds no Python; "
+            "call or pickle the function that the IR came from"
+        )
     returned = callback.function(*inputs)
     values = () if returned is None else returned
     if len(values) != len(results):

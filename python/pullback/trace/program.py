@@ -67,8 +67,10 @@ class Program:
             run = _remembered if len(self._bytecode) <= _BYTES_REMEMBERED else _after
             self._bytecode = run(step, self._bytecode)
         self._name = name
+        used = [x for x in body.arguments() if isinstance(x, Callback | LoadedFunction)]
+        self._is_foreign = any(isinstance(x, LoadedFunction) for x in used)
         # The code calls hooks by number, for as long as these are alive.
-        self._hooks = [x for x in body.arguments() if isinstance(x, Callback | LoadedFunction)]
+        self._hooks = [h for x in used for h in ([x] if isinstance(x, Callback) else x.hooks)]
         self._inputs = [node.dtype for node in (*body.parameters, *body.captures)]
         self._results = [node.dtype for node in body.results]
 
@@ -76,12 +78,11 @@ class Program:
         """One of the functions, with signless integers, and its last arguments `fixed`."""
         name = self._name + suffix
         bytecode = _with_constants(self._bytecode, name, fixed) if fixed else self._bytecode
-        return LoadedFunction(bytecode, name, keep=self._hooks)
+        return LoadedFunction(bytecode, name, hooks=self._hooks)
 
     def compile(self, suffix: str = "") -> Runner:
         """A function whose arguments and results start as the body's. This must outlive it."""
-        is_foreign = any(isinstance(hook, LoadedFunction) for hook in self._hooks)
-        run = compile_function(self._bytecode, self._name + suffix, is_foreign=is_foreign)
+        run = compile_function(self._bytecode, self._name + suffix, is_foreign=self._is_foreign)
         return _with_signs(run, self._inputs, self._results)
 
 

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,15 +111,8 @@ class Staged:
 
 def _rebuilder(structure: trees.Structure, symbols: Mapping[int, Any]) -> Callable[[Any], Any]:
     """What puts a program's results, and the `symbols` that were among them, in `structure`."""
-
-    def with_symbols(results: Sequence[Any]) -> Any:
-        leaves = list(results)
-        for position, symbol in symbols.items():
-            leaves.insert(position, symbol)
-        return structure.unflatten(leaves)
-
     if symbols:
-        return with_symbols
+        return partial(trees.unflatten_with, structure, symbols)
     return operator.itemgetter(0) if structure.is_leaf() else structure.unflatten
 
 

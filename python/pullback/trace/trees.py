@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -122,6 +122,14 @@ def _settings(instance: Any) -> dict[str, Any]:
                 "would have no derivative; make it a field or a property"
             )
     return settings
+
+
+def unflatten_with(structure: Structure, fixed: Mapping[int, Any], others: Iterable[Any]) -> Any:
+    """The tree with the `fixed` leaves at their positions, which ascend, and the others between."""
+    leaves = list(others)
+    for position, leaf in fixed.items():
+        leaves.insert(position, leaf)
+    return structure.unflatten(leaves)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: T) -> T:

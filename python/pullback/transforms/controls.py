@@ -1,12 +1,13 @@
 """Controls that leave a value alone and change its derivative, or how that is computed."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pullback.dialect.controls import Checkpoint, Hook
-from pullback.dialect.errors import BadType, BadValue, user_place
+from pullback.dialect.errors import BadType, BadValue, Place, user_place
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.runtime.callbacks import Callback
@@ -53,22 +54,25 @@ def hook(y: T, fn: Callable[[Any], Any]) -> T:
     if not is_float(array.dtype):
         raise BadType(f"cannot hook {array.spec}: only floats have cotangents")
 
-    def answer(cotangent: Array) -> tuple[Array, bool]:
-        if (returned := fn(given := cotangent.copy())) is None:
-            return cotangent, False
-        new = np.asarray(returned, cotangent.dtype if is_weak(returned) else None)
-        if (new.shape, new.dtype) != (cotangent.shape, cotangent.dtype):
-            wanted, found = (Spec(x.shape, x.dtype) for x in (cotangent, new))
-            raise BadValue(f"a hook must return None or {wanted}, got {found}", place)
-        return new, returned is not given or new.tobytes() != cotangent.tobytes()
-
     def build(value: Expr, callback: Callback) -> Any:
         return Hook(value, callback.id).emit().result
 
-    hooked = record(build, array, Callback(answer), like=array.spec)
+    hooked = record(build, array, Callback(partial(_run_hook, fn, place)), like=array.spec)
     hooked.weak = array.weak
     hooked.node.share_value(array.node)
     return hooked  # type: ignore[return-value]
+
+
+def _run_hook(
+    fn: Callable[[Any], Any], place: Place | None, cotangent: Array
+) -> tuple[Array, bool]:
+    if (returned := fn(given := cotangent.copy())) is None:
+        return cotangent, False
+    new = np.asarray(returned, cotangent.dtype if is_weak(returned) else None)
+    if (new.shape, new.dtype) != (cotangent.shape, cotangent.dtype):
+        wanted, found = (Spec(x.shape, x.dtype) for x in (cotangent, new))
+        raise BadValue(f"a hook must return None or {wanted}, got {found}", place)
+    return new, returned is not given or new.tobytes() != cotangent.tobytes()
 
 
 def checkpoint(fun: Callable[P, T], *, static_argnums: int | Sequence[int] = ()) -> Callable[P, T]:
