@@ -1,5 +1,5 @@
 """The `ad` dialect: what upstream MLIR cannot say about derivatives."""
 
-from pullback.dialect import composites, controls, embedding, linear_algebra, requests
+from pullback.dialect import composites, controls, embedding, linear_algebra, python, requests
 
-__all__ = ["composites", "controls", "embedding", "linear_algebra", "requests"]
+__all__ = ["composites", "controls", "embedding", "linear_algebra", "python", "requests"]

@@ -96,3 +96,29 @@ class Vmap(Request, name="ad.vmap"):
 
     def infer(self) -> list[ir.Type]:
         return [signatures.vmap_type(self.of, self.in_axes, self.size)]
+
+
+def journal_type() -> ir.Type:
+    return ir.RankedTensorType.get(
+        [ir.ShapedType.get_dynamic_size()], ir.IntegerType.get_signless(64)
+    )
+
+
+class Record(Request, name="ad.record"):
+    """A function that also returns a journal of what its calls of Python gave, pure ones apart.
+
+    Its type is `(arguments) -> (results, tensor<?xi64>)`.
+    """
+
+    def infer(self) -> list[ir.Type]:
+        return [ir.FunctionType.get(self.of.type.inputs, [*self.of.type.results, journal_type()])]
+
+
+class Replay(Request, name="ad.replay"):
+    """A function that reads the journal of `ad.record` in place of making those calls again.
+
+    Its type is `(the same arguments, tensor<?xi64>) -> (results)`.
+    """
+
+    def infer(self) -> list[ir.Type]:
+        return [ir.FunctionType.get([*self.of.type.inputs, journal_type()], self.of.type.results)]

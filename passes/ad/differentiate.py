@@ -8,6 +8,7 @@ from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
 from pullback.passes.ad.engine.derivatives import Adjoint, jvp, vjp
+from pullback.passes.ad.engine.journal import record, replay
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.vmap import vmap
 from pullback.passes.analysis import flow
@@ -68,6 +69,10 @@ class _Resolver:
                     function = jvp(program, source, name, wrt)
                 case requests.Vmap(_, in_axes, size):
                     function = vmap(program, source, name, in_axes, size)
+                case requests.Record(callee):
+                    function = record(program, callee, name)
+                case requests.Replay(callee):
+                    function = replay(program, callee, name)
             program.derived[key] = as_callee(function)
         return program.derived[key]
 
@@ -97,7 +102,7 @@ def _gradient(program: Program, source: ir.Operation, name: str, wanted: Adjoint
 
 
 class Differentiate(Pass, flag="ad-differentiate"):
-    """Resolves the `ad.vjp`, `ad.grad`, `ad.jvp` and `ad.vmap` requests into direct calls."""
+    """Resolves requests such as `ad.vjp`, `ad.grad`, `ad.jvp` and `ad.vmap` into direct calls."""
 
     mask: bool = option(MASK, default=True)
 

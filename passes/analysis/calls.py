@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from pullback.dialect import traits
+from pullback.dialect.python import Python
 from pullback.passes.ir.functions import Symbols, is_declaration
 from pullback.passes.ir.walk import attribute, attributes, producer, walk
 
@@ -20,6 +21,12 @@ def callee_name(call: ir.Operation) -> str | None:
     if source is None or source.name not in _RUNS:
         return None
     return str(attribute(source, _RUNS[source.name]).value)
+
+
+def python_callee(op: ir.Operation) -> Python | None:
+    """The Python function that `op` calls, if it does."""
+    source = producer(op.operands[0], Python.name) if op.name == "func.call_indirect" else None
+    return None if source is None else Python.read(source)
 
 
 def plain_callee(op: ir.Operation) -> str | None:

@@ -7,7 +7,7 @@ from mlir import ir
 
 from pullback.dialect import traits
 from pullback.passes.analysis.aliases import is_buffer
-from pullback.passes.analysis.calls import callee_name
+from pullback.passes.analysis.calls import callee_name, python_callee
 from pullback.passes.analysis.routines import Routine
 from pullback.passes.ir.functions import Symbols, is_declaration
 from pullback.passes.ir.walk import walk
@@ -46,7 +46,8 @@ class Effects:
         if name in traits.CHECK:
             return Effect.CHECK
         if name in traits.CALL:
-            return self._of_function(callee_name(op))
+            python = python_callee(op)
+            return Effect.NONE if python and python.pure else self._of_function(callee_name(op))
         if name in traits.LINALG:
             return Effect.STATE if touches_memory(op) else Effect.NONE
         return self._of_unknown(op)

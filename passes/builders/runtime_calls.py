@@ -9,19 +9,41 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect.python import Python
 from pullback.dialect.value import Value
 from pullback.passes.analysis.routines import CALLBACK
 from pullback.passes.builders.native.addresses import as_word
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
-from pullback.passes.ir.expr import Expr, constant
-from pullback.passes.ir.functions import Symbols, as_callee, call
+from pullback.passes.ir.expr import Expr, Size, constant
+from pullback.passes.ir.functions import Symbols, as_callee, call, call_through
+from pullback.passes.ir.slices import Slice
 
 
 class Updated(NamedTuple):
     """A tensor that a routine overwrites. The routine gets a copy, which becomes a result."""
 
     tensor: Value
+
+
+def call_python(
+    id: int,
+    inputs: Values,
+    like: Sequence[tuple[Sequence[Size], ir.Type]],
+    *,
+    pure: bool = False,
+    batching: str = "sequential",
+) -> list[Expr]:
+    """Calls `ad.python`. `like` has the sizes and element type of each result."""
+    results = [types.tensor(sizes, element) if sizes else element for sizes, element in like]
+    dynamic = [size for sizes, _ in like for size in sizes if not isinstance(size, int)]
+    type = ir.FunctionType.get([value.type for value in (*inputs, *dynamic)], results)
+    found = call_through(Python(id, type, pure, batching), [*inputs, *dynamic])
+    # The slice shows the sizes to any analysis, which must not need the call to learn them.
+    return [
+        Slice.box([0] * len(sizes), sizes).extract(x) if None in types.static_shape(x.type) else x
+        for x, (sizes, _) in zip(found, like, strict=True)
+    ]
 
 
 def callback(symbols: Symbols, id: int | Value, inputs: Values, like: Values = ()) -> list[Expr]:

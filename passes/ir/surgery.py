@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Sequence
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ir.clone import rebuild, set_operands
 from pullback.passes.ir.control import Values
@@ -13,6 +14,7 @@ from pullback.passes.ir.walk import (
     body,
     captures,
     defining_block,
+    ops,
     producer,
     terminator,
     yielded,
@@ -36,6 +38,37 @@ def extend(op: ir.Operation, inits: Values, yields: Sequence[Values]) -> ir.Oper
     for old, result in zip(op.results, new.results, strict=False):
         old.replace_all_uses_with(result)
     return new
+
+
+def with_else(op: ir.Operation) -> None:
+    """Gives an `scf.if` the second arm that it may lack."""
+    if op.name == "scf.if" and not len(op.regions[1].blocks):
+        with ir.InsertionPoint(op.regions[1].blocks.append()), op.location:
+            create("scf.yield")
+
+
+def thread(
+    op: ir.Operation,
+    state: list[Expr],
+    applies: Callable[[ir.Operation], bool],
+    visit: Callable[[ir.Operation, list[Expr]], list[Expr]],
+) -> list[Expr]:
+    """Passes `state` through control flow, to `visit` at each other op that `applies`, in order.
+
+    Both return the state afterwards. `applies` must hold for the control flow around such an op.
+    """
+    if op.name not in traits.CONTROL_FLOW:
+        return visit(op, state)
+    with_else(op)
+    is_loop, yields = op.name in traits.LOOP, []
+    for block in blocks(op):
+        inner = [add_argument(block, value.type) for value in state] if is_loop else state
+        for nested in filter(applies, ops(block)):
+            inner = thread(nested, inner, applies, visit)
+        yields.append(inner)
+    extended = extend(op, state if is_loop else [], yields)
+    op.erase()
+    return exprs(extended.results)[-len(state) :]
 
 
 def leading_operands(op: ir.Operation) -> int:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         set_forward_grad_enabled,
         set_grad_enabled,
     )
+    from pullback.transforms.opaque import pure_callback
     from pullback.transforms.parameter import Parameter
     from pullback.transforms.pullbacks import vjp
     from pullback.transforms.sparse import SparseRows
@@ -72,6 +73,7 @@ _HOMES = {
     "embedding": "transforms.embeddings",
     "embedding_renorm": "transforms.embeddings",
     "hook": "transforms.controls",
+    "pure_callback": "transforms.opaque",
 }
 
 __all__ = [
@@ -103,6 +105,7 @@ __all__ = [
     "no_grad",
     "once_differentiable",
     "parse",
+    "pure_callback",
     "release_memory",
     "report",
     "scan",

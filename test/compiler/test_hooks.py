@@ -51,7 +51,7 @@ def test_saved_ir_refuses_to_call_whichever_hook_has_its_number(stage):
     original = hooked(seen.append).lower(X)
     loaded = pullback.parse(original.ir(stage) if stage else original.bytecode)[original.__name__]
     for function in (loaded, pickle.loads(pickle.dumps(loaded)), pullback.jit(loaded)):
-        with pytest.raises(pullback.Error, match="a hook that it does not have"):
+        with pytest.raises(pullback.Error, match="a hook or callback that it does not have"):
             function(X)
     assert seen == []
 

@@ -51,3 +51,30 @@ func.func @case() {
   %0 = "ad.checkpoint"() {of = @f} : () -> (() -> ())
   return
 }
+
+// -----
+
+// Python gets only arrays and numbers.
+func.func @case() {
+  // expected-error @+1 {{expects numbers and ranked tensors of numbers, got memref<f32>}}
+  %0 = "ad.python"() {callback = 0, type = (memref<f32>) -> ()} : () -> ((memref<f32>) -> ())
+  return
+}
+
+// -----
+
+// Nothing gives the size of the result.
+func.func @case() {
+  // expected-error @+1 {{expects a last 'index' argument for each dynamic size}}
+  %0 = "ad.python"() {callback = 0, type = (f32) -> tensor<?xf32>} : () -> ((f32) -> tensor<?xf32>)
+  return
+}
+
+// -----
+
+// An unknown way to batch.
+func.func @case() {
+  // expected-error @+1 {{expects 'batching' to be one of sequential}}
+  %0 = "ad.python"() {callback = 0, type = () -> (), batching = "all"} : () -> (() -> ())
+  return
+}

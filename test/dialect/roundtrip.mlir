@@ -20,6 +20,13 @@ func.func @requests() {
   // CHECK-NEXT: "ad.vmap"() {in_axes = [unit, -1], of = @f, size = 3 : i64}
   %3 = "ad.vmap"() {of = @f, in_axes = [unit, -1], size = 3}
     : () -> ((f32, tensor<4x2x3xf32>) -> tensor<3xf32>)
+  // CHECK-NEXT: "ad.record"() {of = @f}
+  %4 = "ad.record"() {of = @f} : () -> ((f32, tensor<4x2xf32>) -> (f32, tensor<?xi64>))
+  // CHECK-NEXT: "ad.replay"() {of = @f}
+  %5 = "ad.replay"() {of = @f} : () -> ((f32, tensor<4x2xf32>, tensor<?xi64>) -> f32)
+  // CHECK-NEXT: "ad.python"() {batching = "expand_dims", callback = 2 : i64, pure = true, type = (f32, index) -> tensor<?xi8>}
+  %6 = "ad.python"() {callback = 2, type = (f32, index) -> tensor<?xi8>, pure = true, batching = "expand_dims"}
+    : () -> ((f32, index) -> tensor<?xi8>)
   return
 }
 

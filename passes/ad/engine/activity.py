@@ -7,7 +7,7 @@ from mlir import ir
 
 from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.ad.engine.registry import RULES, Mode
+from pullback.passes.ad.engine.registry import RULES, Mode, rules_for
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.effects import touches_memory
 from pullback.passes.analysis.structured import Structured
@@ -49,7 +49,7 @@ def _links(roots: Iterable[ir.Operation], mode: Mode) -> Iterator[flow.Link]:
     while pending:
         op = pending.pop()
         name = op.name
-        rules = RULES.get(name)
+        rules = rules_for(op) if name in traits.CALL else RULES.get(name)
         if rules and rules.stops and rules.stops(op, mode):
             continue
         if name in traits.CONTROL_FLOW:

@@ -8,6 +8,7 @@ from pullback.dialect.errors import Unsupported
 from pullback.dialect.scalars import has_derivative
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.activity import active_values
+from pullback.passes.ad.engine.journal import run_effects_first
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.registry import Mode, lowered, rules_for
 from pullback.passes.analysis.calls import callee_name
@@ -77,6 +78,8 @@ def prepare(
         return active_values(ops(block), inputs, outputs, mode)
 
     ctx = Expansion(program, mode, analyse)
+    if mode is Mode.REVERSE and run_effects_first(program, function, ctx.is_active):
+        ctx = Expansion(program, mode, analyse)
     ctx.expand_all(function, lambda op: any(map(ctx.is_active, op.results)))
     for op in walk(function):
         reached = next((ctx.active[r] for r in op.results if r in ctx.active), None)

@@ -1,7 +1,8 @@
 """Lowering the calls to Python and LAPACK, just before the rest is bufferized.
 
-The host gets one array of words: the id of the callable, the counts of inputs and of results,
-then each of those as its element type's name packed in a word, its rank, its address and sizes.
+The host gets one array of words: its size in bytes, the id of the callable, the counts of inputs
+and of results, then each of those as its element type's name packed in a word, its rank, its
+address and sizes.
 """
 
 from collections.abc import Iterator
@@ -82,7 +83,8 @@ def _call_python(symbols: Symbols, buffers: list[Expr], results: int) -> None:
     id, *arrays = buffers
     header: list[Value | int] = [emit("memref.load", id.element, [id])]
     header += [len(arrays) - results, results]
-    request = record([*header, *(word for array in arrays for word in _describe(array))])
+    words = [*header, *(word for array in arrays for word in _describe(array))]
+    request = record([8 * (1 + len(words)), *words])
     call_pointer(Field.HOST.get(current_state(symbols), pointer()), None, request)
     unwind_if_failed(symbols)
 

@@ -45,7 +45,7 @@ def _lower_self_contained(module: ir.Operation) -> None:
     Lower().run(module)
     symbols = Symbols(module)
     for call, routine in routine_calls(symbols):
-        what = f"LAPACK's {routine.name}" if routine.is_pure else "a hook"
+        what = f"LAPACK's {routine.name}" if routine.is_pure else "a hook or callback"
         needs = "a factorization needs SciPy" if routine.is_pure else "it needs Python"
         raise Unsupported.at(call, f"cannot export a call of {what}: {needs}")
     for function in filter(is_declaration, symbols.functions()):

@@ -84,20 +84,27 @@ class FiniteDifferences:
     def _compare(self, direction: Arrays, slopes: _Slopes) -> Comparison:
         """The comparison at the first step that agrees, or else at the best one."""
         tried, is_noise = list[Comparison](), {}
+
+        def at(step: float) -> Comparison:
+            derived, measured, scale, noise = slopes(secant := self._secant(direction, step))
+            miss = abs(derived - measured)
+            errors = np.where(miss == 0, 0, miss / (self.atol + self.rtol * scale))
+            if tried and _is_too_short(secant, noise, min(tried)):
+                return min(tried)
+            if np.isfinite(miss).all() and np.any(errors > 1):
+                is_noise[step] = np.all((errors <= 1) | (miss <= noise))
+            return _worst(errors, derived, measured)
+
         for step in self.steps:
             # A later step may be long enough to leave the function's domain.
             excused = (ArithmeticError, ValueError) if tried else ()
             with suppress(*excused), np.errstate(all="ignore"):
-                derived, measured, scale, noise = slopes(secant := self._secant(direction, step))
-                if tried and _is_too_short(secant, noise, min(tried)):
-                    continue
-                miss = abs(derived - measured)
-                errors = np.where(miss == 0, 0, miss / (self.atol + self.rtol * scale))
-                tried.append(_worst(errors, derived, measured))
-                if tried[-1].error <= 1:
-                    return tried[-1]
-                if np.isfinite(miss).all():
-                    is_noise[step] = np.all((errors <= 1) | (miss <= noise))
+                found = at(step)
+                if tried and found.error <= 1:  # among many steps, one may agree by chance
+                    found = min(at(0.7 * step), at(1.4 * step))
+                if found.error <= 1:
+                    return found
+                tried.append(found)
         best = min(tried)
         if len(self.steps) > 1 and is_noise and is_noise[max(is_noise)]:
             return best._replace(error=0.0)  # even the longest step shows no more than rounding

@@ -88,6 +88,7 @@ class Equation:
     place: Place | None
     has_effects: bool
     bodies: Sequence["Body"] = ()
+    is_ordered: bool = False  # it calls Python for an effect, and must run exactly once
     results: list[Node] = field(default_factory=list)
     sparse_table: Node | None = None  # the input that it looks rows up in, for a sparse gradient
 
@@ -132,6 +133,10 @@ class Body:
     @property
     def has_effects(self) -> bool:
         return any(equation.has_effects for equation in self.equations)
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(equation.is_ordered for equation in self.equations)
 
 
 class Trace:

@@ -125,7 +125,8 @@ class Inner(Scope):
     def apart(self, results: Iterable[Tracer]) -> Body | None:
         """A body without parameters for these results, unless they depend on one."""
         body = Body.of([], self.equations, [result._node for result in results], effects=False)
-        return None if any(node.scope is self for node in body.captures) else body
+        is_tied = body.is_ordered or any(node.scope is self for node in body.captures)
+        return None if is_tied else body
 
     def owns(self, size: Size) -> bool:
         return isinstance(size, Tracer) and size._node.scope is self

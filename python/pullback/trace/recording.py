@@ -32,6 +32,7 @@ def add_equation(
     results: Sequence[Spec],
     *,
     has_effects: bool = False,
+    is_ordered: bool = False,
 ) -> list[Node]:
     scope = current_scope()
     inputs: list[Node] = []
@@ -48,9 +49,12 @@ def add_equation(
         return item
 
     arguments = substitute(arguments, collect)
-    has_effects = has_effects or any(body.has_effects for body in bodies)
-    equation = Equation(build, arguments, inputs, scope.trace.place(), has_effects, bodies)
-    depends = 0
+    is_ordered = is_ordered or any(body.is_ordered for body in bodies)
+    has_effects = has_effects or is_ordered or any(body.has_effects for body in bodies)
+    equation = Equation(
+        build, arguments, inputs, scope.trace.place(), has_effects, bodies, is_ordered
+    )
+    depends = DATA if is_ordered else 0
     for node in inputs:
         depends |= node.depends
     for spec in results:

@@ -40,3 +40,13 @@ def in_modes(modes: int) -> Iterator[None]:
         yield
     finally:
         state.modes = previous
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Runs code on plain values, in the middle of a trace."""
+    scope, state.scope = state.scope, None
+    try:
+        yield
+    finally:
+        state.scope = scope

@@ -6,11 +6,11 @@ import numpy as np
 
 from pullback.trace.graph import Array, Body, Equation, Node
 from pullback.trace.program import Program
-from pullback.trace.state import state
+from pullback.trace.state import untraced
 
 
 def value_of(node: Node) -> Array | None:
-    """None if it depends on an argument of `jit`, on a loop's carry or on a lane of `vmap`."""
+    """None if it depends on an argument of `jit`, a loop's carry, a lane of `vmap` or an effect."""
     if node.scope is None:
         return node.value
     pending = [node]
@@ -42,7 +42,8 @@ def constant_value(node: Node) -> Array | None:
 
 
 def _inputs(node: Node) -> Sequence[Node] | None:
-    origin = node.recipe or (node.equation if node.scope and node.scope.trace.eager else None)
+    can_run = node.scope and node.scope.trace.eager and node.equation
+    origin = node.recipe or (can_run if can_run and not can_run.is_ordered else None)
     return None if origin is None else origin.inputs
 
 
@@ -50,10 +51,7 @@ def _run(equation: Equation) -> None:
     """Compiles what NumPy has no function for, such as a loop or an inner gradient."""
     body = Body.of([], [equation], equation.results)
     program = Program(body, "value")
-    scope, state.scope = state.scope, None  # a hook may call compiled code
-    try:
+    with untraced():  # a callback may call compiled code
         results = program.compile()(*(node.value for node in body.captures))
-    finally:
-        state.scope = scope
     for node, value in zip(equation.results, results, strict=True):
         node.value = np.asarray(value)

@@ -22,6 +22,7 @@ from pullback.trace.staging import symbol_for
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, SAVEABLE, in_modes, state
 from pullback.trace.tracer import Tracer
 from pullback.transforms.linearization import zeros
+from pullback.transforms.opaque import apply_forward, apply_rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,7 +49,8 @@ class Context:
 class Function:
     """A function with derivatives of your own. Subclass it, and call `apply`.
 
-    The methods are static, and are traced and compiled like any other code. `ctx` has
+    The methods are static, and are traced and compiled like any other code. One that cannot be
+    traced runs in Python at each call, as a `pure_callback`. `ctx` has
     `save_for_backward(*arrays)`, `saved_tensors`, `needs_input_grad` and any attribute you set.
     """
 
@@ -118,16 +120,17 @@ class _Application:
         self.scope = scope = Inner(f"{self.name}.forward")
         with scope.entered(), in_modes(state.modes & ~DERIVATIVES):
             self.inputs = {k: self._input(array) for k, array in self.arrays.items()}
-            returned = function.forward(self.ctx, *map(self.inputs.get, range(len(args)), args))
+            given = [*map(self.inputs.get, range(len(args)), args)]
+            returned = apply_forward(function.forward, self.ctx, given, keep=bool(self.needed))
             self.is_tuple = isinstance(returned, tuple | list)
             what = f"the result of {self.name}.forward"
             self.outputs = [
                 traced_leaf(y, what) for y in (returned if self.is_tuple else [returned])
             ]
             self.kept = substitute(vars(self.ctx), _copied)
-        given = {x._node for x in (*self.inputs.values(), *self.outputs)}
+        known = {x._node for x in (*self.inputs.values(), *self.outputs)}
         saved = {x._node: x for x in cells_in(self.kept) if x._node.scope is scope}
-        self.saved = [cast(Tracer, x) for node, x in saved.items() if node not in given]
+        self.saved = [cast(Tracer, x) for node, x in saved.items() if node not in known]
 
     def _input(self, argument: Tracer) -> Tracer:
         """No first derivative looks inside `forward`, but a second may need what it saves."""
@@ -188,7 +191,8 @@ class _Application:
             sides = (outputs, len(outputs), "result"), (inputs, len(self.args), "argument")
             takes, gives = sides if mode == REVERSE else sides[::-1]
             seeds = {k: scope.parameter(x.spec) for k, x in takes[0].items() if is_float(x.dtype)}
-            returned = rule(ctx, *map(seeds.get, range(takes[1])))
+            like = [gives[0][k].spec if k in gives[0] else None for k in range(gives[1])]
+            returned = apply_rule(rule, ctx, [*map(seeds.get, range(takes[1]))], like)
             return scope.body(self._checked(returned, *gives, method))
 
     def _twin(self, scope: Inner, primal: Tracer) -> Tracer:

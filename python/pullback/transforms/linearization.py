@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pullback.dialect.errors import BadType
-from pullback.dialect.requests import Jvp, Vjp
+from pullback.dialect.requests import Jvp, Record, Replay, Vjp
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.trace import trees
@@ -14,6 +14,7 @@ from pullback.trace.emission import Emitter, conform, type_of
 from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
 from pullback.trace.primitives import full, record_many
+from pullback.trace.recording import add_equation
 from pullback.trace.state import INFERENCE, in_modes, state
 from pullback.trace.tracer import Tracer
 from pullback.transforms.parameter import Parameter
@@ -86,15 +87,34 @@ class Linearization:
         """The function that returns just one of the outputs."""
         alone = copy.copy(self)
         alone.outputs, alone.extras, alone.specs = [self.outputs[k]], [], [self.specs[k]]
-        alone.body = self._scope.body(alone.outputs)
+        body = self.body
+        alone.body = Body.of(body.parameters, body.equations, [body.results[k]])
         return alone
 
     def _identified(self, results: Sequence[Tracer]) -> list[Tracer]:
         return self._scope.identify(results, [*self.outputs, *self.extras])
 
     def evaluate(self) -> list[Tracer]:
-        """What the body returns."""
-        results = record_many(lambda body, xs: body(*xs), self.body, self.inputs, like=self.specs)
+        """What the body returns. Any effects happen here: afterwards the body only replays them."""
+        if not self.body.is_ordered:
+            found = record_many(lambda body, xs: body(*xs), self.body, self.inputs, like=self.specs)
+            return self._identified(found)
+        name, body = self.name, self.body
+
+        def first(body: Emitter, xs: list[Expr]) -> list[Expr]:
+            return call_through(Record(body.define(name)), [*xs, *body.captures])
+
+        def again(body: Emitter, xs: list[Expr], journal: Expr) -> list[Expr]:
+            return call_through(Replay(body.define(name)), [*xs, *body.captures, journal])
+
+        unknown: Any = [None]
+        like = [*self.specs, Spec(unknown, INT64)]
+        *results, journal = record_many(first, body, self.inputs, like=like)
+        with self._scope.entered():
+            specs = [Spec(node.shape, node.dtype) for node in body.results]
+            nodes = add_equation(again, [body, body.parameters, journal], specs)
+        (equation := self._scope.equations[-1]).is_ordered = False
+        self.body = Body.of(body.parameters, [equation], nodes)
         return self._identified(results)
 
     def push(self, tangents: dict[int, Tracer]) -> tuple[list[Tracer], list[Tracer]]:

@@ -7,7 +7,17 @@ from pullback.passes.ad.rules.ad import (
     indexing,
     linear_algebra,
     mean,
+    python,
     sorting,
 )
 
-__all__ = ["calls", "controls", "embedding", "indexing", "linear_algebra", "mean", "sorting"]
+__all__ = [
+    "calls",
+    "controls",
+    "embedding",
+    "indexing",
+    "linear_algebra",
+    "mean",
+    "python",
+    "sorting",
+]
