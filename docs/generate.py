@@ -107,7 +107,7 @@ API_SECTIONS = {
     "checking": "Transforms",
     "control_flow": "Control flow",
     "modes": "Modes",
-    **dict.fromkeys(["controls", "function", "parameter"], "Controls"),
+    **dict.fromkeys(["controls", "function", "opaque", "parameter"], "Controls"),
     **dict.fromkeys(["embeddings", "sparse"], "Embeddings"),
     "module": "MLIR modules",
     "inspection": "Exports and reports",
