@@ -4,6 +4,7 @@ Such a part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 """
 
 import inspect
+import operator
 import re
 from dataclasses import fields
 from importlib import import_module
@@ -119,6 +120,8 @@ def numpy_functions():
     import_module("pullback.numpy")
     topics = {title: [] for title in NUMPY_TOPICS}
     for key, implementation in FUNCTIONS.items():
+        if key is operator.call:  # of a loaded module
+            continue
         module = getattr(implementation, "func", implementation).__module__.rpartition(".")[2]
         [title] = [title for title, modules in NUMPY_TOPICS.items() if module in modules.split()]
         name = (key if isinstance(key, str) else name_of(key)).removeprefix("numpy.")

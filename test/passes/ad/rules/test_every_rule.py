@@ -25,7 +25,13 @@ ELEMENTWISE = [
     *("arith.negf %x", "math.acosh %above_one", "math.fma %x, %y, %above_one"),
 ]
 # These refuse a derivative, or call Python; ../controls.mlir and the tests of `eigh` have cases.
-CHECKED_BY_HAND = {"ad.undefined_slope", "ad.once_differentiable", "ad.hook", "ad.callback", "ad.python"}
+CHECKED_BY_HAND = {
+    "ad.undefined_slope",
+    "ad.once_differentiable",
+    "ad.hook",
+    "ad.callback",
+    "ad.python",
+}
 
 
 def elementwise_case(ops, type):
