@@ -161,5 +161,9 @@ class NotInt64(GuardFailed, Overflow):
     """Arithmetic on Python integers has a result that `int64` cannot hold."""
 
 
+class UnexpectedSize(GuardFailed, BadValue):
+    """An array has another size than the code was compiled for."""
+
+
 class SliceOutOfBounds(GuardFailed, BadIndex):
     """A slice that was compiled with its full length reaches beyond its axis."""

@@ -137,7 +137,7 @@ NUMPY_TOPICS = {
     "Ufuncs": "ufuncs",
     "Special functions": "special",
     "Reductions and statistics": "reductions statistics cumulative",
-    "Sorting and searching": "sorting searching",
+    "Sorting and searching": "sorting searching sets",
     "Selection and indexing": "selection indexing",
     "New arrays and diagonals": "creation diagonals",
     "Shapes": "shapes joining padding",

@@ -142,7 +142,7 @@ def test_a_branch_that_is_known_not_to_run_is_not_traced():
         np.testing.assert_array_equal(f(X, np.array(9)), [2, 0, 0, 0])
 
 
-def test_scan_takes_a_traced_length_if_it_stacks_nothing():
+def test_scan_takes_a_traced_length():
     def power(x, n, keep):
         return pullback.scan(lambda c, _: (c * x, c if keep else None), 1.0, length=n)[0]
 
@@ -150,5 +150,4 @@ def test_scan_takes_a_traced_length_if_it_stacks_nothing():
     assert [slope(2.0, n, False) for n in (0, 3)] == [0, 12]
     with pytest.raises(ValueError, match="must not be negative"):
         slope(2.0, -1, False)
-    with pytest.raises(TypeError, match="depends on data"):
-        slope(2.0, 3, True)
+    assert slope(2.0, 3, True) == 12

@@ -44,6 +44,7 @@ class Status(IntEnum):
     OVERFLOW = auto()
     INT64 = auto()  # a Python integer does not fit
     SLICE = auto()
+    SIZE = auto()  # NumPy allows a size that the code was not compiled for
     MEMORY = auto()
     LINALG = auto()
     HOST = auto()  # the host has an exception to raise

@@ -25,6 +25,7 @@ from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch
     scipy,
     searching,
     selection,
+    sets,
     shapes,
     signals,
     sorting,

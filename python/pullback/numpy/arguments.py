@@ -35,6 +35,17 @@ def detached(x: Any) -> Traced:
     return Tracer(stopped(asarray(x).node, DERIVATIVES))
 
 
+def without_slope(x: Traced) -> Traced:
+    """Zeros whose derivative by `x` is NaN: add them to a value that has no derivative."""
+    still = np.where(np.isfinite(x), x - detached(x), 0)
+    return np.sqrt(still) + np.sqrt(0 - still)
+
+
+def nan_where(condition: Traced, x: Traced) -> Traced:
+    """`x`, but NaN where `condition` holds. Unlike with `np.where`, the slope there is NaN too."""
+    return x * np.where(condition, x.dtype.type(np.nan), x.dtype.type(1))
+
+
 def promoted(*operands: Any) -> list[Traced]:
     arrays = [traced(operand) for operand in operands]
     dtype = np.result_type(*(array.dtype for array in arrays))

@@ -8,8 +8,9 @@ from pullback.dialect.errors import BadValue
 from pullback.numpy.arguments import Traced, fresh, only, traced
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
+from pullback.trace.dtypes import is_float
 from pullback.trace.primitives import iota, known, result_type
-from pullback.trace.sizes import as_size, is_one, larger, require
+from pullback.trace.sizes import as_position, as_size, is_one, larger, require
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import Size, Tracer
 
@@ -94,7 +95,9 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     if span is not None and stride is not None:
         count: Size = int(np.ceil(span / stride))
     else:
-        count = as_size(traced(-((start - stop) // step), np.intp))
+        require(step != 0, "the step of arange is zero", "division")
+        steps = np.ceil((stop - start) / step) if is_float(kind) else -((start - stop) // step)
+        count = as_position(traced(steps, np.intp))
     return traced(start + step * traced(iota([larger(count, 0)], 0), kind), dtype)
 
 

@@ -1,7 +1,6 @@
 """Diagonals and triangles."""
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from pullback.numpy.indexing import overwrite
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
 from pullback.trace.primitives import iota
-from pullback.trace.sizes import common_size, same_size, smaller
+from pullback.trace.sizes import as_position, common_size, larger, same_size, smaller
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import Shape, Size
 
@@ -63,13 +62,13 @@ def _side(cube: Traced) -> Size:
 @implements(np.diagonal)
 @member("diagonal")
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
-    a, offset = traced(a), operator.index(offset)
+    a, offset = traced(a), as_position(offset)
     if a.ndim < 2:
         raise BadValue("diagonal needs an array of at least two dimensions")
     axes = axes_of(a, (axis1, axis2))
 
     def read(base: Traced) -> Traced:
-        corner = np.moveaxis(base, axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+        corner = np.moveaxis(base, axes, (-2, -1))[..., larger(-offset, 0) :, larger(offset, 0) :]
         *batch, rows, columns = corner.shape
         size, last = smaller(rows, columns), len(batch)
         square = layout.read_box(corner, [layout.Window(0, n) for n in (*batch, size, size)])
@@ -98,8 +97,8 @@ def diag(v: Any, k: Any = 0) -> Traced:
 
 @implements(np.diagflat)
 def diagflat(v: Any, k: Any = 0) -> Traced:
-    flat, k = traced(v).ravel(), operator.index(k)
-    by_column = np.pad(flat, (max(k, 0), max(-k, 0)))
+    flat, k = traced(v).ravel(), as_position(k)
+    by_column = np.pad(flat, (larger(k, 0), larger(-k, 0)))
     return _masked(_offsets(by_column.size, by_column.size) == k, by_column)
 
 

@@ -19,13 +19,30 @@ from pullback.dialect.linear_algebra import (
     SlogDet,
     Solve,
 )
-from pullback.numpy.arguments import Traced, detached, fresh, inexact, one_of, only, traced
+from pullback.numpy.arguments import (
+    Traced,
+    detached,
+    fresh,
+    inexact,
+    one_of,
+    only,
+    traced,
+    without_slope,
+)
 from pullback.numpy.diagonals import eye
 from pullback.trace import layout
 from pullback.trace.dtypes import FLOAT64, DType
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import record_many
-from pullback.trace.sizes import broadcast_shapes, common_size, larger, product, require, smaller
+from pullback.trace.sizes import (
+    bounded,
+    broadcast_shapes,
+    common_size,
+    larger,
+    product,
+    require,
+    smaller,
+)
 from pullback.trace.table import implements
 from pullback.trace.tracer import Size
 
@@ -208,12 +225,13 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, Traced, Traced, Tr
     if a.ndim != 2 or b.ndim not in (1, 2) or (a.shape[0] == b.shape[0]) is False:
         raise BadMatrix("lstsq takes a matrix, and a vector or a matrix with as many rows")
     dtype, (m, n) = _common_dtype(a, b), a.shape
-    rcond = _rounding_level(traced(a, dtype)) if rcond is None else rcond
-    rcond = np.where(rcond < 0, np.finfo(FLOAT64).epsneg, rcond)
     a, columns = traced(a, FLOAT64), traced(b if b.ndim == 2 else b[:, None], FLOAT64)
+    rcond = _rounding_level(a) if rcond is None else rcond
+    rcond = np.where((rcond <= 0) | (rcond >= 1), np.finfo(FLOAT64).epsneg, rcond)  # as LAPACK
     x, rank = _least_squares(a, columns, rcond)
     residuals = np.sum((a @ x - columns) ** 2, 0)
-    residuals = residuals[: residuals.size * smaller(larger(m - n, 0), 1)]
+    count = 0 if (m > n) is False else bounded(np.where((rank == n) & (m > n), residuals.size, 0))
+    residuals = layout.read_box(residuals, [layout.Window(0, count)])
     s = svd(a, compute_uv=False)
     x = x if b.ndim == 2 else x[:, 0]
     return fresh(x, dtype), fresh(residuals, dtype), traced(rank, np.int32), traced(s, dtype)
@@ -240,7 +258,8 @@ def cond(x: Any, p: Any = None) -> Traced:
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = math.prod(np.linalg.norm(m, p, (-2, -1)) for m in (a, inv(a, checked=False)))
-    return np.where(np.isnan(ratio) & ~np.any(np.isnan(a), (-2, -1)), math.inf, ratio)
+    infinity = math.inf + np.sum(without_slope(inexact(a)), (-2, -1))
+    return np.where(np.isnan(ratio) & ~np.any(np.isnan(a), (-2, -1)), infinity, ratio)
 
 
 @implements(np.linalg.matrix_power)

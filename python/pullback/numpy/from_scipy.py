@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pullback.numpy.arguments import Traced, detached, inexact, one_of, traced
+from pullback.numpy.arguments import Traced, detached, inexact, one_of, traced, without_slope
 from pullback.numpy.factorizations import solved, square
 from pullback.numpy.reductions import reduce
+from pullback.passes.builders import arrays
 from pullback.passes.builders.matrices import Matrix
 from pullback.passes.ir.control import repeat
-from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.expr import Expr, select
 from pullback.passes.ir.slices import cast
 from pullback.trace.emission import index
 from pullback.trace.primitives import record
@@ -34,7 +35,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     a, b = np.broadcast_arrays(inexact(a), b)
     peak = _peak(np.where(b == 0, -math.inf, a), axis)
     powers = np.exp(a - peak)
-    terms = np.where((b == 0) & ~np.isfinite(powers), 0, b * powers)
+    terms = np.where((b == 0) & ~np.isfinite(powers), without_slope(inexact(b)), b * powers)
     total = np.log(np.sum(terms, axis, keepdims=keepdims))
     return total + peak.reshape(total.shape)
 
@@ -51,8 +52,8 @@ def log_softmax(x: Any, axis: Any = None) -> Traced:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-def _finite(check: bool, *arrays: Any) -> None:
-    for array in arrays if check else ():
+def _finite(check: bool, *given: Any) -> None:
+    for array in given if check else ():
         require(np.all(np.isfinite(traced(array))), "array must not contain infs or NaNs")
 
 
@@ -91,18 +92,24 @@ def cho_solve(
     return solve_triangular(factor, halfway, int(lower), lower, check_finite=False)
 
 
-def _squared(a: Expr, times: Expr) -> Expr:
-    def step(_: Expr, x: list[Expr]) -> list[Expr]:
-        return [cast((Matrix(x[0]) @ Matrix(x[0])).value, a.type)]
+def _squared(a: Expr, times: Expr, most: Expr) -> Expr:
+    """Squares each matrix of a batch as often as `times` says at its elements."""
 
-    return repeat(index(times), [a], step)[0]
+    def step(k: Expr, x: list[Expr]) -> list[Expr]:
+        def newer(new: Expr, old: Expr, wanted: Expr) -> Expr:
+            return select(k.astype(wanted.type) < wanted, new, old)
+
+        squares = (Matrix(x[0]) @ Matrix(x[0])).value
+        return [cast(arrays.elementwise(newer, squares, x[0], times), a.type)]
+
+    return repeat(index(most), [a], step)[0]
 
 
 @implements("scipy.linalg.expm")
 def expm(A: Any) -> Traced:
     """Scaling and squaring."""
-    a, m = inexact(square(A)), _PADE_DEGREE
-    size = np.max(np.sum(abs(detached(a)), -2), initial=_PADE_NORM)
+    a, m = traced(square(A), np.float64), _PADE_DEGREE
+    size = np.max(np.sum(abs(detached(a)), -2), -1, initial=_PADE_NORM)[..., None, None]
     halvings = np.ceil(np.log2(np.where(np.isfinite(size), size / _PADE_NORM, 1)))
     a = a * np.exp2(-halvings)
     powers = [np.linalg.matrix_power(a, 0), a2 := a @ a, a4 := a2 @ a2]
@@ -114,4 +121,6 @@ def expm(A: Any) -> Traced:
 
     even, odd = in_squares(weights[::2]), a @ in_squares(weights[1::2])
     result = solved(even - odd, even + odd)
-    return record(_squared, result, traced(halvings, np.int64), like=result.spec)
+    times = np.broadcast_to(traced(halvings, np.int64), result.shape)
+    result = record(_squared, result, times, np.max(times, initial=0), like=result.spec)
+    return traced(result, np.promote_types(inexact(A).dtype, np.float32))

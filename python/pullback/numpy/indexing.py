@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.errors import BadIndex, BadType, BadValue, NotTraceable
+from pullback.numpy import masks
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -54,6 +55,8 @@ def getitem(a: Tracer, index: Any) -> Traced:
     view = key.read(a)
     if not key.arrays:
         return view.viewing(a, key.read, key.write) if key.is_view else view
+    if (mask := key.mask) is not None:
+        return masks.picked(view, mask)
     positions = key.positions()
     rank = len(_common_shape(positions))
     picked: Traced = layout.gather(view, [*positions.values()], [*positions])
@@ -101,6 +104,8 @@ def assigned(a: Tracer, index: Any, value: Any) -> Tracer:
         return key.write(a, _fitted(value, len(key.shape)))
     view = key.read(a)
     masked = _masked(view, key, value)
+    if masked is None and (mask := key.mask) is not None:
+        masked = masks.placed(view, mask, value)
     return key.write(a, _scattered(view, key, value, add=False) if masked is None else masked)
 
 

@@ -22,9 +22,9 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
-from pullback.trace.dispatch import call_back
-from pullback.trace.primitives import iota, result_type
-from pullback.trace.sizes import as_position, is_one, product, require, wrap_position
+from pullback.trace.dispatch import call_back, cells_in
+from pullback.trace.primitives import full, iota, known, result_type
+from pullback.trace.sizes import as_position, bounded, is_one, product, require, wrap_position
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import Size, Tracer
 
@@ -120,8 +120,12 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
         at = _checked_position(obj, a.shape[axis], a.shape[axis] - 1)
         earlier, later = (a[on_axis(axis, part)] for part in (np.s_[:-1], np.s_[1:]))
         return np.where(iota(earlier.shape, axis) < at, earlier, later)
-    obj = obj if isinstance(obj, slice | list) else concrete(obj, "what is deleted")
-    return np.take(a, np.delete(np.arange(static(a.shape[axis], "delete")), obj), axis)
+    size = a.shape[axis]
+    if isinstance(size, int) and not cells_in(obj):
+        return np.take(a, np.delete(np.arange(size), obj), axis)
+    kept: Traced = full([size], True)
+    kept[obj] = False
+    return a[on_axis(axis, kept)]
 
 
 @implements(np.insert)
@@ -207,14 +211,23 @@ def tile(A: Any, reps: Any) -> Traced:
     return layout.reshape(spread, [*map(product, pairs)])
 
 
+def _repeated_positions(size: Size, repeats: Any) -> Traced:
+    if isinstance(size, int) and (value := known(repeats)) is not None:
+        return np.repeat(np.arange(size), value)
+    check_cast(traced(repeats).dtype, np.intp, "safe")
+    counts: Traced = layout.broadcast_to(traced(repeats, np.intp), [size])
+    require(np.all(counts >= 0), "repeats may not contain negative values")
+    total = bounded(np.sum(counts))
+    return np.searchsorted(np.cumsum(counts), traced(iota([total], 0)), "right")
+
+
 @implements(np.repeat)
 @member("repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
     a, axis = along(a, axis)
     size = a.shape[axis]
     if np.ndim(repeats):
-        counts = concrete(repeats, "the repeats")
-        return np.take(a, np.repeat(np.arange(static(size, "repeat")), counts), axis)
+        return np.take(a, _repeated_positions(size, repeats), axis)
     [count] = new_shape(repeats)
     follows = [k + (k > axis) for k in range(a.ndim)]
     spread = layout.rearrange(a, replaced(a.shape, axis, size, count), follows)

@@ -6,19 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dialect.errors import BadIndex, BadValue
-from pullback.numpy.arguments import Traced, concrete, traced
+from pullback.dialect.errors import BadIndex
+from pullback.numpy import masks
+from pullback.numpy.arguments import Traced, traced
 from pullback.numpy.shapes import flipped
 from pullback.passes.ir.expr import select
 from pullback.trace import layout
 from pullback.trace.dispatch import cells_in
 from pullback.trace.dtypes import INT64
 from pullback.trace.layout import Window
-from pullback.trace.primitives import elementwise
+from pullback.trace.primitives import elementwise, known
 from pullback.trace.sizes import (
     as_position,
-    as_size,
+    is_near,
     is_nonnegative,
+    is_one,
+    is_swept,
     larger,
     require,
     require_at_least,
@@ -37,20 +40,34 @@ _CUT = (
 )
 
 
+_BACKWARDS = (
+    "a traced step of a slice must be positive; reverse with [::-1] first, or make it static"
+)
+
+
 def _from_the_start(bound: Size, size: Size) -> Size:
     if isinstance(bound, int):
+        bound = max(-(2**56), min(bound, 2**56))
         return bound + size if bound < 0 else bound
-    return wrap_position(bound, size)
+    position = wrap_position(bound, size)
+    return position if is_near(position) else smaller(larger(position, 0), size)
 
 
-def _clamped(start: Any, stop: Any, step: int, size: Size) -> Window:
+def _clamped(start: Any, stop: Any, step: Size, size: Size) -> Window:
     """A slice with a positive step, cut to fit the axis as NumPy cuts it."""
-    first = 0 if start is None else larger(_from_the_start(as_size(start), size), 0)
-    end = size if stop is None else smaller(_from_the_start(as_size(stop), size), size)
+    first = 0 if start is None else larger(_from_the_start(start, size), 0)
+    end = size if stop is None else smaller(_from_the_start(stop, size), size)
     span = larger(end - first, 0)
-    return Window(
-        smaller(first, size), span if step == 1 else as_size((span + step - 1) // step), step
-    )
+    count = span if is_one(step) else larger((span - 1) // step + 1, 0)
+    return Window(smaller(first, size), count, step)
+
+
+def _is_cut(start: Tracer, count: int, step: int, size: Size) -> bool:
+    """Whether the loops around a slice of fixed length take it over an end of the axis."""
+    low, high = (start, start + (count - 1) * step)[:: 1 if step > 0 else -1]
+    margins = [(low, size - 1 - high), (low + size, -1 - high - (step > 0))]
+    fits = any(all(map(is_nonnegative, pair)) for pair in margins)
+    return not fits and is_swept(start) and isinstance(size, int)
 
 
 def _whole(start: Tracer, stop: Tracer, count: int, step: int, size: Size) -> Window:
@@ -67,15 +84,19 @@ def _whole(start: Tracer, stop: Tracer, count: int, step: int, size: Size) -> Wi
 
 def _window(entry: slice, size: Size) -> tuple[Window, bool]:
     """The positions of a slice in ascending order, and whether it visits them backwards."""
-    step = 1 if entry.step is None else operator.index(entry.step)
-    if step == 0:
-        raise BadValue("slice step cannot be zero")
-    start, stop = (None if at is None else as_position(at) for at in (entry.start, entry.stop))
-    if isinstance(start, Tracer) and isinstance(stop, Tracer):
+    start, stop, step = (
+        None if at is None else as_position(at) for at in (entry.start, entry.stop, entry.step)
+    )
+    step = 1 if step is None else step
+    if not is_nonnegative(step - 1) and not is_nonnegative(-1 - step):
+        require(step != 0, "slice step cannot be zero")
+        require(step > 0, _BACKWARDS, "slice")
+    if isinstance(start, Tracer) and isinstance(stop, Tracer) and isinstance(step, int):
         span = stop - start
-        if isinstance(span, int) and (count := len(range(0, span, step))):
+        count = len(range(0, span, step)) if isinstance(span, int) else 0
+        if count and not _is_cut(start, count, step, size):
             return _whole(start, stop, count, step, size), step < 0
-    if step > 0:
+    if not is_nonnegative(-1 - step):
         return _clamped(start, stop, step, size), False
     start, stop = (None if at is None else -1 - at for at in (start, stop))
     mirrored = _clamped(start, stop, -step, size)
@@ -211,12 +232,18 @@ class Key:
         sizes = [entry.size for entry in self.box if isinstance(entry, Window)]
         return layout.write_box(a, self.box, layout.reshape(piece, sizes))
 
+    @property
+    def mask(self) -> Traced | None:
+        """The only array, if that is a mask of the whole view and unknown while tracing."""
+        array = self.arrays.get(0)
+        if array is None or array.dtype.kind != "b" or array.ndim != len(self.shape):
+            return None
+        return array if known(array) is None else None
+
     def positions(self) -> dict[int, Traced]:
         """The positions that are picked along each axis of the view."""
         found: dict[int, Traced] = {}
         for axis, array in self.arrays.items():
-            parts = [array]
-            if array.dtype.kind == "b":
-                parts = [*map(traced, np.nonzero(concrete(array, "a boolean mask")))]
+            parts = map(traced, masks.positions(array)) if array.dtype.kind == "b" else [array]
             found.update(enumerate(parts, axis))
         return found

@@ -78,7 +78,8 @@ def hypot(a: Expr, b: Expr) -> Expr:
     largest = constant_to_derivatives(maximum(abs(a), abs(b)))
     scale = select((largest > 0) & is_finite(largest), largest, 1)  # keeps the squares in range
     u, v = a / scale, b / scale
-    return select(is_infinite(a) | is_infinite(b), math.inf, scale * sqrt(u * u + v * v))
+    finite = scale * sqrt(u * u + v * v)
+    return select(is_infinite(a), abs(a), select(is_infinite(b), abs(b), finite))
 
 
 def _overshoots(rest: Expr, divisor: Expr) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.composites import Gather
-from pullback.dialect.errors import BadValue, NeedsValue, NotTraceable
+from pullback.dialect.errors import BadValue, NotTraceable
 from pullback.numpy.arguments import (
     Traced,
     check_cast,
@@ -27,7 +27,7 @@ from pullback.passes.ir.expr import Expr, as_index, is_nan, minimum, select
 from pullback.trace.dtypes import FLOAT64, INT64
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import Scalars, known, record
-from pullback.trace.sizes import as_size, common_size, larger, require, same_size
+from pullback.trace.sizes import as_size, bounded, common_size, larger, require, same_size
 from pullback.trace.table import implements, member
 
 
@@ -116,9 +116,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Traced:
     if (values := known(x)) is not None:
         length = larger(length, int(values.max(initial=0)) + 1 if values.size else 0)
     elif same_size(length, 0):
-        raise NeedsValue("the length of bincount depends on data; give it as `minlength`")
-    message = "bincount takes integers from 0, and below `minlength` if they are traced"
-    require(np.all((x >= 0) & (x < length)), message)
+        length = bounded(np.max(traced(x, np.intp), initial=-1) + 1)
+    require(np.all(x >= 0), "bincount takes integers from 0")
+    message = "bincount was compiled with `minlength` bins, and needs more; leave it out"
+    require(np.all(x < length), message, "size")
     weights = traced(1) if weights is None else traced(weights, FLOAT64)
     counts = full([length], 0, weights.dtype)
     np.add.at(counts, traced(x, np.intp), weights)

@@ -1,5 +1,6 @@
 """Choosing, limiting and comparing element by element."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.errors import BadValue
+from pullback.numpy import masks
 from pullback.numpy.arguments import (
     Traced,
     along,
     check_cast,
-    concrete,
     fresh,
     kind_of,
     on_axis,
@@ -20,6 +21,8 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.indexing import overwrite
 from pullback.passes.ir import expr
+from pullback.trace import layout
+from pullback.trace.dispatch import call_back
 from pullback.trace.primitives import asarray, elementwise, promotion_type, result_type
 from pullback.trace.sizes import larger, require, smaller
 from pullback.trace.table import implements, member
@@ -40,11 +43,16 @@ def where(condition: Any, /, *choices: Any) -> Traced:
 @implements(np.nonzero)
 @member("nonzero")
 def nonzero(a: Any) -> Any:
-    return np.nonzero(concrete(traced(a, bool), "which elements are nonzero"))
+    require(np.ndim(a) > 0, "nonzero needs an array of at least one dimension; use np.atleast_1d")
+    return masks.positions(traced(a, bool))
 
 
 implements(np.flatnonzero)(lambda a: nonzero(np.ravel(a))[0])
-implements(np.argwhere)(lambda a: np.transpose(nonzero(a)))
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Traced:
+    return np.stack(nonzero(np.atleast_1d(a)), 1)[:, : np.ndim(a)].copy()
 
 
 @implements(np.compress)
@@ -71,16 +79,25 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Traced:
 
 @implements(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Traced:
-    """Each function gets all of `x` and not only its own part, so it must act elementwise."""
     x = traced(x)
     is_one_condition = not isinstance(condlist, list | tuple) and np.ndim(condlist) <= x.ndim
     conditions = [condlist] if is_one_condition else [*condlist]
     if len(funclist) - len(conditions) not in (0, 1):
         raise BadValue("piecewise needs a function for each condition, and at most one more")
-    pieces = [traced(f(x, *args, **kw) if callable(f) else f, x.dtype) for f in funclist]
-    result = np.full_like(x, pieces[-1] if len(pieces) > len(conditions) else 0)
-    for condition, piece in zip(conditions, pieces, strict=False):
-        result = where(condition, piece, result)
+    chosen: list[Traced] = [
+        layout.broadcast_to(traced(condition, bool), x.shape) for condition in conditions
+    ]
+    if len(funclist) > len(chosen):
+        chosen.append(~functools.reduce(operator.or_, chosen, np.zeros_like(x, bool)))
+    result = np.zeros_like(x)
+    for mask, piece in zip(chosen, funclist, strict=True):
+        if callable(piece):
+            # NumPy skips a function whose piece is empty. Here it gets all of `x`, to no effect.
+            given = mask | ~np.any(mask)
+            values = call_back(piece, masks.picked(x, given), *args, **kw)
+            result = where(mask, masks.placed(result, given, values), result)
+        else:
+            result = masks.placed(result, mask, piece)
     return result
 
 

@@ -15,6 +15,7 @@ from pullback.numpy.arguments import (
     axes_of,
     axis_of,
     inexact,
+    kind_of,
     on_axis,
     one_of,
     only,
@@ -26,12 +27,13 @@ from pullback.passes.analysis.shapes import dim
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.builders.generics import generic
 from pullback.passes.ir.access import Access, Index, as_affine
-from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.control import branch
+from pullback.passes.ir.expr import Expr, select
 from pullback.trace import layout
 from pullback.trace.emission import index, indices
 from pullback.trace.graph import Spec
-from pullback.trace.primitives import record
-from pullback.trace.sizes import common_size, larger, require, smaller
+from pullback.trace.primitives import known, record
+from pullback.trace.sizes import common_size, larger, require, same_shape, smaller
 from pullback.trace.table import implements
 
 
@@ -62,11 +64,27 @@ def sliding_window_view(
     return read(x).viewing(x, read)
 
 
-def _sliding_dot(signal: Expr, kernel: Expr, count: Any) -> Expr:
-    size = index(count)
-    ins = [Access(signal, [as_affine(0) + as_affine(1)]), Access(kernel, [1])]
+def _sliding_dot(signal: Expr, kernel: Expr, count: Any, inside: Expr | None = None) -> Expr:
+    """With `inside`, only the elements of the signal that it marks take part."""
+    size, sliding = index(count), [as_affine(0) + as_affine(1)]
+    ins = [Access(signal, sliding), Access(kernel, [1])]
+    ins += [] if inside is None else [Access(inside, sliding)]
+
+    def step(x: list[Expr]) -> list[Expr]:
+        term = x[0] * x[1]
+        return [x[-1] + (term if inside is None else select(x[2], term, 0))]
+
     out = Access(tensors.full([size], 0, signal.element), [0])
-    return generic([size, dim(kernel, 0)], ins, [out], lambda x: [x[2] + x[0] * x[1]])[0]
+    return generic([size, dim(kernel, 0)], ins, [out], step)[0]
+
+
+def _padded_dot(signal: Expr, kernel: Expr, count: Any, inside: Expr, is_finite: Expr) -> Expr:
+    """Zeros stand in for what lies beyond the signal, unless they would meet an infinity."""
+    return branch(
+        is_finite,
+        lambda: [_sliding_dot(signal, kernel, count)],
+        lambda: [_sliding_dot(signal, kernel, count, inside)],
+    )[0]
 
 
 def _correlation(a: Any, v: Any, mode: Any, *, flipped: bool) -> Traced:
@@ -85,12 +103,20 @@ def _correlation(a: Any, v: Any, mode: Any, *, flipped: bool) -> Traced:
         "valid": (short - 1, long - short + 1),
     }[mode]
     signal, kernel = a, v[::-1] if flipped else v
+    constant = known(a if (n < m) is True else v)
+    is_finite = constant is not None and np.isfinite(constant).all()
     if (n < m) is True:  # padding the longer one wastes less
         signal, kernel = (v, a[::-1]) if flipped else (v[::-1], a[::-1])
     width, wide = kernel.size, np.dtype(np.intp) if dtype.kind == "b" else accumulator(dtype)
     before = width - 1 - skipped
-    padded = np.pad(traced(signal, wide), (before, count + width - 1 - before - signal.size))
-    sums = record(_sliding_dot, padded, traced(kernel, wide), count, like=Spec([count], wide))
+    margins = before, count + width - 1 - before - signal.size
+    operands = np.pad(traced(signal, wide), margins), traced(kernel, wide), count
+    if kind_of(dtype) != "f" or is_finite or same_shape(margins, (0, 0)):
+        sums = record(_sliding_dot, *operands, like=Spec([count], wide))
+    else:
+        inside = np.pad(np.ones_like(signal, bool), margins)
+        all_finite = np.all(np.isfinite(kernel))
+        sums = record(_padded_dot, *operands, inside, all_finite, like=Spec([count], wide))
     return traced(sums, dtype)
 
 

@@ -17,6 +17,7 @@ from pullback.numpy.arguments import (
     fresh,
     inexact,
     kind_of,
+    nan_where,
     one_of,
     only,
     traced,
@@ -129,7 +130,7 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     else:
         result = np.take_along_axis(ordered, traced(position, np.intp)[..., None], -1)[..., 0]
     if kind_of(a.dtype) == "f" and not skips_nan:
-        result = np.where(np.isnan(ordered[..., wrap_position(-1, count)]), math.nan, result)
+        result = nan_where(np.isnan(ordered[..., wrap_position(-1, count)]), result)
     shape = [1 if k in axes else size for k, size in enumerate(a.shape)] if keepdims else kept
     return layout.reshape(result, [*q.shape, *shape])
 

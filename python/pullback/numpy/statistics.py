@@ -11,8 +11,10 @@ from pullback.numpy.arguments import (
     Traced,
     accumulator,
     axes_of,
+    detached,
     inexact,
     kind_of,
+    nan_where,
     promoted,
     traced,
 )
@@ -128,7 +130,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Traced:
         return covariance / covariance
     spread = np.sqrt(np.diagonal(covariance))
     ratio = covariance / spread[:, None] / spread
-    return np.where(abs(ratio) > 1, np.sign(ratio), ratio)  # only rounding takes it past 1
+    return ratio - detached(ratio - np.clip(ratio, -1, 1))  # only rounding takes it past 1
 
 
 def _without_nan(a: Any, fill: float) -> Traced:
@@ -148,6 +150,20 @@ def _masking_nan(function: Any, plain: Callable[..., Any]) -> None:
         return plain(_without_nan(a, 0), *args, where=~np.isnan(traced(a)) & where, **options)
 
 
+@implements(np.nanvar)
+def nanvar(a: Any, *args: Any, where: Any = True, **options: Any) -> Traced:
+    if kind_of(traced(a).dtype) != "f":
+        return np.var(a, *args, where=where, **options)
+    present = ~np.isnan(traced(a)) & where
+    spread = np.var(_without_nan(a, 0), *args, where=present, **options)
+    axis = args[0] if args else options.get("axis")
+    count = _count(traced(a), axis, options.get("keepdims", False), present)
+    return nan_where(count <= options.get("correction", options.get("ddof", 0)), spread)
+
+
+implements(np.nanstd)(lambda a, *args, **options: np.sqrt(nanvar(a, *args, **options)))
+
+
 def _extreme_number(function: Any, position: Any, ufunc: np.ufunc) -> None:
     @implements(function)
     def extreme(a: Any, axis: Any = None, *, keepdims: Any = False) -> Traced:
@@ -165,7 +181,5 @@ _filling_nan(np.nanprod, np.prod, 1)
 _filling_nan(np.nancumsum, np.cumsum, 0)
 _filling_nan(np.nancumprod, np.cumprod, 1)
 _masking_nan(np.nanmean, np.mean)
-_masking_nan(np.nanvar, np.var)
-_masking_nan(np.nanstd, np.std)
 _extreme_number(np.nanmax, np.nanargmax, np.fmax)
 _extreme_number(np.nanmin, np.nanargmin, np.fmin)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.numpy import scalars
-from pullback.numpy.arguments import Traced, check_cast, fresh, kind_of, literal, traced
+from pullback.numpy.arguments import Traced, check_cast, fresh, kind_of, literal, nan_where, traced
 from pullback.numpy.scalars import op
 from pullback.passes.ir import expr, types
 from pullback.passes.ir.expr import Expr
@@ -216,7 +216,7 @@ def _with_kink(ufunc: np.ufunc, square: Callable[..., Traced]) -> None:
         return result
 
 
-_with_kink(np.sqrt, lambda x: np.where(x < 0, math.nan, x))
+_with_kink(np.sqrt, lambda x: nan_where(x < 0, x))
 _with_kink(np.hypot, lambda x, y: x * x + y * y)
 _with_kink(np.absolute, np.square)
 _with_kink(np.fabs, np.square)

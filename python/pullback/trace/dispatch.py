@@ -42,7 +42,7 @@ def dispatch(
     """Traces a call. `reference` does the same to ordinary arrays, and writes to none of them."""
     scope = current_scope()
     if state.dispatching:
-        return _call(implementation, args, kwargs, reference)
+        return checked_call(implementation, args, kwargs, reference)
     args, kwargs = substitute((args, kwargs), direct)
     if any(map(labels_of, (*args, *kwargs.values()))):
         return as_in_pandas(dispatch, implementation, args, kwargs, reference)
@@ -51,7 +51,7 @@ def dispatch(
     replay = _replay(reference, args, kwargs) if reference and has_values else None
     state.dispatching = True
     try:
-        result = _call(implementation, args, kwargs, reference)
+        result = checked_call(implementation, args, kwargs, reference)
     except (TypeError, ValueError, IndexError, OverflowError) as error:
         if (ours := located(error)) is error:
             raise
@@ -74,18 +74,19 @@ def _is_constant(cell: Cell) -> bool:
     return not node.has_derivative and (node.value is not None or node.recipe is not None)
 
 
-def _call(
+def checked_call(
     implementation: table.Implementation,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     reference: Callable[..., Any] | None,
 ) -> Any:
+    """Calls an implementation, and refuses the arguments that it does not take."""
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next is None:
             if reference and (fewer := table.without_defaults(reference, args, kwargs)):
-                return _call(implementation, *fewer, reference)
+                return checked_call(implementation, *fewer, reference)
             name = table.name_of(reference or implementation)
             table.check_call(name, implementation, args, kwargs)
         raise
@@ -149,6 +150,13 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     """Traces a NumPy function. One outside the table still runs on what is constant anyway."""
     if (implementation := table.lookup(function)) is not None:
         return dispatch(implementation, args, kwargs, function)
+    return on_constants(function, args, kwargs)
+
+
+def on_constants(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Calls NumPy's own function on the values of traced arrays."""
 
     def plain(item: Any) -> Any:
         if not isinstance(item := direct(item), Cell):

@@ -41,6 +41,13 @@ class Recipe(NamedTuple):
     inputs: Sequence["Node"]
 
 
+class Picked(NamedTuple):
+    """`whole[mask]`. What computes with it can often use `whole`, and never gather anything."""
+
+    whole: "Node"
+    mask: "Node"
+
+
 class Node:
     """An immutable array. Without a scope it is a literal, which is built where it is used."""
 
@@ -50,6 +57,8 @@ class Node:
     recipe: Recipe | None = None
     polynomial: Polynomial | None = None
     square: Callable[[], Any] | None = None  # smoother than this node times itself
+    picked: Picked | None = None
+    count: "Node | None" = None  # of the true elements of a mask
     # The node that this one only rearranges, and the axis of ours that each of its own follows.
     source: "tuple[Node, Sequence[int | None]] | None" = None
 

@@ -22,6 +22,7 @@ from pullback.trace.sizes import (
     product,
     same_shape,
     same_size,
+    stretched,
 )
 from pullback.trace.tracer import Size, Tracer
 
@@ -66,7 +67,7 @@ def broadcast_to(x: Tracer, shape: Sequence[Size]) -> Tracer:
         raise BadValue(message)
     for size, wanted in zip(reversed(x.shape), reversed(shape), strict=False):
         if not is_one(size):
-            common_size(size, wanted, message)
+            stretched(size, wanted, message)
     return rearrange(x, shape, range(len(shape) - x.ndim, len(shape)))
 
 

@@ -18,7 +18,7 @@ from pullback.trace import dtypes
 from pullback.trace.dispatch import cells_in, direct
 from pullback.trace.dtypes import INT64, DType, element_type
 from pullback.trace.emission import index, indices, literal
-from pullback.trace.graph import Array, Node, Spec, substitute
+from pullback.trace.graph import Array, Node, Picked, Spec, substitute
 from pullback.trace.polynomials import GREATEST
 from pullback.trace.recording import add_equation, constant
 from pullback.trace.sizes import broadcast_shapes, is_one, measure, require_at_least
@@ -204,17 +204,26 @@ def elementwise(build: Scalars, *operands: Any, dtype: Any = None) -> Tracer:
     """
     arrays = [asarray(operand) for operand in operands]
     shape = broadcast_shapes(*(array.shape for array in arrays))
-    return loop_nest(
+    [result] = loop_nest(
         shape,
         [Operand.broadcast(array, len(shape)) for array in arrays],
         range(len(shape)),
         [(arrays[0].dtype if dtype is None else dtypes.supported(dtype), None)],
         lambda *elements: [build(*elements)],
-    )[0]
+    )
+    origins = [array.node.picked for array in arrays if array.shape]
+    if len(masks := {origin and origin.mask for origin in origins}) == 1 and (mask := masks.pop()):
+        wholes = [Tracer(x.node.picked.whole) if x.node.picked else x for x in arrays]
+        result.node.picked = Picked(elementwise(build, *wholes, dtype=dtype).node, mask)
+    return result
 
 
 def reduce(combine: Scalars, x: Tracer, axes: Sequence[int], start: Any) -> Tracer:
     """Folds `combine(so_far, element)` along the non-negative `axes`, from the number `start`."""
+    if axes and (origin := x.node.picked):
+        whole, mask = map(Tracer, origin)
+        x = elementwise(expr.select, mask, whole, asarray(start, x.dtype), dtype=x.dtype)
+        axes = range(x.ndim)
     return loop_nest(
         x.shape,
         [Operand.broadcast(x, x.ndim)],

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dialect.errors import BadIndex, BadType, BadValue, NeedsValue
+from pullback.dialect.errors import BadIndex, BadType, BadValue
 from pullback.passes.analysis import shapes
 from pullback.passes.ir import expr, types
 from pullback.trace.dtypes import INT64
@@ -19,12 +19,15 @@ from pullback.trace.graph import Node, Spec
 from pullback.trace.integers import check_fit, polynomial
 from pullback.trace.polynomials import GREATEST, Polynomial
 from pullback.trace.recording import add_equation
-from pullback.trace.state import DATA
 from pullback.trace.tracer import Shape, Size, Tracer
 from pullback.trace.values import value_of
 
 # No axis is longer, and a loop with traced bounds may count no further: it would take weeks.
 _LONGEST = 2**52
+_STRETCHED = (
+    "an axis whose size is found at run time has size 1 here, and compiled code does not "
+    "broadcast such an axis; index it with [0] or [0:1] instead"
+)
 
 
 def describe(shape: Sequence[Size]) -> str:
@@ -56,19 +59,25 @@ def as_position(x: Any) -> Size:
 
 def signed_position(x: Any) -> Tracer:
     """A traced integer scalar as a Python one. What `int64` cannot hold stays beyond every axis."""
-    if x.dtype == np.uint64:
-        x = np.minimum(x, GREATEST)
-    return Tracer(x.astype(INT64).node, weak=True)
+    limits = np.iinfo(x.dtype)
+    node = (np.minimum(x, GREATEST) if x.dtype == np.uint64 else x).astype(INT64).node
+    if node.polynomial is None and node.value is None:
+        node.polynomial = Polynomial.unknown(limits.min, min(limits.max, GREATEST))
+    return Tracer(node, weak=True)
 
 
 def as_size(x: Any) -> Size:
-    """A size that the user gave. It may come from other sizes, but not from data."""
+    """A size that the user gave. The caller sees to a negative `int`, which may mean something."""
     size = as_position(x)
-    if isinstance(size, Tracer) and size.node.depends & DATA:
-        raise NeedsValue(
-            "this shape depends on data, so it is unknown while compiling; make the size static "
-            "with static_argnums, or keep the full shape and mask it with np.where"
-        )
+    if isinstance(size, Tracer):
+        require_at_least(size, 0, "negative dimensions are not allowed", "shape")
+    return size
+
+
+def bounded(x: Any, most: Size = _LONGEST) -> Tracer:
+    """A new `int64` scalar as a size, given that it lies between 0 and `most`."""
+    size = Tracer(x.node, weak=True)
+    size.node.polynomial = Polynomial.unknown(0, min(_symbolic(most).high, _LONGEST))
     return size
 
 
@@ -101,6 +110,16 @@ def is_one(size: Size) -> bool:
 def is_nonnegative(size: Size) -> bool:
     """Whether that is known."""
     return _symbolic(size).is_nonnegative
+
+
+def is_near(position: Size) -> bool:
+    """Whether it is known to be so small that sums of a few such cannot overflow."""
+    known = _symbolic(position)
+    return max(-known.low, known.high) <= 16 * _LONGEST
+
+
+def is_swept(size: Size) -> bool:
+    return _symbolic(size).is_swept
 
 
 def larger(a: Size, b: Size) -> Size:
@@ -178,6 +197,19 @@ def common_size(a: Size, b: Size, message: str) -> Size:
     return b if isinstance(b, int) else a
 
 
+def stretched(size: Size, wanted: Size, message: str, *, either: bool = False) -> Size:
+    """`common_size`, where NumPy would also broadcast a `size` of 1, or `either` of them."""
+    if same_size(size, wanted):
+        return wanted if isinstance(wanted, int) else size
+    valid: Any = size == wanted
+    for one in [size, wanted][: 1 + either]:
+        if isinstance(one, Tracer):
+            valid = valid | (one == 1)
+    require(valid, message)
+    require(size == wanted, _STRETCHED, "size")
+    return wanted if isinstance(wanted, int) else size
+
+
 def common_to_all(found: Sequence[Size], what: str) -> Size:
     """The size that several must all be."""
     message = f"{what} must be equal, got {describe(found)}"
@@ -194,7 +226,7 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
             elif not is_one(size) and not same_size(size, result[axis]):
                 listed = " ".join(map(describe, shapes))
                 message = f"operands could not be broadcast together with shapes {listed}"
-                result[axis] = common_size(result[axis], size, message)
+                result[axis] = stretched(result[axis], size, message, either=True)
     return tuple(result)
 
 

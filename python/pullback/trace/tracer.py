@@ -30,8 +30,8 @@ _BRANCH = (
 )
 _INDEX = (
     "a traced value is used as a Python integer. To index an ordinary array with it, write "
-    "pullback.numpy.asarray(array)[i]; for a range, use pullback.fori_loop; and since a shape "
-    "cannot depend on data, make a size static with static_argnums"
+    "pullback.numpy.asarray(array)[i]; for a range, use pullback.fori_loop; and for a size, "
+    "pullback.numpy.zeros and its kind, or static_argnums"
 )
 _NUMBER = (
     "a traced array cannot become a Python number, which would drop its derivative. Use NumPy's "
@@ -245,9 +245,9 @@ class Tracer(Cell):
     def __len__(self) -> int:
         if not self.shape:
             raise BadType("len() of unsized object")
-        if not isinstance(self.shape[0], int):
-            raise needs_value("len() cannot give the size of a dynamic axis; use .shape[0]")
-        return self.shape[0]
+        if isinstance(size := self.shape[0], int):
+            return size
+        return int(size._value("len() cannot give the size of a dynamic axis; use .shape[0]"))
 
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:

@@ -75,8 +75,8 @@ def scan(
 ) -> tuple[C, Any]:
     """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`.
 
-    Returns the last carry and the stacked `y`s. Without `xs`, `length` counts the steps; it may
-    be traced if `y` is None. With `reverse`, the steps run from last to first and each `y` stays
+    Returns the last carry and the stacked `y`s. Without `xs`, `length` counts the steps, and
+    may be traced. With `reverse`, the steps run from last to first and each `y` stays
     beside its `x`. `checkpoint` and `unroll` are as for `fori_loop`.
     """
     if state.scope is None:

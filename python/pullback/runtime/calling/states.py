@@ -19,6 +19,7 @@ _FAILURES: dict[int, type[errors.Error]] = {
     Status.OVERFLOW: errors.Overflow,
     Status.INT64: errors.NotInt64,
     Status.SLICE: errors.SliceOutOfBounds,
+    Status.SIZE: errors.UnexpectedSize,
     Status.MEMORY: errors.OutOfMemory,
     Status.LINALG: errors.BadMatrix,
 }
