@@ -67,6 +67,8 @@ INTEGER_DIVISION = Trait(
 )
 TRAPPING = Trait(INTEGER_DIVISION, "math.ipowi")
 """Arithmetic that is an error for some operands."""
+OFFSET = Trait("arith.addi arith.subi arith.index_cast")
+"""Gives different integers for different values of one operand."""
 SIZE_ARITHMETIC = Trait(
     "arith.constant arith.addi arith.subi arith.muli arith.max* arith.min* arith.index_cast*",
     "arith.select arith.cmpi tensor.dim affine.*",

@@ -16,6 +16,7 @@ from pullback.dialect.context import reported_errors
 from pullback.dialect.errors import InvalidIR
 from pullback.passes import catalog
 from pullback.passes.declaration import PASSES, Pass
+from pullback.passes.normalize.imported import repair
 from pullback.passes.options import configure
 
 MODULE = "builtin.module"
@@ -68,7 +69,13 @@ class Upstream(Pass):
             raise InvalidIR(f"{unknown[0]} or pass pipeline; {remedy}")
         raise InvalidIR(message.replace("\n\n", "\n").replace("\n", "; "))
 
+    def prepare(self, module: ir.Operation) -> None:
+        """Rewrites what this pass is known to get wrong."""
+        if "canonicalize" in str(self.element):
+            repair(module)
+
     def run(self, module: ir.Operation) -> None:
+        self.prepare(module)
         with reported_errors():
             self.manager().run(module)
 

@@ -9,8 +9,10 @@ from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.pipeline import PLAIN, TUNED
 from pullback.passes.declaration import Pass, option
 
-_LOWER = Lower(fit_windows=False)
-PIPELINES = {"tuned": (_LOWER, *TUNED), "plain": (_LOWER, *PLAIN)}
+PIPELINES = {
+    "tuned": (Lower(fit_windows=False, masks=False), *TUNED),
+    "plain": (Lower(fit_windows=False), *PLAIN),
+}
 
 
 def choose_pipeline(name: str | None = None) -> str:

@@ -17,6 +17,7 @@ from pullback.passes.declaration import Pass, option
 from pullback.passes.ir.expr import Expr, constant
 from pullback.passes.ir.functions import as_callee, inline, name_of, type_of
 from pullback.passes.ir.walk import attributes, walk
+from pullback.passes.normalize.imported import repair
 from pullback.passes.normalize.inline import make_direct
 
 MASK = "Whether zero times infinity or NaN is zero inside a derivative."
@@ -107,4 +108,5 @@ class Differentiate(Pass, flag="ad-differentiate"):
     mask: bool = option(MASK, default=True)
 
     def run(self, module: ir.Operation) -> None:
+        repair(module)
         _Resolver(Program(module, masked=self.mask)).resolve_all()

@@ -5,8 +5,10 @@ from mlir import ir
 from pullback.dialect.controls import Checkpoint, Custom
 from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
+from pullback.dialect.masks import Scale
 from pullback.passes.ad.differentiate import Differentiate
 from pullback.passes.ad.engine.registry import RULES, lowered
+from pullback.passes.ad.portable import fit_output, unmask_product
 from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.declaration import Pass, option
@@ -15,11 +17,9 @@ from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import walk
-from pullback.passes.normalize.cropping import crop_before_padding
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import make_direct
 from pullback.passes.normalize.pruning import prune_unused
-from pullback.passes.normalize.windows import fit_output
 
 # These are transformed through their lowerings, but any MLIR compiler takes them as they are.
 _KEPT = ("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat")
@@ -36,13 +36,17 @@ class Lower(Pass, flag="ad-lower"):
         "Give an op that writes through a window just the part of its output that it reaches.",
         default=True,
     )
+    masks: bool = option(
+        "Lower `ad.scale` too. The CPU pipeline does better with it.", default=True
+    )
 
     def run(self, module: ir.Operation) -> None:
         Differentiate().run(module)
         run_upstream(module, "symbol-dce")
         _resolve_controls(module)
-        rewrite(module, _must_go, _lowered)
-        crop_before_padding(module)
+        if self.masks:
+            rewrite(module, ["linalg.generic"], unmask_product)
+        rewrite(module, lambda op: _must_go(op) and (self.masks or op.name != Scale.name), _lowered)
         run_upstream(module, "canonicalize")
         symbols = Symbols(module)
         effects = Effects(symbols)

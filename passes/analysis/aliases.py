@@ -10,7 +10,7 @@ from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.structured import Structured
-from pullback.passes.ir.walk import blocks, producer, terminator, users, walk
+from pullback.passes.ir.walk import blocks, position, producer, terminator, users, walk, yielded
 
 _NO_ACCESS = Trait(
     traits.PURE, traits.VIEW, traits.SIZE_QUERY, traits.BUFFER_ALLOCATION, "memref.get_global"
@@ -26,6 +26,20 @@ def base_of(value: Value, views: Container[str] = traits.VIEW) -> Value:
     while (op := producer(value)) is not None and op.name in views:
         value = op.operands[0]
     return value
+
+
+def possible_bases(value: Value) -> set[Value]:
+    """What `value` may be a view of, on whichever way a branch or a selection goes."""
+    found, pending = set[Value](), [value]
+    while pending:
+        if (base := base_of(pending.pop())) in found:
+            continue
+        found.add(base)
+        if (op := producer(base)) is not None and op.name in traits.BRANCH:
+            pending += [yielded(block)[position(base)] for block in blocks(op)]
+        elif op is not None and op.name == "arith.select":
+            pending += list(op.operands)[1:]
+    return found
 
 
 def accessors(buffer: Value, views: Container[str] = traits.VIEW) -> Iterator[ir.Operation]:

@@ -16,7 +16,6 @@ from pullback.passes.ir import types
 from pullback.passes.ir.access import accesses
 from pullback.passes.ir.expr import Expr, Size, apply, as_index, maximum, minimum
 from pullback.passes.ir.slices import join_sizes
-from pullback.passes.ir.surgery import is_inside
 from pullback.passes.ir.walk import (
     attribute,
     blocks,
@@ -24,6 +23,7 @@ from pullback.passes.ir.walk import (
     constant_value,
     defining_block,
     is_complete,
+    is_inside,
     position,
     producer,
     yielded,

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, Size, apply, as_index, create, exprs, maximum
-from pullback.passes.ir.walk import attribute, body, constant_value, yielded
+from pullback.passes.ir.walk import attribute, body, constant_value, is_inside, producer, yielded
 
 Values = Sequence[Value]
 
@@ -143,6 +144,13 @@ class Loop:
         if constant_value(self.stride) != 1:
             distance = apply("arith.divui", distance, self.stride)
         return self._widen(distance, unsigned=True)
+
+    def is_fresh(self, index: Value) -> bool:
+        """Whether an index is known to differ in every iteration."""
+        if (op := producer(index)) is None or op.name not in traits.OFFSET:
+            return bool(index == self.induction)
+        moving = [x for x in op.operands if is_inside(x, self.op) and constant_value(x) is None]
+        return len(moving) == 1 and self.is_fresh(moving[0])
 
     @staticmethod
     def _widen(bound: Expr, unsigned: bool) -> Expr:

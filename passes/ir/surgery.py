@@ -13,7 +13,7 @@ from pullback.passes.ir.walk import (
     blocks,
     body,
     captures,
-    defining_block,
+    is_inside,
     ops,
     producer,
     terminator,
@@ -124,14 +124,6 @@ def _keep_arguments(block: ir.Block, kept: Container[int]) -> None:
     for position in reversed(range(len(block.arguments))):
         if position not in kept:
             block.erase_argument(position)
-
-
-def is_inside(value: Value, op: ir.Operation) -> bool:
-    """Whether `value` is defined in a region of `op`, at any depth."""
-    owner: ir.Operation | None = defining_block(value).owner.operation
-    while owner is not None and owner != op:
-        owner = owner.parent
-    return owner is not None
 
 
 def hoist(values: Values, op: ir.Operation, movable: Callable[[ir.Operation], bool]) -> bool:

@@ -49,8 +49,13 @@ def is_tensor(type: ir.Type) -> bool:
     return isinstance(type, ir.RankedTensorType)
 
 
-def is_unranked(type: ir.Type) -> bool:
-    return isinstance(type, ir.UnrankedTensorType)
+def unfit_tensor(type: ir.Type) -> tuple[str, str] | None:
+    """What a type is, if it is a tensor that no transform can build on; and the remedy."""
+    if isinstance(type, ir.UnrankedTensorType):
+        return "a tensor of unknown rank", "give it a ranked type"
+    if isinstance(type, ir.RankedTensorType) and type.encoding is not None:
+        return "a tensor with an encoding", "use dense tensors that have none"
+    return None
 
 
 def static_shape(type: ir.Type) -> list[int | None]:

@@ -96,6 +96,14 @@ def defining_block(value: Value) -> ir.Block:
     return owner if isinstance(owner, ir.Block) else owner.operation.block
 
 
+def is_inside(value: Value, op: ir.Operation) -> bool:
+    """Whether `value` is defined in a region of `op`, at any depth."""
+    owner: ir.Operation | None = defining_block(value).owner.operation
+    while owner is not None and owner != op:
+        owner = owner.parent
+    return owner is not None
+
+
 def position(value: Value) -> int:
     """Which result of its op, or which argument of its block, `value` is."""
     if isinstance(value.owner, ir.Block):
@@ -118,6 +126,15 @@ def captures(roots: Iterable[ir.Operation]) -> list[Value]:
     defined.update(arg for op in inside for block in blocks(op) for arg in block.arguments)
     used = (operand for op in inside for operand in op.operands)
     return list(dict.fromkeys(value for value in used if value not in defined))
+
+
+def defined_inside(op: ir.Operation) -> list[Value]:
+    """The results of `op`, and all that its regions define."""
+    inside = walk(op)
+    arguments = [
+        value for nested in inside for block in blocks(nested) for value in block.arguments
+    ]
+    return [*(result for nested in inside for result in nested.results), *arguments]
 
 
 def region_captures(op: ir.Operation) -> list[Value]:

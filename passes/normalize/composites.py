@@ -18,6 +18,7 @@ from pullback.passes.ir.expr import (
     apply,
     as_index,
     cos,
+    emit,
     exp,
     exprs,
     maximum,
@@ -119,7 +120,9 @@ def scaling_extend(op: ir.Operation) -> list[Expr]:
 @_composite("arith.scaling_truncf")
 def scaling_truncate(op: ir.Operation) -> list[Expr]:
     x, scale = exprs(op.operands)
-    return [(x / _power_of_two(scale.astype(x.element))).astype(types.element(op.result.type))]
+    scaled, mode = x / _power_of_two(scale.astype(x.element)), attribute(op, "roundingmode")
+    rounding = {} if mode is None else {"roundingmode": mode}
+    return [emit("arith.truncf", op.result.type, [scaled], **rounding)]
 
 
 @_composite("math.clampf")

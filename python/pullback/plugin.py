@@ -10,6 +10,7 @@ from pullback.passes.ad.engine.registry import (
     forward,
     lowering,
     no_derivative,
+    pole,
     pure,
     reverse,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "linear",
     "lowering",
     "no_derivative",
+    "pole",
     "pure",
     "reverse",
     "select",

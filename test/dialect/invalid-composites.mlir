@@ -150,3 +150,11 @@ func.func @case(%x: tensor<f32>) {
   %0 = "ad.argsort"(%x) : (tensor<f32>) -> tensor<i64>
   return
 }
+
+// -----
+
+func.func @scale_by_another_type(%d: f64, %x: f32) {
+  // expected-error @+1 {{'ad.scale' op expects 'factor' to have type f64, got f32}}
+  %0 = "ad.scale"(%d, %x) : (f64, f32) -> f64
+  return
+}

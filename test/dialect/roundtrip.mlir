@@ -79,6 +79,9 @@ func.func @composites(%x: tensor<?x3xf32>, %i: tensor<5xi64>) {
   // CHECK-NEXT: "ad.scatter"(%{{.+}}) {axes = array<i64: 0>}
   %5 = "ad.scatter"(%x, %2, %i) {axes = array<i64: 0>}
     : (tensor<?x3xf32>, tensor<5x3xf32>, tensor<5xi64>) -> tensor<?x3xf32>
+  // CHECK-NEXT: "ad.scale"(%{{.+}}) {mask = "divide strict"}
+  %scaled = "ad.scale"(%x, %x) {mask = "divide strict"}
+    : (tensor<?x3xf32>, tensor<?x3xf32>) -> tensor<?x3xf32>
   // CHECK-NEXT: "ad.argsort"(
   %6 = "ad.argsort"(%x) : (tensor<?x3xf32>) -> tensor<?x3xi64>
   return

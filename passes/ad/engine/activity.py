@@ -9,27 +9,31 @@ from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.registry import RULES, Mode, rules_for
 from pullback.passes.analysis import flow
-from pullback.passes.analysis.effects import touches_memory
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
 from pullback.passes.ir.walk import blocks, captures, ops, producer
 
 
-def active_values(
-    roots: Iterable[ir.Operation], inputs: Iterable[Value], outputs: Iterable[Value], mode: Mode
-) -> dict[Value, Value]:
-    """The active values of these ops, at any depth, each with an input that reaches it."""
-    onward: defaultdict[Value, list[Value]] = defaultdict(list)
-    backward: defaultdict[Value, list[Value]] = defaultdict(list)
-    for source, target in _links(roots, mode):
-        onward[source].append(target)
-        backward[target].append(source)
-    varied = flow.reachable(inputs, onward, _carries)
-    starts = [
-        output for output in outputs if output in varied and not types.is_integer(output.type)
-    ]
-    useful = flow.reachable(starts, backward, lambda _, source: source in varied)
-    return {value: varied[value] for value in useful}
+class Activity(dict[Value, Value]):
+    """The active values of some ops, at any depth, each with an input that reaches it."""
+
+    def __init__(
+        self,
+        roots: Iterable[ir.Operation],
+        inputs: Iterable[Value],
+        outputs: Iterable[Value],
+        mode: Mode,
+    ) -> None:
+        self.onward: defaultdict[Value, list[Value]] = defaultdict(list)
+        self.backward: defaultdict[Value, list[Value]] = defaultdict(list)
+        for source, target in _links(roots, mode):
+            self.onward[source].append(target)
+            self.backward[target].append(source)
+        self.varied = varied = flow.reachable(inputs, self.onward, _carries)
+        """Those that an input reaches, whether or not they reach an output."""
+        starts = [x for x in outputs if x in varied and not types.is_integer(x.type)]
+        useful = flow.reachable(starts, self.backward, lambda _, source: source in varied)
+        super().__init__((value, varied[value]) for value in useful)
 
 
 def _carries(source: Value, target: Value) -> bool:
@@ -59,12 +63,12 @@ def _links(roots: Iterable[ir.Operation], mode: Mode) -> Iterator[flow.Link]:
         else:
             sources = captures([op]) if len(op.regions) else list(op.operands)
             yield from ((source, result) for result in op.results for source in sources)
-            if not rules and name not in traits.ELEMENTWISE and touches_memory(op):
+            if name in traits.HIDDEN_MEMORY:
                 stored += sources
                 loaded += op.results
             continue
         pending += [nested for block in blocks(op) for nested in ops(block)]
-    # Anything stored may come back from any load, which then has no rule and is reported.
+    # What a global stores may come back from any load, which then has no rule and is reported.
     yield from ((source, result) for source in stored for result in loaded)
 
 

@@ -4,9 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pullback.dialect.value import Value
+from pullback.passes.ad.engine.spaces import (
+    add,
+    conform,
+    derivative_element,
+    zero_derivative,
+)
 from pullback.passes.analysis.shapes import dim, shape
-from pullback.passes.builders.arrays import accumulate, tabulate, total
-from pullback.passes.builders.tensors import empty, extract, full, zeros_like
+from pullback.passes.builders.arrays import convert, tabulate, total
+from pullback.passes.builders.tensors import empty, extract, full
 from pullback.passes.ir import types
 from pullback.passes.ir.control import branch
 from pullback.passes.ir.expr import Expr, as_index, maximum
@@ -14,22 +20,18 @@ from pullback.passes.ir.slices import Slice, cast
 from pullback.passes.ir.walk import constant_value
 
 
-def zero_derivative(primal: Value) -> Expr:
-    """A zero tangent or cotangent. Those of f16 and bf16 values are f32, so sums stay accurate."""
-    return zeros_like(primal, types.element(types.widened(primal.type)))
-
-
 @dataclass(frozen=True, eq=False)
 class Zero:
     """Nothing was added yet, and nothing is built."""
 
     primal: Value
+    zero: float = 0
 
     def add(self, term: Expr) -> "Dense":
-        return Dense(term)
+        return Dense(conform(term, self.primal))
 
     def pack(self) -> list[Expr]:
-        return [zero_derivative(self.primal)]
+        return [zero_derivative(self.primal, self.zero)]
 
     def unpack(self, values: Iterator[Expr]) -> "Dense":
         return Dense(next(values))
@@ -37,12 +39,12 @@ class Zero:
 
 @dataclass(frozen=True, eq=False)
 class Dense:
+    """The sum so far. In a long loop it is wider than its terms."""
+
     value: Expr
 
     def add(self, term: Expr) -> "Dense":
-        return Dense(
-            accumulate(self.value, term) if types.is_tensor(term.type) else self.value + term
-        )
+        return Dense(add(self.value, term))
 
     def pack(self) -> list[Expr]:
         return [self.value]
@@ -63,12 +65,12 @@ class Rows:
     def none(cls, table: Value) -> "Rows":
         # A zero that does not fold: `--canonicalize` would fix a loop's buffers at that size.
         capacity = as_index(extract(total(full([1], 0, types.integer(64)), [0])))
-        rows = empty([capacity, *shape(table)[1:]], types.element(types.widened(table.type)))
+        rows = empty([capacity, *shape(table)[1:]], derivative_element(table))
         return cls(empty([capacity], types.integer(64)), rows, as_index(0))
 
     def add(self, term: Expr) -> "Rows":
         numbers = tabulate([dim(term, 0)], types.integer(64), lambda i: i.astype(types.integer(64)))
-        return self.append(numbers, term)
+        return self.append(numbers, convert(term, self.rows.element))
 
     def append(self, indices: Expr, rows: Expr) -> "Rows":
         added = as_index(dim(indices, 0))

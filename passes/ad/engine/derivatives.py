@@ -7,37 +7,52 @@ from mlir import ir
 
 from pullback.dialect import signatures
 from pullback.dialect.errors import Unsupported
-from pullback.dialect.value import Value
+from pullback.dialect.scalars import has_derivative, hides_floats
 from pullback.passes.ad.engine.cotangents import Rows
 from pullback.passes.ad.engine.forward import Forward
+from pullback.passes.ad.engine.poles import find_cares
 from pullback.passes.ad.engine.prepare import float_results, prepare
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.registry import Mode
 from pullback.passes.ad.engine.residuals import move_size_queries, plan_residuals
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import (
+    as_type,
+)
 from pullback.passes.ad.engine.tapes import restore
-from pullback.passes.builders.arrays import convert
 from pullback.passes.ir import types
 from pullback.passes.ir.backward import mark_backward
 from pullback.passes.ir.clone import Mapping, set_operands
 from pullback.passes.ir.expr import Expr, create, exprs
 from pullback.passes.ir.functions import as_callee, is_declaration, name_of
-from pullback.passes.ir.slices import cast
 from pullback.passes.ir.surgery import add_argument
 from pullback.passes.ir.walk import before, body, ops, terminator, yielded
 from pullback.passes.normalize.dce import remove_dead_code
 
 
-def narrow(derivative: Value, type: ir.Type) -> Expr:
-    """A derivative as it crosses a function's boundary: in the type of its primal."""
-    if types.is_tensor(type):
-        return cast(convert(derivative, types.element(type)), type)
-    return Expr(derivative).astype(types.element(type))
-
-
 def require_body(function: ir.Operation) -> None:
     if is_declaration(function):
         raise Unsupported.at(function, f"cannot transform @{name_of(function)}: it has no body")
+
+
+def _arguments(function: ir.Operation, wrt: Sequence[int] | None) -> tuple[int, ...]:
+    """The positions to differentiate for. The default must leave out nothing that holds floats."""
+    callee = as_callee(function)
+    positions = signatures.resolve_wrt(callee, wrt)
+    refusal = f"cannot differentiate @{callee.name}"
+    for number, type in enumerate(callee.type.inputs):
+        if wrt is None and hides_floats(type):
+            raise Unsupported.at(
+                function,
+                f"{refusal} for argument {number}: {type} is not a float or a ranked tensor of "
+                "floats; pass it as one, or list the other arguments in 'wrt'",
+            )
+    edges = {f"for argument {number}": callee.type.inputs[number] for number in positions}
+    edges |= {f"at result {number}": type for number, type in enumerate(callee.type.results)}
+    for edge, type in edges.items():
+        if has_derivative(type) and (unfit := types.unfit_tensor(type)):
+            raise Unsupported.at(function, "{} {}, which is {}; {}".format(refusal, edge, *unfit))
+    return positions
 
 
 @dataclass(frozen=True)
@@ -55,9 +70,10 @@ def _joint(
     """The adjoint before clean-up, and a marker op in front of its backward pass."""
     require_body(source)
     signatures.vjp_type(as_callee(source), wanted.wrt, wanted.sparse, wanted.aux)
-    wrt = signatures.resolve_wrt(as_callee(source), wanted.wrt)
+    wrt = _arguments(source, wanted.wrt)
     function = program.flat_copy(source, name)
-    ctx = Reverse(program, prepare(program, function, wrt, Mode.REVERSE, wanted.aux))
+    activity = prepare(program, function, wrt, Mode.REVERSE, wanted.aux)
+    ctx = Reverse(program, activity, find_cares(activity, Mode.REVERSE) if program.masked else {})
     block = body(function)
     *primal, last = ops(block)
     arguments = list(block.arguments)
@@ -66,14 +82,14 @@ def _joint(
         for position in wanted.sparse:
             ctx.set(arguments[position], Rows.none(arguments[position]))
         for result in float_results(block, wanted.aux):
-            ctx.add(result, add_argument(block, result.type))
+            ctx.seed(result, add_argument(block, result.type))
         ctx.sweep(primal)
         gradients: list[Expr] = []
         for argument in (arguments[position] for position in wrt):
             if isinstance(rows := ctx.cotangent(argument), Rows):
-                gradients += map(narrow, rows.used(), signatures.row_types(argument.type))
+                gradients += map(as_type, rows.used(), signatures.row_types(argument.type))
             else:
-                gradients.append(narrow(ctx.take_dense(argument), argument.type))
+                gradients.append(as_type(ctx.take_dense(argument), argument.type))
     set_operands(last, [*last.operands, *gradients])
     ctx.connect()
     contents = ops(block)
@@ -131,21 +147,30 @@ def split_vjp(
 
 
 def jvp(
-    program: Program, function: ir.Operation, name: str, wrt: Sequence[int] | None = None
+    program: Program,
+    function: ir.Operation,
+    name: str,
+    wrt: Sequence[int] | None = None,
+    *,
+    is_inner: bool = False,
 ) -> ir.Operation:
-    """Adds `(arguments, tangents) -> (results, their tangents)`."""
+    """Adds `(arguments, tangents) -> (results, their tangents)`.
+
+    One that `is_inner` is part of a larger sweep, which may have poles of its own.
+    """
     require_body(function)
-    wrt = signatures.resolve_wrt(as_callee(function), wrt)
+    wrt = _arguments(function, wrt)
     tangent = program.flat_copy(function, name)
-    ctx = Forward(program, prepare(program, tangent, wrt, Mode.FORWARD))
-    block = body(tangent)
+    activity, block = prepare(program, tangent, wrt, Mode.FORWARD), body(tangent)
     primal, arguments = ops(block), exprs(block.arguments)
+    cares = find_cares(activity, Mode.FORWARD, arguments if is_inner else (), is_inner=is_inner)
+    ctx = Forward(program, activity, cares if program.masked else {})
     with before(primal[0]):
         for argument in (arguments[position] for position in wrt):
             ctx.set(argument, add_argument(block, argument.type))
     ctx.sweep(primal)
     with before(primal[-1]):
-        tangents = [narrow(ctx.dense(result), result.type) for result in float_results(block)]
+        tangents = [as_type(ctx.dense(result), result.type) for result in float_results(block)]
     set_operands(primal[-1], [*yielded(block), *tangents])
     ctx.release()
     program.finish(tangent)

@@ -2,22 +2,27 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from pullback.dialect.value import Value
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.forward import Forward
+from pullback.passes.ad.engine.poles import Care, mask_for, pole_of
 from pullback.passes.ad.engine.registry import Key, Rule, forward, name_of, pure, reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import derivative_element, derivative_type
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.builders.generics import generic
+from pullback.passes.builders.masks import is_dead, is_live_zero
 from pullback.passes.builders.tensors import empty, zeros_like
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
-from pullback.passes.ir.expr import Expr, create, exprs
+from pullback.passes.ir.expr import Expr, create, exprs, select
 from pullback.passes.ir.walk import attributes, defining_block, ops
 
 Term = Callable[[Derivative], Derivative]
@@ -33,22 +38,22 @@ def elementwise(*keys: Key) -> Callable[[Rule], Rule]:
     pure(*map(name_of, keys))
 
     def decorate(rule: Rule) -> Rule:
-        def terms(op: ir.Operation) -> list[tuple[Expr, Term]]:
-            *operands, result = map(_widen, exprs([*op.operands, op.result]))
-            pairs = zip(exprs(op.operands), rule(*operands, result=result), strict=True)
-            return [(operand, term) for operand, term in pairs if term]
-
         @reverse(*keys)
         def pull(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
-            for operand, term in terms(op):
+            point = _Point(ctx, op, rule)
+            d = point.derivative(point.guarded_cotangent(cotangent), op.result)
+            for operand, term in point.terms:
                 if ctx.is_active(operand):
-                    ctx.add(operand, term(Derivative(cotangent, ctx.masked)).value)
+                    found = term(d)
+                    as_it_is = found is d or ctx.is_signed(operand)
+                    ctx.accumulate(operand, found.value if as_it_is else found.unsigned())
 
         @forward(*keys)
         def push(ctx: Forward, op: ir.Operation) -> list[Expr | None]:
+            point = _Point(ctx, op, rule)
             parts = [
-                term(Derivative(tangent, ctx.masked)).value
-                for operand, term in terms(op)
+                term(point.derivative(point.guarded_tangent(tangent), operand)).value
+                for operand, term in point.terms
                 if (tangent := ctx.tangent(operand)) is not None
             ]
             return [functools.reduce(operator.add, parts) if parts else None]
@@ -58,8 +63,45 @@ def elementwise(*keys: Key) -> Callable[[Rule], Rule]:
     return decorate
 
 
-def _widen(value: Expr) -> Expr:
-    return value.astype(types.element(types.widened(value.type)))
+class _Point:
+    """An elementwise op that is being differentiated."""
+
+    def __init__(
+        self, ctx: Reverse | Forward, op: ir.Operation, rule: Callable[..., Terms]
+    ) -> None:
+        self._ctx, self._op, self._care = ctx, op, ctx.cares.get(op.result, Care.NONE)
+        given = exprs(op.operands)
+        *self._operands, result = (
+            x.astype(derivative_element(x)) for x in (*given, Expr(op.result))
+        )
+        pairs = zip(given, rule(*self._operands, result=result), strict=True)
+        self.terms = [(operand, term) for operand, term in pairs if term]
+        widened = zip(self._operands, given, strict=True)
+        self._fixed = {x for x, value in widened if self._care and value not in ctx.cares}
+
+    def derivative(self, value: Expr, of: Value) -> Derivative:
+        mask = mask_for(self._ctx.cares.get(of, Care.NONE)) if self._ctx.program.masked else None
+        return Derivative(value, mask, self._fixed)
+
+    def guarded_cotangent(self, d: Expr) -> Expr:
+        """At a pole, a zero that is not dead becomes NaN."""
+        if (at_pole := self._at_pole()) is None:
+            return d
+        is_lost = ~is_dead(d) if Care.NAN_FOR_INFINITY in self._care else is_live_zero(d)
+        return select(at_pole & is_lost, math.nan, d)
+
+    def guarded_tangent(self, d: Expr) -> Expr:
+        """At a pole that a zero may follow, the slope is NaN, which no such zero absorbs."""
+        is_undefined = self._care & (Care.NAN_FOR_INFINITY | Care.NAN_FOR_ZERO)
+        if not is_undefined or (at_pole := self._at_pole()) is None:
+            return d
+        return select(
+            at_pole if Care.NAN_FOR_ZERO in self._care else at_pole & d.ne(0), math.nan, d
+        )
+
+    def _at_pole(self) -> Expr | None:
+        pole = pole_of(self._op, self._ctx.cares) if self._care else None
+        return None if pole is None else Expr(pole.where(*self._operands))
 
 
 def linear(*keys: Key) -> Callable[[Rule], Rule]:
@@ -77,7 +119,7 @@ def linear(*keys: Key) -> Callable[[Rule], Rule]:
 
 def _apply_to_tangents(ctx: Forward, op: ir.Operation) -> list[Expr]:
     operands = [ctx.dense(x) if types.is_float(x.type) else x for x in exprs(op.operands)]
-    return copy_onto(op, [types.widened(result.type) for result in op.results], operands)
+    return copy_onto(op, [*map(derivative_type, op.results)], operands)
 
 
 def linearized(*keys: Key) -> Callable[[Rule], Rule]:

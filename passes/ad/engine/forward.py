@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.ad.engine.activity import active_values
-from pullback.passes.ad.engine.cotangents import zero_derivative
+from pullback.passes.ad.engine.activity import Activity
+from pullback.passes.ad.engine.poles import Cares, copied
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.registry import Mode, rules_for
-from pullback.passes.ad.engine.reverse import conform
+from pullback.passes.ad.engine.spaces import conform, zero_derivative
 from pullback.passes.ir import surgery
+from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import Expr, exprs
 from pullback.passes.ir.walk import after, captures
@@ -19,9 +20,8 @@ from pullback.passes.ir.walk import after, captures
 class Forward:
     """The `ctx` of a forward rule: the tangent of every active value so far."""
 
-    def __init__(self, program: Program, active: Collection[Value], *, masked: bool = True) -> None:
-        self.program = program
-        self.masked = masked and program.masked
+    def __init__(self, program: Program, active: Collection[Value], cares: Cares) -> None:
+        self.program, self.cares = program, cares
         self.active = set(active)
         self._tangents: dict[Value, Expr] = {}
         self._hollow: list[ir.Operation] = []
@@ -69,6 +69,8 @@ class Forward:
             old.replace_all_uses_with(new)
             if self.is_active(old):
                 self.active.add(new)
+                if old in self.cares:
+                    self.cares[new] = self.cares[old]
                 self.set(new, tangent)
         self._hollow.append(op)
         return [None] * len(results)
@@ -78,16 +80,15 @@ class Forward:
         copies: Sequence[ir.Operation],
         seeds: Sequence[tuple[Value, Expr]],
         output: Value,
-        *,
-        masked: bool = True,
+        copies_of: Mapping,
     ) -> Expr | None:
-        """The tangent of `output`, given by ops that a rule has just built."""
+        """The tangent of `output`, given by copies that a rule has just built."""
         captured = [
             (v, t) for v in (*captures(copies), output) if (t := self.tangent(v)) is not None
         ]
         tangents = dict([*captured, *seeds])
-        active = active_values(copies, tangents, [output], Mode.FORWARD)
-        inner = Forward(self.program, active, masked=self.masked and masked)
+        active = Activity(copies, tangents, [output], Mode.FORWARD)
+        inner = Forward(self.program, active, copied(self.cares, copies_of))
         for value, tangent in tangents.items():
             inner.set(value, tangent)
         holder = surgery.hold([output])

@@ -1,16 +1,18 @@
 """Rewrites a function until every op that a derivative reaches has a rule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mlir import ir
 
+from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
-from pullback.dialect.scalars import has_derivative
+from pullback.dialect.scalars import has_derivative, hides_floats
 from pullback.dialect.value import Value
-from pullback.passes.ad.engine.activity import active_values
+from pullback.passes.ad.engine.activity import Activity
 from pullback.passes.ad.engine.journal import run_effects_first
 from pullback.passes.ad.engine.program import Program
 from pullback.passes.ad.engine.registry import Mode, lowered, rules_for
+from pullback.passes.analysis.aliases import is_buffer
 from pullback.passes.analysis.calls import callee_name
 from pullback.passes.analysis.effects import touches_memory
 from pullback.passes.ir import types
@@ -19,8 +21,10 @@ from pullback.passes.ir.functions import is_declaration
 from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.walk import (
     body,
+    captures,
     ops,
     position,
+    terminator,
     walk,
     yielded,
 )
@@ -67,36 +71,66 @@ def float_results(block: ir.Block, aux: int = 0) -> list[Value]:
 
 def prepare(
     program: Program, function: ir.Operation, wrt: Sequence[int], mode: Mode, aux: int = 0
-) -> dict[Value, Value]:
+) -> Activity:
     """Expands ops in place, and returns the active values. Raises where a rule is missing."""
     block = body(function)
     if mode is Mode.REVERSE:
         hoist_invariants(function, program.effects)
 
-    def analyse() -> dict[Value, Value]:
+    def analyse() -> Activity:
         inputs, outputs = [block.arguments[i] for i in wrt], float_results(block, aux)
-        return active_values(ops(block), inputs, outputs, mode)
+        return Activity(ops(block), inputs, outputs, mode)
 
     ctx = Expansion(program, mode, analyse)
     if mode is Mode.REVERSE and run_effects_first(program, function, ctx.is_active):
         ctx = Expansion(program, mode, analyse)
     ctx.expand_all(function, lambda op: any(map(ctx.is_active, op.results)))
+    activity = ctx.active
+    assert isinstance(activity, Activity)
+    for op, origin, (cause, remedy) in _obstacles(program, function, activity, mode, aux):
+        raise Unsupported.at(op, f"{cause}, reached from argument {position(origin)}; {remedy}")
+    return activity
+
+
+def _obstacles(
+    program: Program, function: ir.Operation, activity: Activity, mode: Mode, aux: int
+) -> Iterator[tuple[ir.Operation, Value, tuple[str, str]]]:
+    """The ops where a derivative would be lost, each with an argument that it is taken for."""
     for op in walk(function):
-        reached = next((ctx.active[r] for r in op.results if r in ctx.active), None)
-        if reached is not None and (obstacle := _obstacle(program, op, mode)):
-            cause, remedy = obstacle
-            raise Unsupported.at(
-                op, f"{cause}, reached from argument {position(reached)}; {remedy}"
-            )
-    return ctx.active
+        active = next((result for result in op.results if result in activity), None)
+        if active is not None:
+            if obstacle := _obstacle(program, op, mode):
+                yield op, activity[active], obstacle
+        elif op.name not in traits.PURE and _stores(op):
+            for value in captures([op]):
+                if value in activity.varied:
+                    yield op, activity.varied[value], _through_memory(op)
+    results = yielded(body(function))
+    for number, result in enumerate(results[: len(results) - aux]):
+        if result in activity.varied and hides_floats(result.type):
+            cause = f"cannot differentiate result {number}, of type {result.type}"
+            remedy = "return floats or ranked tensors of floats, or use stop_gradient"
+            yield terminator(body(function)), activity.varied[result], (cause, remedy)
+
+
+def _stores(op: ir.Operation) -> bool:
+    """Whether an op may write where the caller reads: to a buffer, or through a pointer."""
+    return any(
+        is_buffer(x) or not types.is_number(x.type)
+        for x in op.operands
+        if not isinstance(x.type, ir.FunctionType)
+    )
+
+
+def _through_memory(op: ir.Operation) -> tuple[str, str]:
+    return f"cannot differentiate through memory at '{op.name}'", "compute on tensors"
 
 
 def _obstacle(program: Program, op: ir.Operation, mode: Mode) -> tuple[str, str] | None:
     """What keeps an active op from being differentiated, and what to do about it."""
     if rules_for(op).derivative(mode) is not None:
-        if any(types.is_unranked(value.type) for value in (*op.operands, *op.results)):
-            return "cannot differentiate a tensor of unknown rank", "give it a ranked type"
-        return None
+        unfit = (types.unfit_tensor(value.type) for value in (*op.operands, *op.results))
+        return next(((f"cannot differentiate {x[0]}", x[1]) for x in unfit if x), None)
     if op.name == "func.call" and (name := callee_name(op)):
         call, instead = (
             f"cannot differentiate the call to @{name}",
@@ -106,5 +140,5 @@ def _obstacle(program: Program, op: ir.Operation, mode: Mode) -> tuple[str, str]
             return f"{call}, which has no body", f"define it, {instead}"
         return f"{call}, which is recursive", f"write it as a loop, {instead}"
     if touches_memory(op):
-        return f"cannot differentiate through memory at '{op.name}'", "compute on tensors"
+        return _through_memory(op)
     return f"no {mode} rule for '{op.name}'", "register one or use stop_gradient"

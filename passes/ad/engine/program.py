@@ -20,7 +20,6 @@ from pullback.passes.ir.functions import (
 )
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import before, body
-from pullback.passes.normalize.cropping import crop_before_padding
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import Inliner
 
@@ -52,7 +51,6 @@ class Program:
         for stale in {"arg_attrs", "res_attrs", "no_inline"} & set(copy.attributes):
             del copy.attributes[stale]
         self._inliner.flatten(copy)
-        crop_before_padding(copy)
         self.symbols.enrol(copy, name)
         self.simplify(copy)
         return copy

@@ -22,6 +22,16 @@ class Mode(StrEnum):
     FORWARD = "forward"
 
 
+@dataclass(frozen=True)
+class Pole:
+    """`where(*operands)` says where a slope is infinite. See `pole`."""
+
+    where: Callable[..., Any]
+    operand: int | None
+    applies: Callable[[ir.Operation], bool]
+    is_odd: bool
+
+
 @dataclass
 class Rules:
     """What is known about one op. The decorators below say what each entry is."""
@@ -32,6 +42,7 @@ class Rules:
     expansion: Callable[..., Any] | None = None
     lowering: Callable[..., Any] | None = None
     stops: Callable[[ir.Operation, Mode], bool] | None = None
+    pole: Pole | None = None
 
     def derivative(self, mode: Mode) -> Callable[..., Any] | None:
         return self.reverse if mode is Mode.REVERSE else self.forward
@@ -115,6 +126,26 @@ def lowering(*keys: Key) -> Callable[[Rule], Rule]:
 def stops(*keys: Key) -> Callable[[Rule], Rule]:
     """Registers `rule(op, mode)`, which says whether derivatives stop at the op."""
     return _register("stops", keys)
+
+
+def pole(
+    *keys: Key,
+    operand: int | None = 0,
+    applies: Callable[[ir.Operation], bool] = lambda _: True,
+    is_odd: bool = False,
+) -> Callable[[Rule], Rule]:
+    """Registers `rule(*operands)`, which says where an elementwise op has an infinite slope.
+
+    That counts if the op `applies`, and the `operand` moves with the inputs. A pole `is_odd` if
+    the function goes on through it, so that a zero in front of it need not make a kink.
+    """
+
+    def decorate(rule: Rule) -> Rule:
+        entry: Any = Pole(rule, operand, applies, is_odd)
+        _register("pole", keys)(entry)
+        return rule
+
+    return decorate
 
 
 def batch_rule(op: ir.Operation) -> Callable[..., Any] | None:

@@ -106,9 +106,9 @@ def _expand(program: Program, source: ir.Operation, mapped: Sequence[int]) -> se
         batched = batched_values(ops(block), [block.arguments[k] for k in mapped])
         in_lockstep.clear()
         for op in _in_lockstep(block, batched):
-            if any(types.is_unranked(value.type) for value in (*op.operands, *op.results)):
-                message = "cannot batch a tensor of unknown rank; give it a ranked type"
-                raise Unsupported.at(op, message)
+            for value in (*op.operands, *op.results):
+                if unfit := types.unfit_tensor(value.type):
+                    raise Unsupported.at(op, "cannot batch {}; {}".format(*unfit))
             in_lockstep.update(op.results)
         return {value: value for value in batched}
 

@@ -5,7 +5,7 @@ from mlir import ir
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.families import Terms, batch_elementwise, elementwise
 from pullback.passes.ad.engine.forward import Forward
-from pullback.passes.ad.engine.registry import batch, forward, reverse
+from pullback.passes.ad.engine.registry import batch, forward, pole, reverse
 from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ir.expr import Expr, apply, is_nan
 
@@ -34,13 +34,16 @@ def multiply(x: Expr, y: Expr, *, result: Expr) -> Terms:
 
 @elementwise("arith.divf")
 def divide(x: Expr, y: Expr, *, result: Expr) -> Terms:
-    return [lambda d: d / y, lambda d: -(d / y * result)]  # y * y would overflow sooner
+    return [lambda d: d / y, lambda d: d / y * -result]  # y * y would overflow sooner
+
+
+pole("arith.divf", operand=1)(lambda x, y: y.eq(0))
 
 
 @elementwise("arith.remf")
 def remainder(x: Expr, y: Expr, *, result: Expr) -> Terms:
     # x / y can round up to the next integer; this quotient is exact.
-    return [lambda d: d, lambda d: -(d * apply("math.roundeven", (x - result) / y))]
+    return [lambda d: d, lambda d: d * apply("math.roundeven", (result - x) / y)]
 
 
 @elementwise("arith.select")
@@ -81,7 +84,7 @@ def minimum_number(x: Expr, y: Expr, *, result: Expr) -> Terms:
 # The engines convert a derivative to the type that its primal calls for.
 @reverse("arith.extf", "arith.truncf")
 def convert_cotangent(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
-    ctx.add(op.operands[0], cotangent)
+    ctx.accumulate(op.operands[0], cotangent)
 
 
 @forward("arith.extf", "arith.truncf")

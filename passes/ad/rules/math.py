@@ -2,14 +2,32 @@
 
 from math import inf, log, pi, sqrt
 
+from mlir import ir
+
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.families import Terms, batch_elementwise, elementwise
-from pullback.passes.ad.engine.registry import batch, no_derivative
+from pullback.passes.ad.engine.registry import batch, no_derivative, pole
 from pullback.passes.ir import expr as fn
 from pullback.passes.ir.expr import Expr, select
+from pullback.passes.ir.walk import constant_value
 
 batch("math.*")(batch_elementwise)
 no_derivative("math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc")
+
+pole("math.sqrt", "math.rsqrt", "math.log", "math.log2", "math.log10")(lambda x: x.eq(0))
+pole("math.cbrt", is_odd=True)(lambda x: x.eq(0))
+pole("math.log1p")(lambda x: x.eq(-1))
+pole("math.asin", "math.acos", "math.acosh", "math.atanh")(lambda x: abs(x).eq(1))
+
+
+def _is_no_polynomial(power: ir.Operation) -> bool:
+    exponent = constant_value(power.operands[1])
+    return exponent is None or exponent < 0 or exponent % 1 != 0
+
+
+@pole("math.powf", "math.fpowi", applies=_is_no_polynomial)
+def power_at_zero(x: Expr, y: Expr) -> Expr:
+    return x.eq(0) & (y < 1) & y.ne(0)
 
 
 def _times_sign(d: Derivative, x: Expr) -> Derivative:
@@ -102,7 +120,7 @@ def sin(x: Expr, *, result: Expr) -> Terms:
 
 @elementwise("math.cos")
 def cos(x: Expr, *, result: Expr) -> Terms:
-    return [lambda d: -(d * fn.sin(x))]
+    return [lambda d: d * -fn.sin(x)]
 
 
 @elementwise("math.tan")
@@ -117,7 +135,7 @@ def asin(x: Expr, *, result: Expr) -> Terms:
 
 @elementwise("math.acos")
 def acos(x: Expr, *, result: Expr) -> Terms:
-    return [lambda d: -(d / fn.sqrt((1 - x) * (1 + x)))]
+    return [lambda d: d / -fn.sqrt((1 - x) * (1 + x))]
 
 
 @elementwise("math.atan")
@@ -131,7 +149,7 @@ def atan2(y: Expr, x: Expr, *, result: Expr) -> Terms:
     flat = scale.eq(0) | scale.eq(inf)
     u, v = x / scale, y / scale
     norm = (u * u + v * v) * scale
-    return [lambda d: (d * (u / norm)).unless(flat), lambda d: -(d * (v / norm)).unless(flat)]
+    return [lambda d: (d * (u / norm)).unless(flat), lambda d: (d * (-v / norm)).unless(flat)]
 
 
 @elementwise("math.sinh")
@@ -146,7 +164,9 @@ def cosh(x: Expr, *, result: Expr) -> Terms:
 
 @elementwise("math.tanh")
 def tanh(x: Expr, *, result: Expr) -> Terms:
-    return [lambda d: d * (1 - result * result)]
+    # In the tails 1 - |y| cancels, and equals (1 + |y|) exp(-2 |x|).
+    tail = (1 + abs(result)) * (1 + abs(result)) * fn.exp(-2 * abs(x))
+    return [lambda d: d * select(abs(x) > 1, tail, 1 - result * result)]
 
 
 @elementwise("math.asinh")

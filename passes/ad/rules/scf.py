@@ -7,12 +7,15 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.batch import Batch
-from pullback.passes.ad.engine.cotangents import zero_derivative
+from pullback.passes.ad.engine.cotangents import Dense, Rows
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import batch, forward, reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import add, as_type, derivative_type, zero_derivative
 from pullback.passes.ad.engine.tapes import ReversedBranch, ReversedLoop
+from pullback.passes.ad.rules import long_sums
 from pullback.passes.analysis import flow
+from pullback.passes.builders.arrays import convert
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop, Values, for_op, while_loop, with_regions
 from pullback.passes.ir.expr import Expr, as_index, exprs
@@ -38,24 +41,59 @@ def loop_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) ->
         count = loop.trip_count()
     last = count - 1
     iterations: list[Expr] = []
+    is_long = long_sums.is_long(op)
+    totals = {k: chain for k in carried if is_long and (chain := long_sums.running_total(loop, k))}
+    widened = [x for x in captured if is_long and long_sums.is_summed_over(x, op)]
+    widened = [x for x in widened if not isinstance(ctx.cotangent(x), Rows)]
+    for value in widened:
+        ctx.set(value, Dense(convert(ctx.pack([value])[0], types.f64())))
 
     def step(steps_taken: Expr, carries: list[Expr]) -> Values:
         iterations.append(as_index(last - steps_taken))
         ctx.unpack(captured, carries[len(carried) :])
-        for k, cotangent in zip(carried, carries, strict=False):
-            ctx.add(loop.yielded[k], cotangent)
-        ctx.sweep(ops(loop.body))
-        return [*(ctx.take_dense(loop.carries[k]) for k in carried), *ctx.pack(captured)]
+        seeds = dict(zip(carried, carries, strict=False))
+        for k in sorted(carried, key=lambda k: k not in totals):
+            (_pass_on if k in totals else Reverse.accumulate)(ctx, loop.yielded[k], seeds[k])
+        _sweep_additions(ctx, ops(loop.body), [link for chain in totals.values() for link in chain])
+        ends = [as_type(ctx.pack([loop.carries[k]])[0], seeds[k].type) for k in carried]
+        return [*ends, *ctx.pack(captured)]
 
-    seeds = [
-        zero_derivative(loop.results[k]) if (c := cotangents[k]) is None else c for k in carried
-    ]
-    adjoint = for_op((0, count, 1), [*seeds, *ctx.pack(captured)], step)
+    def seed(k: int) -> Expr:
+        given = cotangents[k]
+        start = (
+            zero_derivative(loop.results[k], ctx.zero(loop.results[k])) if given is None else given
+        )
+        return convert(start, types.f64()) if k in totals else start
+
+    adjoint = for_op((0, count, 1), [*map(seed, carried), *ctx.pack(captured)], step)
     ctx.reversed.append(ReversedLoop(op, adjoint, count, iterations[0]))
     results = exprs(adjoint.results)
     ctx.unpack(captured, results[len(carried) :])
+    for value in widened:
+        ctx.set(value, Dense(ctx.take_dense(value)))
     for k, cotangent in zip(carried, results, strict=False):
         ctx.add(loop.inits[k], cotangent)
+
+
+def _pass_on(ctx: Reverse, value: Value, wide: Expr) -> None:
+    """Adds a cotangent without rounding it to the type of `value`."""
+    so_far = ctx.cotangent(value)
+    ctx.set(value, Dense(add(wide, so_far.value) if isinstance(so_far, Dense) else wide))
+
+
+def _sweep_additions(
+    ctx: Reverse, primal: list[ir.Operation], additions: list[tuple[ir.Operation, Value]]
+) -> None:
+    """Sweeps ops, of which these pass their cotangent on to an addend as wide as it is."""
+    addends = {op.result: addend for op, addend in additions}
+    for op in reversed(primal):
+        if len(op.results) != 1 or (addend := addends.get(op.result)) is None:
+            ctx.sweep([op])
+            continue
+        (wide,), earlier = ctx.pack([op.result]), ctx.cotangent(addend)
+        ctx.sweep([op])
+        ctx.set(addend, earlier)
+        _pass_on(ctx, addend, wide)
 
 
 @reverse("scf.if", "scf.index_switch")
@@ -91,7 +129,7 @@ def tangents(ctx: Forward, op: ir.Operation) -> Sequence[Expr | None]:
     yields = []
     for block, (taken, given) in zip(blocks(op), layout, strict=True):
         for argument in [block.arguments[k] for k in taken]:
-            ctx.set(argument, add_argument(block, types.widened(argument.type)))
+            ctx.set(argument, add_argument(block, derivative_type(argument)))
         ctx.sweep(ops(block))
         with before(terminator(block)):
             yields.append([ctx.dense(yielded(block)[k]) for k in given])

@@ -8,9 +8,10 @@ from pullback.passes.ad.engine.families import linear
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import forward, reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import add, zero_derivative
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.builders import arrays, tensors
-from pullback.passes.ir.expr import Expr, Size, as_index, check, exprs
+from pullback.passes.ir.expr import Expr, Size, as_index, check, exprs, like
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import attribute
 
@@ -19,7 +20,7 @@ from pullback.passes.ir.walk import attribute
 def extract(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
     source, *at = exprs(op.operands)
     ctx.update_dense(
-        source, lambda sums: tensors.insert(tensors.extract(sums, at) + cotangent, sums, at)
+        source, lambda sums: tensors.insert(add(tensors.extract(sums, at), cotangent), sums, at)
     )
 
 
@@ -29,7 +30,7 @@ def insert(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
     written = tensors.extract(cotangent, at)
     ctx.add(scalar, written)
     if ctx.is_active(dest):
-        ctx.add(dest, tensors.insert(tensors.zeros_like(written), cotangent, at))
+        ctx.add(dest, tensors.insert(like(written, ctx.zero(dest)), cotangent, at))
 
 
 def _disjoint(part: Slice) -> Slice:
@@ -47,8 +48,8 @@ def extract_slice(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
 
     def accumulate(sums: Expr | None) -> Expr:
         if sums is None:
-            return part.insert(cotangent, tensors.zeros_like(source, cotangent.element))
-        return part.insert(arrays.accumulate(part.extract(sums), cotangent), sums)
+            return part.insert(cotangent, zero_derivative(source, ctx.zero(source)))
+        return part.insert(add(part.extract(sums), cotangent), sums)
 
     ctx.update(source, accumulate)
 
@@ -61,7 +62,8 @@ def insert_slice(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
         # As a view, it would make bufferization copy the whole tensor for the write below.
         ctx.add(piece, arrays.copy(written) if ctx.is_active(dest) else written)
     if ctx.is_active(dest):
-        ctx.add(dest, part.insert(tensors.full(part.shape, 0, cotangent.element), cotangent))
+        zeros = tensors.full(part.shape, ctx.zero(dest), cotangent.element)
+        ctx.add(dest, part.insert(zeros, cotangent))
 
 
 @linear("tensor.cast")

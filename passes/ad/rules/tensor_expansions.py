@@ -10,8 +10,7 @@ from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Values, branch
 from pullback.passes.ir.expr import Expr, as_index
 from pullback.passes.ir.slices import Slice, cast
-from pullback.passes.ir.surgery import is_inside
-from pullback.passes.ir.walk import body
+from pullback.passes.ir.walk import body, is_inside
 
 
 @expansion("tensor.pad")

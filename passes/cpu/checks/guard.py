@@ -8,8 +8,7 @@ from pullback.passes.analysis.ranges import Ranges, Sum, build
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop
 from pullback.passes.ir.expr import Expr, as_index, check, compare
-from pullback.passes.ir.surgery import is_inside
-from pullback.passes.ir.walk import ancestors, attribute, constant_value
+from pullback.passes.ir.walk import ancestors, attribute, constant_value, is_inside
 
 # Within these, an index that is in bounds at both ends of a loop cannot have wrapped around.
 _LONGEST_LOOP, _LARGEST_FACTOR = 2**42, 2**20

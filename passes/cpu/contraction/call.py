@@ -19,6 +19,7 @@ from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.contraction.form import Contraction
 from pullback.passes.cpu.library.offsets import Group
 from pullback.passes.cpu.library.problem import Problem
+from pullback.passes.cpu.library.repair import describe
 from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
@@ -49,6 +50,7 @@ class CallContractions(Pass, flag="ad-call-contractions"):
                     *(str(argument.type) for argument in arguments),
                     *(tuple(map(str, operand.indices)) for operand in operands),
                     tuple(contraction.sizes),
+                    contraction.mask,
                     fill is None,
                 )
                 if key not in known:
@@ -104,7 +106,9 @@ def _define(
             contraction.right.on(right),
             contraction.out.on(out),
         )
-        _describe(_oriented(inner), sizes, accumulates).run()
+        oriented = _oriented(inner)
+        mask = describe(contraction.mask, out.element, derivative_is_left=oriented is inner)
+        _describe(oriented, sizes, accumulates, mask).run()
         return []
 
     function = symbols.define(symbols.fresh("contraction"), [a.type for a in arguments], build)
@@ -140,7 +144,9 @@ class _Loop(NamedTuple):
     overlaps: bool  # whether two trips may add to one element of the output
 
 
-def _describe(contraction: Contraction, sizes: list[Int], accumulates: bool) -> Problem:
+def _describe(
+    contraction: Contraction, sizes: list[Int], accumulates: bool, mask: Pointer
+) -> Problem:
     operands = (contraction.left, contraction.right, contraction.out)
     (left, right, out), strides = zip(*(_flattened(contraction, x) for x in operands), strict=True)
     windows = contraction.out.loops - contraction.out.bare
@@ -162,7 +168,8 @@ def _describe(contraction: Contraction, sizes: list[Int], accumulates: bool) -> 
     *shared, depth = contraction.groups()
     batch, rows, columns = (group(loops, contraction.out) for loops in shared)
     adds = constant(accumulates, types.boolean())
-    return Problem(left, right, out, batch, rows, columns, group(depth, contraction.left), adds)
+    groups = batch, rows, columns, group(depth, contraction.left)
+    return Problem(left, right, out, *groups, mask, adds)
 
 
 def _continues(inner: _Loop, outer: _Loop) -> bool:

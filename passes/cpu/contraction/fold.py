@@ -1,13 +1,15 @@
 """Folding the data movement around a contraction into its indices."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 
 from mlir import ir
 
 from pullback.dialect import traits
+from pullback.dialect.masks import Mask
 from pullback.dialect.value import Value
+from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.generics import generic
@@ -18,7 +20,6 @@ from pullback.passes.builders.tensors import (
     expand,
     full,
     groups_of,
-    zeros_like,
 )
 from pullback.passes.cpu.contraction.form import Contraction, multiply_add
 from pullback.passes.cpu.contraction.windows import gather_windows
@@ -26,9 +27,11 @@ from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access, Index, as_affine, fixed, from_affine
 from pullback.passes.ir.expr import Expr, Size
+from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import before, constant_value, ops, producer, users, walk
+from pullback.passes.normalize.dce import remove_dead_code
 
 
 class FoldContractions(Pass, flag="ad-fold-contractions"):
@@ -44,6 +47,9 @@ class FoldContractions(Pass, flag="ad-fold-contractions"):
         for op in found:
             _fold(gather_windows(op))
         if found:
+            symbols = Symbols(module)
+            for function in symbols.functions():
+                remove_dead_code(function, Effects(symbols))
             run_upstream(module, "canonicalize")
 
 
@@ -55,12 +61,13 @@ class _Product:
     factors: list[Access]
     out: Access
     result: Expr
+    mask: Mask | None
     merges: tuple[Groups, ...] = ()  # the collapses, in order, from `out`'s shape to `result`'s
 
     @property
     def contraction(self) -> Contraction:
         static = [size if isinstance(size, int) else None for size in self.sizes]
-        return Contraction(static, self.factors[0], self.factors[1], self.out)
+        return Contraction(static, self.factors[0], self.factors[1], self.out, self.mask)
 
     def split(self, access: Access, reshape: ir.Operation) -> "_Product | None":
         """Splits the loops that index the narrow side of `reshape`, as it splits the axes."""
@@ -83,16 +90,14 @@ class _Product:
             sizes_after[loop] = first
             sizes_after += rest
         *factors, out = (_expanded(operand, loops, sizes_after) for operand in operands)
-        merges = (_axis_groups(self.out, loops), *self.merges)
         unchanged = len(out.indices) == len(self.out.indices)
-        return _Product(
-            sizes_after, factors, out, self.result, self.merges if unchanged else merges
-        )
+        merges = self.merges if unchanged else (_axis_groups(self.out, loops), *self.merges)
+        return _Product(sizes_after, factors, out, self.result, self.mask, merges)
 
     def build(self) -> Expr:
         element = self.out.value.element
         factors = [factor.on(_converted(factor.value, element)) for factor in self.factors]
-        (total,) = generic(self.sizes, factors, [self.out], multiply_add)
+        (total,) = generic(self.sizes, factors, [self.out], partial(multiply_add, self.mask))
         return cast(reduce(collapse, self.merges, total), self.result.type)
 
 
@@ -101,7 +106,7 @@ def _fold(op: ir.Operation) -> None:
     assert found is not None
     with before(op):
         sizes = Structured(op).sizes()
-        product = _Product(sizes, [found.left, found.right], found.out, Expr(op.result))
+        product = _Product(sizes, [found.left, found.right], found.out, Expr(op.result), found.mask)
         for side in (0, 1):
             while (folded := _fold_factor(product, side, op.block)) is not None:
                 product = folded
@@ -138,7 +143,7 @@ def _fold_user(product: _Product) -> _Product | None:
     user, maker = _sole_user(product.result), producer(product.result)
     if user is None or maker is None or user.block != maker.block:
         return None
-    if constant_value(product.out.value) != 0 or not _is_permutation(product.out):
+    if (zero := constant_value(product.out.value)) != 0 or not _is_permutation(product.out):
         return None
     if user.name == "tensor.expand_shape":
         following = _sole_user(user.result)
@@ -160,7 +165,7 @@ def _fold_user(product: _Product) -> _Product | None:
     out = _seen_through(product.out, read, written, len(product.sizes))
     if not view.reads(1):
         with before(user):
-            out = out.on(zeros_like(out.value))
+            out = out.on(full(shape(out.value), zero, out.value.element))
     folded = replace(product, out=out, result=view.results[0])
     return folded if folded.contraction.suits_kernel() else None
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from pullback.dialect.masks import Mask, Scale
 from pullback.dialect.value import Value
 from pullback.passes.analysis.linear import Linear, in_loops
 from pullback.passes.analysis.structured import Structured
+from pullback.passes.builders.masks import scale
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access, Index
 from pullback.passes.ir.expr import Expr
@@ -42,6 +44,8 @@ class Contraction:
     left: Access
     right: Access
     out: Access
+    mask: Mask | None = None
+    """Set in a derivative's product, whose `left` factor is the derivative."""
 
     @classmethod
     def of(cls, op: ir.Operation) -> "Contraction | None":
@@ -49,13 +53,12 @@ class Contraction:
         if len(op.operands) < 3 or not Structured.matches(op):
             return None
         view = Structured(op)
-        factors = _factors(view)
-        if factors is None:
+        if (found := _factors(view)) is None:
             return None
-        operands = (*factors, view.outs[0])
+        operands = (found[0], found[1], view.outs[0])
         if any(in_loops(i, view.loops) is None for access in operands for i in access.indices):
             return None
-        return cls(view.static_sizes(), *operands)
+        return cls(view.static_sizes(), *operands, found[2])
 
     def form(self, index: Index) -> Linear[int]:
         """An index of one of the operands, in the loops."""
@@ -113,24 +116,27 @@ def is_kernel_contraction(op: ir.Operation) -> bool:
     return contraction is not None and contraction.suits_kernel()
 
 
-def multiply_add(operands: list[Expr]) -> list[Expr]:
+def multiply_add(mask: Mask | None, operands: list[Expr]) -> list[Expr]:
     """The body of a contraction."""
-    a, b, total = operands
-    return [total + a.astype(total.type) * b.astype(total.type)]
+    a, b, total = (x.astype(operands[-1].type) for x in operands)
+    return [total + (a * b if mask is None else scale(a, b, mask))]
 
 
-def _factors(view: Structured) -> tuple[Access, Access] | None:
+def _factors(view: Structured) -> tuple[Access, Access, Mask | None] | None:
     """The inputs that the body multiplies, if it only adds their product to the output."""
     if len(view.outs) != 1 or (total := producer(view.yielded[0], "arith.addf")) is None:
         return None
     terms = [term for term in total.operands if term != view.accumulators[0]]
-    if len(terms) != 1 or (product := producer(terms[0], "arith.mulf")) is None:
+    if len(terms) != 1 or (product := producer(terms[0])) is None:
+        return None
+    mask = Mask.of(product) if product.name == Scale.name else None
+    if product.name != "arith.mulf" and (mask is None or Mask.DIVIDE in mask):
         return None
     if any(op not in (total, product) and op.name != "arith.extf" for op in ops(view.body)[:-1]):
         return None
     inputs: dict[Value, Access] = dict(zip(view.arguments, view.ins, strict=False))
     left, right = (inputs.get(_before_widening(factor)) for factor in product.operands)
-    return (left, right) if left and right and left.indices and right.indices else None
+    return (left, right, mask) if left and right and left.indices and right.indices else None
 
 
 def _before_widening(value: Value) -> Value:

@@ -6,6 +6,7 @@ The adjoint of a convolution for its input is `out[y + u] += cotangent[y] * filt
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -40,7 +41,7 @@ def gather_windows(op: ir.Operation) -> ir.Operation:
     shape = [size for size in types.static_shape(out.value.type) if size]
     axes = [axis for axis, index in enumerate(out.indices) if len(loops_in(index)) > 1]
     is_static = len(sizes) == len(contraction.sizes) and len(shape) == len(out.indices)
-    if not axes or not is_static or constant_value(out.value) != 0:
+    if not axes or not is_static or (zero := constant_value(out.value)) != 0:
         return op
     last, kept = _used_part(op, shape, axes)
     forms = {axis: contraction.form(out.indices[axis]) for axis in axes}
@@ -57,12 +58,13 @@ def gather_windows(op: ir.Operation) -> ir.Operation:
         return op
 
     with before(op):
-        factors = [_padded(source, list(windows.values()), sizes), other]
+        padded = _padded(source, list(windows.values()), sizes, zero)
+        factors = [padded, other] if source is contraction.left else [other, padded]
         indices = [windows[a].position if a in windows else i for a, i in enumerate(out.indices)]
-        zeros = Access(full([*map(len, kept)], 0, out.value.element), indices)
+        zeros = Access(full([*map(len, kept)], zero, out.value.element), indices)
         for window in windows.values():
             sizes[window.position] = len(window.kept)
-        gathering = generic_op(sizes, factors, [zeros], multiply_add)
+        gathering = generic_op(sizes, factors, [zeros], partial(multiply_add, contraction.mask))
     replace(last, gathering.results)
     if last is not op:
         op.erase()
@@ -103,7 +105,9 @@ def _slides_over(window: _Window, source: Access, other: Access, out: Access) ->
     return len(moved) == 2 and position in source.bare and position not in other.loops
 
 
-def _padded(source: Access, windows: Sequence[_Window], sizes: Sequence[int]) -> Access:
+def _padded(
+    source: Access, windows: Sequence[_Window], sizes: Sequence[int], zero: float
+) -> Access:
     """`source`, with zeros wherever a kept position less a tap falls outside it."""
     indices = list(source.indices)
     low, high = [0] * len(indices), [0] * len(indices)
@@ -115,4 +119,4 @@ def _padded(source: Access, windows: Sequence[_Window], sizes: Sequence[int]) ->
         indices[axis] = from_affine(moved + as_affine(tap) * -dilation if sizes[tap] > 1 else moved)
     if not any(low + high):
         return Access(source.value, indices)
-    return Access(pad(source.value, low, high, constant(0, source.value.element)), indices)
+    return Access(pad(source.value, low, high, constant(zero, source.value.element)), indices)

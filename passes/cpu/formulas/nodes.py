@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from mlir import ir
 
+from pullback.dialect.masks import Mask, Scale
 from pullback.dialect.value import Value
 from pullback.passes.analysis.linear import Linear
+from pullback.passes.builders.masks import needs_no_mask
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import PREDICATES, integer_attribute
 
-# Besides these kinds, a node may be any pure `arith` or `math` op, under its own name.
+# Besides these kinds, a node may be any elementwise op, under its own name.
 CONSTANT = "constant"  # data: the number
 NOTHING = "nothing"  # the zero that an accumulation starts from: adding it changes nothing
 VALUE = "value"  # data: a scalar defined outside the loops
@@ -109,8 +111,8 @@ def number(value: int | float, type: ir.Type) -> Node:
     return intern(CONSTANT, type, (), float(value) if types.is_float(type) else int(value))
 
 
-def nothing(type: ir.Type) -> Node:
-    return intern(NOTHING, type, (), 0.0 if types.is_float(type) else 0)
+def nothing(type: ir.Type, zero: float = 0.0) -> Node:
+    return intern(NOTHING, type, (), zero if types.is_float(type) else 0)
 
 
 def index(value: int) -> Node:
@@ -180,9 +182,25 @@ def operation(name: str, type: ir.Type, args: Sequence[Node], attributes: Any = 
     simplify = _SIMPLIFY.get(name)
     simpler = simplify(type, *args) if simplify else None
     node = simpler or intern(name, type, args, attributes)
-    if is_comparison(node, "oeq") and all(arg.is_constant for arg in node.args):
-        return number(node.args[0].data == node.args[1].data, type)
+    if (mask := mask_of(node)) is not None:
+        derivative, factor = (arg.data if arg.is_constant else None for arg in node.args)
+        if needs_no_mask(mask, derivative, factor):
+            return unmasked(node)
+        return node.args[0] if derivative == 0 and Mask.DEAD_FACTOR not in mask else node
     return node
+
+
+def mask_of(node: Node) -> Mask | None:
+    if node.kind != Scale.name:
+        return None
+    return Mask.stored(node.data[0][1]) if node.data else Mask.NONE
+
+
+def unmasked(node: Node) -> Node:
+    """The IEEE product that an `ad.scale` equals, unless that is NaN or zero."""
+    if (mask := mask_of(node)) is None:
+        return node
+    return operation("arith.divf" if Mask.DIVIDE in mask else "arith.mulf", node.type, node.args)
 
 
 def compare(predicate: str, a: Node, b: Node) -> Node:
@@ -217,6 +235,8 @@ def _equals(node: Node, value: float) -> bool:
 
 
 def _add_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
+    if a.kind == b.kind == NOTHING:
+        return nothing(type, a.data + b.data)
     if NOTHING in (a.kind, b.kind):
         return b if a.kind == NOTHING else a
     if (both := _complementary(a, b)) is not None:
@@ -293,21 +313,6 @@ def _select(_: ir.Type, condition: Node, then: Node, otherwise: Node) -> Node | 
     return then if then is otherwise and not condition.has & Has.GUARD else None
 
 
-def _either(_: ir.Type, a: Node, b: Node) -> Node | None:
-    return b if _equals(a, 0) else a if _equals(b, 0) else None
-
-
-def _both(type: ir.Type, a: Node, b: Node) -> Node | None:
-    """Settles a derivative's mask, `x == 0 & isnan(x * c)`, once `c` has become a constant."""
-    if not (is_comparison(a, "oeq") and is_comparison(b, "uno") and b.args[0] is b.args[1]):
-        return None
-    x, tested = a.args[0], b.args[0]
-    x = x.args[0] if x.kind == "math.absf" else x
-    scaled = tested.args if tested.kind in ("arith.mulf", "arith.divf") else ()
-    is_safe = x in scaled and any(c.is_constant and 0 < abs(c.data) < math.inf for c in scaled)
-    return number(False, type) if (tested is x or is_safe) and not x.is_constant else None
-
-
 _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
     "arith.addf": _add_floats,
     "arith.subf": _subtract_floats,
@@ -320,6 +325,4 @@ _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
     "arith.muli": _multiply_integers,
     "arith.index_cast": _cast_index,
     "arith.select": _select,
-    "arith.ori": _either,
-    "arith.andi": _both,
 }

@@ -106,10 +106,10 @@ _TRANSCENDENTAL = 25
 @nodes.remembered
 def cost(node: Node) -> int:
     """Roughly how many simple instructions one node takes. Integers and masks are free."""
-    kind = node.kind
+    kind = nodes.unmasked(node).kind
     if kind in (LOAD, CHOOSE):
         return 1
-    if "." not in kind or not types.is_float(node.type) or _is_masking(node):
+    if "." not in kind or not types.is_float(node.type):
         return 0
     if (
         kind in ("math.powf", "math.fpowi")
@@ -120,10 +120,3 @@ def cost(node: Node) -> int:
     if kind in _DIVISIONS:
         return _DIVISIONS[kind]
     return 1 if kind in traits.ONE_INSTRUCTION else _TRANSCENDENTAL
-
-
-def _is_masking(node: Node) -> bool:
-    """Whether a node looks like part of a derivative's mask, which hot loops skip."""
-    return node.kind == "math.absf" or (
-        node.kind == "arith.select" and node.args[0].kind == "arith.andi"
-    )

@@ -14,6 +14,7 @@ MAX_ELEMENTS, MAX_LANES = 2**56, 4096
 
 _DIALECTS = ("arith", "cf", "func", "index", "linalg", "math", "scf", "tensor", "ub", "vector")
 _OTHER_OPS = (
+    "ad.scale",
     *("affine.apply", "affine.max", "affine.min"),
     *("affine.delinearize_index", "affine.linearize_index"),
     *("bufferization.alloc_tensor", "bufferization.materialize_in_destination"),

@@ -10,7 +10,7 @@ from pullback.dialect.value import Value
 from pullback.passes.ir.control import Loop
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.slices import Slice
-from pullback.passes.ir.walk import defining_block, is_used, producer, terminator, users, walk
+from pullback.passes.ir.walk import is_used, producer, terminator, users, walk
 
 _READ_OF = {"tensor.insert": "tensor.extract", "tensor.insert_slice": "tensor.extract_slice"}
 
@@ -33,7 +33,7 @@ def _is_unread(update: ir.Operation, carry: Value, loop: Loop) -> bool:
     if len(users(update.result)) > 1 or any(read.name != _READ_OF[update.name] for read in reads):
         return False
     row = _row(update)
-    return row is not None and _is_fresh(row, loop) and all(_row(read) == row for read in reads)
+    return row is not None and loop.is_fresh(row) and all(_row(read) == row for read in reads)
 
 
 def _row(access: ir.Operation) -> Value | None:
@@ -43,11 +43,3 @@ def _row(access: ir.Operation) -> Value | None:
         return box.offsets[0] if box.sizes[:1] == [1] and isinstance(box.offsets[0], Expr) else None
     indices = list(access.operands)[2 if access.name == "tensor.insert" else 1 :]
     return indices[0] if indices else None
-
-
-def _is_fresh(index: Value, loop: Loop) -> bool:
-    """Whether an index differs in every trip."""
-    if (op := producer(index)) is None or op.name not in ("arith.addi", "arith.subi"):
-        return bool(index == loop.induction)
-    moving = [side for side in op.operands if defining_block(side) == loop.body]
-    return len(moving) == 1 and _is_fresh(moving[0], loop)

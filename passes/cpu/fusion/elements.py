@@ -16,8 +16,8 @@ from pullback.passes.ir.walk import constant_value, defining_block
 def filler(value: Value) -> Node:
     """A scalar that fills a tensor. A zero there is where an accumulation starts."""
     node = scalar(value)
-    is_zero = node.is_constant and repr(node.data) == "0.0"
-    return nodes.nothing(node.type) if is_zero else node
+    is_zero = node.is_constant and isinstance(node.data, float) and node.data == 0
+    return nodes.nothing(node.type, node.data) if is_zero else node
 
 
 def define_splat(known: Definitions, op: ir.Operation, shaped: Value, node: Node) -> bool:

@@ -112,7 +112,7 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
         old = known.read(dest, place)
         if increment is None:
             return _within(place, starts, stops, inside, old)
-        added = _within(place, starts, stops, inside, nodes.nothing(old.type))
+        added = _within(place, starts, stops, inside, nodes.nothing(old.type, -0.0))
         return nodes.operation("arith.addf", old.type, [old, added])
 
     known.define(op, op.result, shape, element)

@@ -162,7 +162,7 @@ class _Absorber:
         """Sums from zero and adds the initial value later, so that the sum need not wait for it."""
         known, out = self.known, self.view.outs[0]
         shape = known.extents.shape(out.value)
-        zeros = tensors.full([*map(as_size, shape)], 0, value.type)
+        zeros = tensors.full([*map(as_size, shape)], -0.0, value.type)
         (total,) = write_generic(
             known.extents, self.space, [out.on(zeros)], [value], {accumulator: 0}
         )

@@ -87,6 +87,7 @@ class _Blocks:
                     out=out,
                     out_rows=self.out_rows,
                     out_columns=self.out_columns,
+                    mask=problem.mask,
                     accumulates=problem.accumulates | (k > 0),
                 )
                 self.tiles.multiply(block)

@@ -86,6 +86,12 @@ def first_lanes(count: Expr, lanes: int) -> Expr:
     return _iota(lanes) < splat(count, lanes)
 
 
+def any_lane(tests: Expr) -> Expr:
+    return emit(
+        "vector.reduction", tests.element, [tests], kind=ir.Attribute.parse("#vector.kind<or>")
+    )
+
+
 def are_adjacent(table: Pointer, lanes: int, mask: Expr | None = None) -> Expr:
     """Whether the next entries of a table name the lanes of one vector, or those in `mask`."""
     matches = table.get(0, lanes).eq(splat(table.get(), lanes) + _iota(lanes))

@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     rows: Group
     columns: Group
     depth: Group
+    mask: Pointer
     accumulates: Expr
 
     def run(self) -> None:
@@ -32,7 +33,7 @@ class Problem(NamedTuple):
 
     def to_words(self) -> list[Int]:
         groups = (self.batch, self.rows, self.columns, self.depth)
-        pointers = (self.left, self.right, self.out, *(group.words for group in groups))
+        pointers = (self.left, self.right, self.out, *(group.words for group in groups), self.mask)
         return [*(address.to_word() for address in pointers), self.accumulates.astype(word())]
 
     @classmethod
@@ -41,7 +42,8 @@ class Problem(NamedTuple):
         batch, rows, columns, depth = (
             Group(Pointer.from_word(words.get(i), word())) for i in range(3, 7)
         )
-        return cls(left, right, out, batch, rows, columns, depth, words.get(7).ne(0))
+        mask = Pointer.from_word(words.get(7), word())
+        return cls(left, right, out, batch, rows, columns, depth, mask, words.get(8).ne(0))
 
     @property
     def shared(self) -> tuple[Group, Group, Group]:

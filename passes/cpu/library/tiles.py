@@ -1,6 +1,7 @@
 """The inner loops of the contraction kernel: a tile of sums that stays in registers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from mlir import ir
@@ -10,6 +11,7 @@ from pullback.passes.builders.native.calls import call_outlined
 from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
 from pullback.passes.builders.native.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.offsets import are_adjacent, splat
+from pullback.passes.cpu.library.repair import is_in_doubt, repair_row
 from pullback.passes.cpu.target import Target
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, fma, minimum, select
@@ -39,6 +41,7 @@ class Block(NamedTuple):
     out: Pointer
     out_rows: Pointer
     out_columns: Pointer
+    mask: Pointer
     accumulates: Expr
 
     def piece(self, i: Expr, rows: Expr, j: Expr, columns: Expr) -> "Block":
@@ -171,7 +174,8 @@ class Tiles:
     def _store(self, tile: Block, panel: Panel, sums: _Sums) -> None:
         lanes, rows = self.lanes, len(sums)
         starts = range(0, len(sums[0]) * lanes, lanes)
-        with when(panel.is_dense & tile.rows.eq(rows)) as otherwise:
+        in_doubt = is_in_doubt(tile.mask, [total for totals in sums for total in totals])
+        with when(panel.is_dense & tile.rows.eq(rows) & ~in_doubt) as otherwise:
             corner = tile.out.at(tile.out_columns.get())
             outs = [corner.at(tile.out_rows.get(i)) for i in range(rows)]
             places = [
@@ -190,9 +194,18 @@ class Tiles:
             for i, totals in enumerate(sums):
                 for start, total in zip(starts, totals, strict=True):
                     spill.put(i * self.width + start, total.value)
+            with when(in_doubt):
+                self._repair(spill, tile, panel)
             where = (tile.out, tile.out_rows, tile.rows, tile.out_columns, tile.columns)
             name = f"pullback_scatter_{self.element}"
             call_outlined(name, self._scatter, spill, *where, tile.accumulates)
+
+    def _repair(self, spill: Pointer, tile: Block, panel: Panel) -> None:
+        name, repair = f"pullback_repair_{self.element}", partial(repair_row, self.lanes)
+        for i in loop(0, tile.rows):
+            row, left = spill.at(i * self.width), tile.left.at(tile.left_rows.get(i))
+            factors = left, tile.left_depth, panel.start, panel.stride, tile.depth
+            call_outlined(name, repair, row, tile.columns, *factors, tile.mask)
 
     def _scatter(
         self,

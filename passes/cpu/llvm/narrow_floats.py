@@ -1,4 +1,4 @@
-"""f16 and bf16, which are formats for storage: sums and conversions go through f32."""
+"""Narrow floats. f16 and bf16 are for storage: sums and conversions go through f32."""
 
 from mlir import ir
 
@@ -11,7 +11,9 @@ from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.expr import Expr, apply, emit, exprs, is_nan, select
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.walk import before, producer, replace, users, walk
+from pullback.passes.ir.walk import attribute, before, producer, replace, users, walk
+
+_ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 
 
 def _is_narrow(type: ir.Type) -> bool:
@@ -67,6 +69,29 @@ def _widened(view: Structured, sums: list[int]) -> list[Expr]:
     ]
     results = generic(view.sizes(), view.ins, outs, build)
     return [convert(new, old.element) for new, old in zip(results, view.results, strict=True)]
+
+
+def round_as_told(op: ir.Operation) -> list[Expr] | None:
+    """An `arith.truncf` with a rounding mode, which LLVM takes as a promise and not as an order."""
+    if (stored := attribute(op, "roundingmode")) is None:
+        return None
+    wide, narrow = Expr(op.operands[0]), types.element(op.result.type)
+    nearest = wide.astype(narrow)
+    back, bits = nearest.astype(wide.element), nearest.bitcast(types.integer(types.width(narrow)))
+    inner = select(abs(back) > abs(wide), bits - 1, bits)
+    outer = select(abs(back) < abs(wide), bits + 1, bits)
+    inward, outward = inner.bitcast(narrow), outer.bitcast(narrow)
+    match _ROUNDING_MODES[stored.value]:
+        case "downward":
+            return [select(wide < 0, outward, inward)]
+        case "upward":
+            return [select(wide < 0, inward, outward)]
+        case "toward_zero":
+            return [inward]
+        case "to_nearest_away":
+            is_tie = (wide - inward.astype(wide.element)).eq(outward.astype(wide.element) - wide)
+            return [select(is_tie, outward, nearest)]
+    return [nearest]
 
 
 def convert_through_f32(conversions: list[ir.Operation]) -> None:

@@ -27,11 +27,14 @@ def terms_of(writer: VectorWriter, store: Store, lanes: int) -> Expr:
 
 def flush(writer: VectorWriter, store: Store, value: Expr) -> None:
     """Combines `value` into the memory of a reduction's target."""
+    place, total = store.target, total_of(writer, store, value)
+    writer.store(place, _combine(store, writer.fetch(place), total.astype(place.type)))
+
+
+def total_of(writer: VectorWriter, store: Store, accumulator: Expr) -> Expr:
+    """An accumulator, with the lanes that share a target combined."""
     assert store.combiner
-    place = store.target
-    if not writer.varies(place):
-        value = across_lanes(store.combiner, value)
-    writer.store(place, _combine(store, writer.fetch(place), value.astype(place.type)))
+    return accumulator if writer.varies(store.target) else across_lanes(store.combiner, accumulator)
 
 
 def _neutral(store: Store) -> int | float:

@@ -60,9 +60,8 @@ def _is_scale(node: Node) -> bool:
 
 
 def _factors(node: Node) -> Sequence[Node]:
-    if node.kind in ("arith.mulf", "arith.negf"):
-        return node.args
-    return node.args[:1] if node.kind == "arith.divf" else ()
+    kind = nodes.unmasked(node).kind
+    return node.args if kind == "arith.mulf" else node.args[:1] if kind == "arith.divf" else ()
 
 
 def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
@@ -85,28 +84,11 @@ def _zero_test(gates: Container[Node]) -> Callable[[Node], bool]:
         if _is_zero(node) or node in gates:
             return True
         if node.kind == "arith.select":
-            condition, then, otherwise = node.args
-            return is_zero(then) and (is_zero(otherwise) or is_masked(otherwise, condition))
-        if node.kind in ("arith.mulf", "arith.divf") and any(map(_is_scale, node.args)):
-            return any(map(is_zero, _factors(node)))
+            return all(map(is_zero, node.args[1:]))
+        if nodes.mask_of(node) is not None:
+            return is_zero(node.args[0])
+        if any(map(_is_scale, node.args)) and any(map(is_zero, _factors(node))):
+            return True
         return node.kind in traits.KEEPS_ZERO and all(map(is_zero, node.args))
-
-    def is_masked(raw: Node, condition: Node) -> bool:
-        """A product with zero is zero or NaN, and a derivative's mask picks out the NaN."""
-        if condition.kind != "arith.andi" or not is_zero_or_nan(raw):
-            return False
-        return any(
-            is_comparison(is_nan, "uno") and raw in is_nan.args and holds(vanishes)
-            for vanishes, is_nan in (condition.args, condition.args[::-1])
-        )
-
-    @cache
-    def is_zero_or_nan(node: Node) -> bool:
-        return is_zero(node) or any(map(is_zero_or_nan, _factors(node)))
-
-    def holds(condition: Node) -> bool:
-        if condition.kind == "arith.ori":
-            return any(map(holds, condition.args))
-        return is_comparison(condition, "oeq") and all(map(is_zero, condition.args))
 
     return is_zero

@@ -5,19 +5,27 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+from pullback.dialect.masks import Mask
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.reading import scalar
 from pullback.passes.cpu.formulas.rewriting import conditions, rewriter
-from pullback.passes.cpu.loops.accumulators import add_term, empty_accumulator, flush, terms_of
+from pullback.passes.cpu.loops.accumulators import (
+    add_term,
+    empty_accumulator,
+    flush,
+    terms_of,
+    total_of,
+)
 from pullback.passes.cpu.loops.choices import choose_rows
 from pullback.passes.cpu.loops.jamming import choose_jam
+from pullback.passes.cpu.loops.masks import if_in_doubt
 from pullback.passes.cpu.loops.spans import Span, add, carrying, remainder
 from pullback.passes.cpu.loops.statements import Statement
 from pullback.passes.cpu.loops.strategy import Strategy, choose_strategy, splits_at
 from pullback.passes.cpu.loops.vectors import VectorWriter, lanes_of
 from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, as_index, select
+from pullback.passes.ir.expr import Expr, as_index, compare, is_nan, select
 
 # Beyond this many, the pieces of a loop share one copy of its body.
 _MAX_PIECES = 6
@@ -78,10 +86,37 @@ class _NestWriter:
         lanes = self.lanes if self.axis in self.order[level:] else writer.lanes
         state = outer | {key: empty_accumulator(store, lanes) for key, store in opened.items()}
         _hoist(writer, body, self.order[level:])
-        state = self._blocks(level, writer, body, state)
+        is_repeatable = len(opened) == sum(len(statement.stores) for statement in body)
+        state = (self._products if is_repeatable else self._blocks)(level, writer, body, state)
         for key, store in opened.items():
             flush(writer, store, state.pop(key))
         return state
+
+    def _products(
+        self, level: int, writer: VectorWriter, body: Body, state: Accumulators
+    ) -> Accumulators:
+        """Sums a derivative's products without their masks, and again if that may have mattered."""
+        masks = {
+            (i, k): mask
+            for i, statement in enumerate(body)
+            for k, store in enumerate(statement.stores)
+            if store.combiner == "arith.addf" and (mask := nodes.mask_of(store.value)) is not None
+        }
+        if not masks:
+            return self._blocks(level, writer, body, state)
+
+        def totals(statements: Body) -> list[Expr]:
+            with writer.scope():
+                sums = self._blocks(level, writer, statements, state)
+            return [total_of(writer, self.reductions[key], sums[key]) for key in state]
+
+        fast = totals([statement.unmasked() for statement in body])
+        doubts = [
+            compare("ueq", total, 0) if Mask.SIGNED_RESULT in masks[key] else is_nan(total)
+            for key, total in zip(state, fast, strict=True)
+            if key in masks
+        ]
+        return dict(zip(state, if_in_doubt(doubts, lambda: totals(body), fast), strict=True))
 
     def _blocks(
         self, level: int, writer: VectorWriter, body: Body, state: Accumulators

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
+from pullback.dialect.masks import Mask
 from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
-from pullback.passes.cpu.formulas.rewriting import loads
+from pullback.passes.cpu.formulas.rewriting import loads, reachable
 from pullback.passes.cpu.loops.nests import Body, write_nest
 from pullback.passes.cpu.loops.spans import Span, add, each, remainder
-from pullback.passes.cpu.loops.statements import Store
+from pullback.passes.cpu.loops.statements import Store, roots_of
 from pullback.passes.cpu.loops.vectors import VectorWriter, across_lanes, vector_stride
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values, branch
@@ -24,7 +25,9 @@ def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
     """A condition that seldom holds, and without which `body` leaves memory as it is."""
     if all(statement.gates for statement in body):
         gates = (gate for statement in body for gate in statement.gates)
-        test = _any(nodes.compare("une", gate, nodes.number(0, gate.type)) for gate in gates)
+        masks = filter(None, map(nodes.mask_of, reachable(roots_of(body))))
+        is_signed = any(Mask.SIGNED_RESULT in mask for mask in masks)
+        test = _any(_counts(gate, is_signed) for gate in gates)
         return None if all(map(test.moves_with, spans)) else test
     if not body[0].ordered or not spans or spans[last := max(spans)].typical < _LONG_SEARCH:
         return None
@@ -33,6 +36,15 @@ def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
         return None
     test = _any(filter(None, tests))
     return test if all(map(test.moves_with, spans)) and _is_contiguous(test, last) else None
+
+
+def _counts(gate: Node, is_signed: bool) -> Node:
+    """Whether a term counts. In a signed sum, a live zero does."""
+    if not is_signed:
+        return nodes.compare("une", gate, nodes.number(0, gate.type))
+    bits = types.integer(width := types.width(gate.type))
+    dead = nodes.number(-(1 << width - 1), bits)
+    return nodes.compare("ne", nodes.operation("arith.bitcast", bits, [gate]), dead)
 
 
 def _any(tests: Iterable[Node]) -> Node:

@@ -105,6 +105,16 @@ class Statement:
         stores = [store.rewritten(rewrite) for store in self.stores]
         return replace(self, stores=stores, gates=[*map(rewrite, self.gates)])
 
+    def unmasked(self) -> "Statement":
+        """The same, with plain products for the terms of its sums."""
+        stores = [
+            replace(store, value=nodes.unmasked(store.value))
+            if store.combiner == "arith.addf"
+            else store
+            for store in self.stores
+        ]
+        return replace(self, stores=stores)
+
     @cached_property
     def long_loops(self) -> int:
         """How many loops remain once the short innermost ones are written out."""

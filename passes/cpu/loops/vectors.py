@@ -68,7 +68,8 @@ def across_lanes(combiner: str, vector: Expr) -> Expr:
     attributes = {"kind": ir.Attribute.parse(f"#vector.kind<{_REDUCTION_KINDS.get(name, name)}>")}
     if types.is_float(vector.type):
         attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<reassoc>")
-    return emit("vector.reduction", vector.element, [vector], **attributes)
+    start = [constant(-0.0, vector.element)] if combiner == "arith.addf" else []  # or it is +0
+    return emit("vector.reduction", vector.element, [vector, *start], **attributes)
 
 
 def vector_stride(access: Node, axis: int) -> int | None:

@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.analysis.aliases import base_of, destinations
+from pullback.passes.analysis.aliases import base_of, destinations, possible_bases
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.arrays import copy
 from pullback.passes.builders.buffers import allocate, buffer_sizes, buffer_type, copy_buffer
@@ -21,11 +21,13 @@ from pullback.passes.ir import types
 from pullback.passes.ir.clone import set_operands
 from pullback.passes.ir.expr import as_index, create, emit, integer_attribute
 from pullback.passes.ir.functions import Symbols, refresh_type, type_of
+from pullback.passes.ir.slices import cast
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
     at_start,
     attribute,
     before,
+    blocks,
     body,
     is_used,
     producer,
@@ -36,7 +38,6 @@ from pullback.passes.ir.walk import (
 
 RESULTS_PASSED_IN = "pullback.results"  # how many of a function's last arguments they are
 _SMALL_CONSTANT, _MANY_USES = 64, 64
-_INSERTIONS = ("bufferization.materialize_in_destination", "tensor.insert_slice")
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
@@ -59,12 +60,11 @@ class Bufferize(Pass, flag="ad-bufferize"):
         _fill_splats(module)
         _keep_unwritten_elements(module)
         _unshare_destinations(module)
+        _separate_carries(module)
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
             _protect_arguments(function)
             _spread_reads(function)
-        if any(op.name in _INSERTIONS for op in walk(module)):
-            run_upstream(module, "eliminate-empty-tensors")  # as costly as what follows
         run_upstream(module, _ONE_SHOT)
         _compact_views(module)
         run_upstream(module, *_CLEAN_UP)
@@ -125,6 +125,21 @@ def _unshare_destinations(module: ir.Operation) -> None:
                     user.operands[use.operand_number] = op.clone().result
         if not is_used(op.result):
             op.erase()
+
+
+def _separate_carries(module: ir.Operation) -> None:
+    """Copies a tensor that a loop passes on twice. Upstream would give both carries one buffer."""
+    for loop in [op for op in walk(module) if op.name in traits.LOOP]:
+        for end in map(terminator, blocks(loop)):
+            taken: set[Value] = set()
+            for slot, value in enumerate(end.operands):
+                if not types.is_tensor(value.type):
+                    continue
+                if taken.isdisjoint(candidates := possible_bases(value)):
+                    taken |= candidates
+                else:
+                    with before(end):
+                        end.operands[slot] = cast(copy(value), value.type)
 
 
 def _compact_views(module: ir.Operation) -> None:

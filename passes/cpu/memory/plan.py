@@ -18,7 +18,6 @@ from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries, is_entry
 from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.memory.arena import Request, pack
-from pullback.passes.cpu.memory.bufferize import expand_copies
 from pullback.passes.cpu.memory.lifetimes import (
     SMALL_BYTES,
     Lifetime,
@@ -28,7 +27,6 @@ from pullback.passes.cpu.memory.lifetimes import (
     static_bytes,
     within,
 )
-from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.cpu.memory.reuse import lend
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
@@ -44,8 +42,7 @@ from pullback.passes.ir.expr import (
     select,
 )
 from pullback.passes.ir.functions import Symbols, is_declaration
-from pullback.passes.ir.upstream import run_upstream
-from pullback.passes.ir.walk import after, at_start, before, body, replace, terminator, users, walk
+from pullback.passes.ir.walk import after, at_start, before, body, replace, terminator, users
 
 FRAME_BYTES = 64 * 1024
 
@@ -72,21 +69,14 @@ class PlanMemory(Pass, flag="ad-plan-memory"):
 
 
 class Deallocate(Pass, flag="ad-deallocate"):
-    """Takes each buffer from the heap, and frees it by upstream's ownership analysis."""
+    """Takes each buffer from the heap, and frees it after its last use."""
 
     def run(self, module: ir.Operation) -> None:
-        run_upstream(module, "buffer-deallocation-pipeline", "convert-bufferization-to-memref")
-        expand_copies(module)
-        store_as_bytes(module)  # in the helper that upstream adds
         symbols = Symbols(module)
-        for op in walk(module):
-            if op.name == "memref.alloc":
-                with before(op):
-                    _place(op, _acquire(symbols, op))
-            elif op.name == "memref.dealloc":
-                with before(op):
-                    _call_heap(symbols, heap.RELEASE, address_of(op.operands[0]))
-                op.erase()
+        for function in symbols.functions():
+            order = Order(function)
+            buffers = (x for x in lifetimes(order) if x.allocation.name == "memref.alloc")
+            _place_all([(x.allocation, _on_heap(symbols, x, order)) for x in buffers])
         _reset_heap_on_entry(symbols)
 
 
@@ -125,15 +115,15 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
             with before(lifetime.allocation):
                 address = loans[k].address() if k in loans else advance(arena, offset // 8)
                 addresses.append((lifetime.allocation, address))
-    for op, address in addresses:
-        with before(op):
-            _place(op, address)
+    _place_all(addresses)
     for op in on_stack:
         _move_to_stack(op)
 
 
-def _place(allocation: ir.Operation, address: Value) -> None:
-    replace(allocation, [buffer_at(address, allocation.result.type, list(allocation.operands))])
+def _place_all(addresses: list[tuple[ir.Operation, Value]]) -> None:
+    for op, address in addresses:
+        with before(op):
+            replace(op, [buffer_at(address, op.result.type, list(op.operands))])
 
 
 def _move_to_stack(allocation: ir.Operation) -> None:

@@ -88,6 +88,7 @@ class Driver:
                     print_after_change=flags.mlir_print_ir_after_change,
                     **self._printing(),
                 )
+            step.prepare(module)
             manager.run(module)
         if flags.verify_each:
             self._verify_ad_ops(module)

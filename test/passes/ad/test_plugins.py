@@ -45,3 +45,21 @@ def test_a_changed_rule_is_not_served_from_a_cache(tmp_path):
     """
     assert run(sys.executable, "-c", script, "2", "3", cwd=tmp_path).stdout == "2.0 3.0 "
     assert run(sys.executable, "-c", script, "4", cwd=tmp_path).stdout == "4.0 "
+
+
+def test_a_rule_does_not_make_an_op_pure():
+    script = """if True:
+    import sys
+    from derivatives import transformed_text
+    from pullback import plugin
+    from pullback.dialect.context import new_context
+    import derivatives, functools
+    derivatives.new_context = functools.partial(new_context, allow_unregistered=True)
+    text = 'func.func @f(%x: f64) -> f64 { %y = "my.log"(%x) : (f64) -> f64  return %x : f64 }'
+    plugin.no_derivative("my.log")
+    print(transformed_text(text, "ad-lower").count("my.log"), end=" ")
+    plugin.pure("my.log")
+    print(transformed_text(text, "ad-lower").count("my.log"))
+    """
+    done = run(sys.executable, "-Bc", script, cwd=Path(__file__).parents[2])
+    assert done.stdout == "1 0\n", done.stderr

@@ -131,3 +131,52 @@ func.func @no_backward(%x: f64) -> f64 {
   %y = func.call_indirect %f(%x) : (f64) -> f64
   return %y : f64
 }
+
+// -----
+
+// expected-error @+1 {{cannot differentiate @unranked_argument for argument 1: tensor<*xf64> is not a float}}
+func.func @unranked_argument(%x: f64, %data: tensor<*xf64>) -> f64 {
+  return %x : f64
+}
+
+// -----
+
+// expected-error @+1 {{cannot differentiate @pointer_argument for argument 0: !llvm.ptr is not a float}}
+func.func @pointer_argument(%p: !llvm.ptr, %x: f64) -> f64 {
+  %y = llvm.load %p : !llvm.ptr -> f64
+  return %y : f64
+}
+
+// -----
+
+// expected-error @+1 {{cannot differentiate @memref_argument for argument 0: memref<f64> is not a float}}
+func.func @memref_argument(%cell: memref<f64>, %x: f64) -> f64 {
+  %y = memref.load %cell[] : memref<f64>
+  return %y : f64
+}
+
+// -----
+
+// expected-error @+1 {{cannot differentiate @complex_argument for argument 0: complex<f64> is not a float}}
+func.func @complex_argument(%z: complex<f64>, %x: f64) -> f64 {
+  %y = complex.abs %z : complex<f64>
+  return %y : f64
+}
+
+// -----
+
+memref.global @kept : memref<f64>
+func.func @stored(%x: f64) -> f64 {
+  %cell = memref.get_global @kept : memref<f64>
+  // expected-error @+1 {{cannot differentiate through memory at 'memref.store', reached from argument 0}}
+  memref.store %x, %cell[] : memref<f64>
+  return %x : f64
+}
+
+// -----
+
+// expected-error @+1 {{for argument 0, which is a tensor with an encoding}}
+func.func @encoded(%x: tensor<4xf64, "tag">) -> tensor<4xf64, "tag"> {
+  %y = arith.mulf %x, %x : tensor<4xf64, "tag">
+  return %y : tensor<4xf64, "tag">
+}

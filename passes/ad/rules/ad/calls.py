@@ -7,11 +7,12 @@ from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
 from pullback.dialect.scalars import has_derivative
 from pullback.passes.ad.engine.batch import Batch
-from pullback.passes.ad.engine.derivatives import jvp, narrow, require_body
+from pullback.passes.ad.engine.derivatives import jvp, require_body
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.prepare import Expansion, prepare
-from pullback.passes.ad.engine.registry import Mode, batch, expansion, forward, reverse
+from pullback.passes.ad.engine.registry import Mode, batch, expansion, forward, pole, reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import as_type
 from pullback.passes.ad.engine.vmap import batched_callee
 from pullback.passes.analysis.effects import Effect
 from pullback.passes.builders.tensors import zeros_like
@@ -60,7 +61,7 @@ def _custom_rule(
 def custom_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None:
     backward, arguments, results = _custom_rule(ctx, op, Mode.REVERSE)
     seeds = [
-        zeros_like(result) if cotangent is None else narrow(cotangent, result.type)
+        zeros_like(result) if cotangent is None else as_type(cotangent, result.type)
         for result, cotangent in zip(results, cotangents, strict=False)
         if has_derivative(result.type)
     ]
@@ -72,7 +73,7 @@ def custom_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) 
 @forward(Custom)
 def custom_tangents(ctx: Forward, op: ir.Operation) -> list[Expr | None]:
     rule, arguments, results = _custom_rule(ctx, op, Mode.FORWARD)
-    seeds = [narrow(ctx.dense(argument), argument.type) for argument in _floats(arguments)]
+    seeds = [as_type(ctx.dense(argument), argument.type) for argument in _floats(arguments)]
     tangents = ctx.program.inline(rule, [*arguments, *op.results, *seeds])
     found = dict(zip(_floats(results), tangents, strict=True))
     return [found.get(result) for result in exprs(op.results)]
@@ -93,6 +94,9 @@ def custom_lanes(ctx: Batch, op: ir.Operation) -> Values:
         custom.saved,
     )
     return call_through(batched, [*map(ctx.lanes, arguments)])
+
+
+pole(Checkpoint, operand=None)(lambda: None)  # its function may have one
 
 
 @expansion(Checkpoint)
@@ -128,8 +132,10 @@ def checkpoint_tangents(ctx: Forward, op: ir.Operation) -> list[Expr | None]:
     wrt = tuple(k for k, argument in enumerate(arguments) if ctx.is_active(argument))
     if (key := ("jvp", callee.name, wrt)) not in ctx.program.derived:
         name = symbols.fresh(f"{callee.name}_jvp")
-        ctx.program.derived[key] = as_callee(jvp(ctx.program, symbols[callee.name], name, wrt))
-    seeds = [narrow(ctx.dense(arguments[k]), arguments[k].type) for k in wrt]
+        ctx.program.derived[key] = as_callee(
+            jvp(ctx.program, symbols[callee.name], name, wrt, is_inner=True)
+        )
+    seeds = [as_type(ctx.dense(arguments[k]), arguments[k].type) for k in wrt]
     values = call_through(Checkpoint(ctx.program.derived[key]), [*arguments, *seeds])
     count = len(op.results)
     found = dict(zip(_floats(values[:count]), values[count:], strict=True))

@@ -15,11 +15,11 @@ from pullback.dialect.controls import (
 )
 from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.engine.batch import Batch
-from pullback.passes.ad.engine.derivatives import narrow
 from pullback.passes.ad.engine.families import copy_onto
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import Mode, batch, forward, lowering, reverse, stops
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import as_type
 from pullback.passes.builders.runtime_calls import callback
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
@@ -90,7 +90,7 @@ def undefined_cotangent(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None
 @reverse(Hook)
 def call_hook(ctx: Reverse, operation: ir.Operation, cotangent: Expr) -> None:
     op = Hook.read(operation)
-    ctx.add(op.input, Callback(narrow(cotangent, op.input.type), op.callback).emit().results[0])
+    ctx.add(op.input, Callback(as_type(cotangent, op.input.type), op.callback).emit().results[0])
 
 
 @lowering(Callback)

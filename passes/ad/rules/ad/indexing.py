@@ -1,6 +1,7 @@
 """Gather, scatter-add and scatter."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from mlir import ir
 
@@ -10,7 +11,9 @@ from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.families import linear
 from pullback.passes.ad.engine.registry import batch, lowering
 from pullback.passes.ad.engine.reverse import Reverse
-from pullback.passes.analysis.shapes import dim, same_size, shape
+from pullback.passes.ad.engine.spaces import add
+from pullback.passes.ad.rules.long_sums import LONG_SUM
+from pullback.passes.analysis.shapes import dim, product, same_size, shape
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.builders.generics import loop_index
 from pullback.passes.ir import types
@@ -18,6 +21,9 @@ from pullback.passes.ir.access import Access
 from pullback.passes.ir.control import Values, loop_nest
 from pullback.passes.ir.expr import Expr, Size, as_index, check, exprs
 from pullback.passes.ir.slices import Slice
+
+# Up to here, converting a whole table costs less than going through the indices twice more.
+_ROWS_PER_UPDATE = 4
 
 
 def _axes(op: Gather | Update) -> tuple[int, ...]:
@@ -68,7 +74,25 @@ def _update_slices(op: Update, combine: Callable[[Callable[[], Expr], Expr], Exp
 
 @lowering(ScatterAdd)
 def lower_scatter_add(op: ScatterAdd) -> Values:
-    return _update_slices(op, lambda old, piece: arrays.accumulate(old(), piece))
+    count, rows = product(shape(op.indices[0])), product([dim(op.dest, axis) for axis in _axes(op)])
+    is_long = not isinstance(count, int) or count > LONG_SUM
+    if types.element(op.dest.type) != types.f32() or not is_long:
+        return _update_slices(op, lambda old, piece: add(old(), piece))
+    # One position may get all the terms, so they are added up in f64.
+    wide, narrow = types.f64(), types.f32()
+    if isinstance(count, int) and isinstance(rows, int) and rows <= _ROWS_PER_UPDATE * count:
+        (sums,) = lower_scatter_add(replace(op, dest=arrays.convert(op.dest, wide)))
+        return [arrays.convert(sums, narrow)]
+
+    def copy(source: Value, dest: Value) -> Value:
+        """Only what the indices touch, which may be little of a large table."""
+        touched = arrays.convert(gather(source, op.indices, op.axes), types.element(dest.type))
+        return Scatter(dest, touched, op.indices, op.axes).emit().result
+
+    (sums,) = lower_scatter_add(
+        replace(op, dest=copy(op.dest, tensors.empty(shape(op.dest), wide)))
+    )
+    return [copy(sums, op.dest)]
 
 
 @lowering(Scatter)
@@ -103,7 +127,8 @@ def scatter_cotangents(ctx: Reverse, operation: ir.Operation, cotangent: Expr) -
         positions = [as_index(tensors.extract(index, at)) for index in op.indices]
         target = Slice.at(dict(zip(axes, positions, strict=True)), sizes)
         updates = Slice.at(dict(enumerate(at)), update_sizes).insert(target.extract(rest), updates)
-        return [target.insert(tensors.full(target.shape, 0, rest.element), rest), updates]
+        zeros = tensors.full(target.shape, ctx.zero(operation.result), rest.element)
+        return [target.insert(zeros, rest), updates]
 
     inits = [cotangent, tensors.empty(update_sizes, cotangent.element)]
     for value, term in zip((op.dest, op.updates), loop_nest(batch_sizes, inits, step), strict=True):

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.ad.engine.cotangents import zero_derivative
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import forward
+from pullback.passes.ad.engine.spaces import derivative_element, zero_derivative
 from pullback.passes.ad.rules.linalg.kinds import Extremum, Map, classify, is_contraction
 from pullback.passes.ad.rules.linalg.replay import Point, Replay
 from pullback.passes.ad.rules.linalg.winners import Winners
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders import tensors
-from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.expr import Expr, select
 
@@ -52,11 +51,10 @@ def _push(
     tangents: Tangents,
     value: Value,
     *more: tuple[Value, Expr],
-    masked: bool = True,
 ) -> Expr:
     seeds = [(point[argument], point.at(access)) for argument, access in tangents]
     zero = zero_derivative(point[value])
-    found = ctx.through(point.copies, [*seeds, *more], point[value], masked=masked)
+    found = ctx.through(point.copies, [*seeds, *more], point[value], point.mapping)
     return zero if found is None else found
 
 
@@ -68,7 +66,7 @@ def _map(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
         return _push(ctx, point, tangents, op.yielded[k])
 
     if op.covers(out):
-        start = tensors.empty(shape(out.value), types.element(types.widened(out.value.type)))
+        start = tensors.empty(shape(out.value), derivative_element(out.value))
         return replay.generic(extras, out.on(start), lambda point, _: push(point))
     start = replay.unvisited(out, ctx.dense(out.value))
     return replay.generic(extras, out.on(start), lambda point, zero: zero + push(point))
@@ -81,7 +79,7 @@ def _sum(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
     def add(total: Expr, group: Tangents) -> Expr:
         def build(point: Point, so_far: Expr) -> Expr:
             running = (point[op.accumulators[k]], so_far)
-            return _push(ctx, point, group, op.yielded[k], running, masked=not contracts)
+            return _push(ctx, point, group, op.yielded[k], running)
 
         return replay.generic([access for _, access in group], out.on(total), build)
 

@@ -117,7 +117,8 @@ def is_contraction(op: Structured) -> bool:
     """Whether `op` sums the products of two inputs, as a matmul or a convolution does."""
     names = [nested.name for nested in ops(op.body) if nested.name not in traits.PRECISION_CHANGE]
     return (
-        names == ["arith.mulf", "arith.addf", "linalg.yield"]
+        names[0] in traits.PRODUCT
+        and names[1:] == ["arith.addf", "linalg.yield"]
         and len(op.outs) == 1
         and sum(map(op.reads, range(len(op.ins)))) == 2
         and len(op.outs[0].bare) < op.loops

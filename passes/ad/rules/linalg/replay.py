@@ -80,14 +80,14 @@ class Replay:
         sizes = [self.sizes[loop] for loop in kept]
         return prune(generic_op(sizes, accesses[:-1], accesses[-1:], body), [0], sizes)[0]
 
-    def unvisited(self, out: Access, derivative: Expr) -> Expr:
+    def unvisited(self, out: Access, derivative: Expr, zero: float = 0) -> Expr:
         """A derivative in the shape of `out`, with zeros wherever the loops write.
 
         Writing those zeros would not do: upstream takes an output that is not read as dead.
         """
         counts = out.on(full(shape(derivative), 0, types.integer(64)))
         visits = self.generic([], counts, lambda _, so_far: so_far + 1)
-        return elementwise(lambda d, n: select(n.eq(0), d, 0), derivative, visits)
+        return elementwise(lambda d, n: select(n.eq(0), d, zero), derivative, visits)
 
     def loops(
         self, extras: Sequence[Access], inits: Values, build: Callable[[Point, list[Expr]], Values]
@@ -118,7 +118,7 @@ class Replay:
         arguments = [
             elements[id(access)]
             if id(access) in elements
-            else constant(constant_value(access.value) or 0, access.value.element)
+            else constant(_splat_or_zero(access.value), access.value.element)
             for access in self.op.operands
         ]
         mapping = Mapping()
@@ -136,6 +136,10 @@ class Replay:
             copy.replace_all_uses_with(element)
         holder.erase()
         return release(values)
+
+
+def _splat_or_zero(value: Value) -> float:
+    return 0 if (known := constant_value(value)) is None else known
 
 
 def read_at(access: Access, position: Sequence[Expr]) -> Expr:

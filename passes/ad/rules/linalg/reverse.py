@@ -13,6 +13,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.registry import reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.spaces import add, derivative_element
 from pullback.passes.ad.rules.linalg.gathers import gather_form, loops_of_values
 from pullback.passes.ad.rules.linalg.kinds import Extremum, Sum, classify, is_contraction
 from pullback.passes.ad.rules.linalg.replay import Point, Replay
@@ -36,7 +37,6 @@ class _Adjoint:
     def __init__(self, ctx: Reverse, op: Structured, cotangents: Sequence[Expr | None]) -> None:
         self.ctx, self.op, self.replay = ctx, op, Replay(op)
         self.cotangents, self.kinds = cotangents, classify(op)
-        self.masked = not is_contraction(op)  # masks would keep it from the fast kernel
         self.extras: list[Access] = []
         self.seeds: list[tuple[Value, Access, Winners | None]] = []
 
@@ -62,11 +62,11 @@ class _Adjoint:
             value, cotangent = kind.candidate, winners.share(cotangent)
             self.extras += winners.extras
             if ctx.is_active(out.value):
-                ctx.add(out.value, winners.of_init(cotangent))
+                ctx.add(out.value, winners.of_init(cotangent, ctx.zero(out.value)))
         elif isinstance(kind, Sum):
             ctx.add(out.value, cotangent)
         elif ctx.is_active(out.value) and not op.covers(out):
-            ctx.add(out.value, self.replay.unvisited(out, cotangent))
+            ctx.add(out.value, self.replay.unvisited(out, cotangent, ctx.zero(out.value)))
         self.extras.append(out.on(cotangent))
         self.seeds.append((value, self.extras[-1], winners))
 
@@ -88,8 +88,9 @@ class _Adjoint:
         seeds = []
         for value, access, winners in self.seeds:
             seed = point.at(access)
-            seeds.append((point[value], select(winners.wins(point), seed, 0) if winners else seed))
-        return self.ctx.through(point.copies, inputs, seeds, shared=shared, masked=self.masked)
+            seed = select(winners.wins(point), seed, self.ctx.zero(value)) if winners else seed
+            seeds.append((point[value], seed))
+        return self.ctx.through(point.copies, inputs, seeds, shared=shared, copies_of=point.mapping)
 
     def _contributions(self, out: Access, sources: Values, *, adds: bool) -> Expr:
         """Writes or adds the cotangents of some values of the body through `out`."""
@@ -98,17 +99,18 @@ class _Adjoint:
             inputs = [point[source] for source in sources]
             inner = self._sweep(point, inputs)
             term = functools.reduce(operator.add, map(inner.take_dense, inputs))
-            return so_far + term if adds else term
+            return add(so_far, term) if adds else term
 
         return self.replay.generic(self.extras, out, build)
 
     def _fresh(self, access: Access, sizes: Sequence[Size], sources: Values) -> Expr:
         """The contributions alone, in a new tensor of these sizes."""
-        element = types.element(types.widened(access.value.type))
+        element = derivative_element(access.value)
         out = access.on(tensors.empty(sizes, element))
         if self.op.covers(out) and not self.op.reduced(out):
             return self._contributions(out, sources, adds=False)
-        return self._contributions(access.on(tensors.full(sizes, 0, element)), sources, adds=True)
+        zeros = tensors.full(sizes, self.ctx.zero(access.value), element)
+        return self._contributions(access.on(zeros), sources, adds=True)
 
     def _accumulate(self, access: Access, sources: Values) -> None:
         primal, access = access.value, self._without_unit_loops(access)
@@ -119,6 +121,8 @@ class _Adjoint:
         def change(so_far: Expr | None) -> Expr:
             if so_far is None:
                 return self._fresh(access, shape(primal), sources)
+            if so_far.element != derivative_element(primal) and is_contraction(self.op):
+                return add(so_far, change(None))  # a wider sum would slow the product down
             return self._contributions(access.on(so_far), sources, adds=True)
 
         self.ctx.update(primal, change)

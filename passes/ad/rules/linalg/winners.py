@@ -78,10 +78,10 @@ class Winners:
             return derivative
         return elementwise(lambda d, n: d / maximum(n, 1).astype(d.type), derivative, self.count)
 
-    def of_init(self, derivative: Expr) -> Expr:
+    def of_init(self, derivative: Expr, zero: float = 0) -> Expr:
         """A derivative of the result's shape, where the initial value is a winner."""
         assert self.init_wins is not None
-        return elementwise(lambda d, wins: select(wins, d, 0), derivative, self.init_wins)
+        return elementwise(lambda d, wins: select(wins, d, zero), derivative, self.init_wins)
 
     def _compared(self, result: int) -> tuple[Access, Access]:
         """The candidates as they are stored, and the best of exactly those bits."""

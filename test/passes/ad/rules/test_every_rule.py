@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import pullback.passes.ad.rules  # noqa: F401
-from derivatives import Family, check_derivatives
+from derivatives import Family, check_derivatives, transformed_text
 from pullback.passes.ad.engine.registry import RULES
 
 SOURCES = [path.read_text() for path in sorted(Path(__file__).with_name("Inputs").glob("*.mlir"))]
@@ -62,7 +62,26 @@ def test_case(name):
     check_derivatives(Family(CASES[name], name), **rough)
 
 
-@pytest.mark.parametrize("op", sorted(RULES.keys() - CHECKED_BY_HAND))
-def test_rule_has_a_case(op):
-    pattern = re.escape(op).replace(r"\*", r"\w+") + r"\b"
-    assert any(re.search(pattern, text) for text in (*SOURCES, *ELEMENTWISE))
+def test_rule_has_a_case(monkeypatch):
+    """Transforms every case again, and records which rules fire."""
+    idle = set()
+
+    def recording(key, rule):
+        def fire(*arguments):
+            idle.discard(key)
+            return rule(*arguments)
+
+        idle.add(key)
+        return fire
+
+    for op in RULES.keys() - CHECKED_BY_HAND:
+        for kind in ("reverse", "forward", "batch", "expansion", "lowering", "stops"):
+            if (rule := getattr(RULES[op], kind)) is not None:
+                monkeypatch.setattr(RULES[op], kind, recording((op, kind), rule))
+    texts = {"f": elementwise_case(ELEMENTWISE, "tensor<2xf64>"), **CASES}
+    for text in dict.fromkeys(texts.values()):
+        names = [name for name in texts if texts[name] is text]
+        passes = [f"ad-{step}{{func={name}}}" for name in names for step in ("vjp", "jvp")]
+        batches = [f"ad-vmap{{func={name}_vjp}}" for name in names]
+        transformed_text(text, *passes, *batches, "ad-lower")
+    assert sorted(idle) == []

@@ -134,7 +134,7 @@ def _refuse_jumps(kind: type[Eigh | SVD]) -> None:
         op, results = kind.read(operation), exprs(operation.results)
         at = int(kind is SVD)
         of_vectors = [c for k, c in enumerate(cotangents) if k != at and c is not None]
-        alone = Reverse(ctx.program, [op.matrix], masked=ctx.masked)
+        alone = Reverse(ctx.program, [op.matrix], {})
         transpose(alone, operation, *cotangents)
         gradient = alone.take_dense(op.matrix)
         if of_vectors:

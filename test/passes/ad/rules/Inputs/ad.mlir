@@ -84,3 +84,11 @@ func.func @sorted(%x: !vector) -> !vector {
   %y = "ad.gather"(%x, %order) {axes = array<i64: 0>} : (!vector, tensor<?xi64>) -> !vector
   return %y : !vector
 }
+
+func.func @scales(%d: !vector, %x: !vector) -> !vector {
+  %product = "ad.scale"(%d, %x) : (!vector, !vector) -> !vector
+  %quotient = "ad.scale"(%product, %d) {mask = "divide strict"} : (!vector, !vector) -> !vector
+  %signed = "ad.scale"(%quotient, %d) {mask = "signed_derivative signed_result"}
+      : (!vector, !vector) -> !vector
+  return %signed : !vector
+}
