@@ -10,7 +10,7 @@ from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.structured import Structured
-from pullback.passes.ir.walk import blocks, position, producer, terminator, users, walk, yielded
+from pullback.passes.ir.walk import blocks, position, producer, terminator, walk, yielded
 
 _NO_ACCESS = Trait(
     traits.PURE, traits.VIEW, traits.SIZE_QUERY, traits.BUFFER_ALLOCATION, "memref.get_global"
@@ -44,7 +44,7 @@ def possible_bases(value: Value) -> set[Value]:
 
 def accessors(buffer: Value, views: Container[str] = traits.VIEW) -> Iterator[ir.Operation]:
     """The ops that use the elements of a buffer, directly or through these views."""
-    for user in users(buffer):
+    for user in (use.owner.operation for use in buffer.uses):
         if user.name in views:
             yield from accessors(user.results[0], views)
         elif user.name not in traits.SIZE_QUERY:

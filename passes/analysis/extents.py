@@ -124,3 +124,7 @@ def estimate(extents: Iterable[Extent]) -> int:
     for extent in extents:
         count *= extent if isinstance(extent, int) else TYPICAL_SIZE
     return count
+
+
+def is_static(extents: Iterable[Extent]) -> bool:
+    return all(isinstance(extent, int) for extent in extents)

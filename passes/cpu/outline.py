@@ -1,8 +1,4 @@
-"""Moving each loop nest into a function of its own.
-
-LLVM is faster on many small functions than on one large one, equal nests need compiling only
-once, and a parameter can promise what a slice of the arena cannot: that nothing else overlaps it.
-"""
+"""Turning the loop nests of a function into kernels."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +8,6 @@ from itertools import combinations
 from mlir import ir
 
 from pullback.dialect import traits
-from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import (
     aliases,
@@ -20,29 +15,21 @@ from pullback.passes.analysis.aliases import (
     is_buffer,
 )
 from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.cpu.kernels import outline_kernel
 from pullback.passes.cpu.memory.lifetimes import Order, lifetimes, static_bytes, within
 from pullback.passes.cpu.memory.plan import FRAME_BYTES, fits_on_stack
 from pullback.passes.declaration import Pass
-from pullback.passes.ir.clone import Mapping
-from pullback.passes.ir.control import Values
-from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.functions import Symbols, advise, as_callee, call
+from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
     ancestors,
-    before,
     blocks,
     body,
-    captures,
     defining_block,
     ops,
     producer,
-    replace,
     walk,
 )
-
-KERNEL_PREFIX = "pullback.kernel."
-_REBUILT_INSIDE = Trait(traits.VIEW, "arith.constant ub.poison")
 
 
 class Outline(Pass, flag="ad-outline"):
@@ -50,9 +37,10 @@ class Outline(Pass, flag="ad-outline"):
 
     def run(self, module: ir.Operation) -> None:
         symbols = Symbols(module)
-        outliner = _Outliner(symbols)
         for function in entries(module):
-            outliner.outline_all(function)
+            storage = _Storage(function)
+            for op, is_repeated in list(_nests(function, _drivers(function))):
+                outline_kernel(op, symbols, storage.alone, may_inline=is_repeated)
 
 
 class MergeKernels(Pass, flag="ad-merge-kernels"):
@@ -60,42 +48,6 @@ class MergeKernels(Pass, flag="ad-merge-kernels"):
 
     def run(self, module: ir.Operation) -> None:
         run_upstream(module, "duplicate-function-elimination")
-
-
-class _Outliner:
-    def __init__(self, symbols: Symbols) -> None:
-        self.symbols = symbols
-        self.count = 0
-
-    def outline_all(self, function: ir.Operation) -> None:
-        storage = _Storage(function)
-        for op, is_repeated in list(_nests(function, _drivers(function))):
-            self._outline(op, storage, may_inline=is_repeated)
-
-    def _outline(self, op: ir.Operation, storage: "_Storage", *, may_inline: bool) -> None:
-        inputs, rebuilt = _inputs(op)
-
-        def build(parameters: list[Expr]) -> Values:
-            mapping = Mapping().bind(inputs, parameters)
-            mapping.clone_all(rebuilt)
-            return list(mapping.clone(op).results)
-
-        with before(op):
-            self.count += 1
-            name = f"{KERNEL_PREFIX}{self.count}"
-            kernel = self.symbols.define(name, [value.type for value in inputs], build)
-            results = call(as_callee(kernel), inputs)
-        replace(op, results)
-        buffers = [value for value in inputs if is_buffer(value)]
-        alone = storage.alone(buffers)
-        noalias = ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()})
-        kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            [noalias if x in alone else ir.DictAttr.get() for x in inputs]
-        )
-        if all(_is_just_an_address(buffer.type) for buffer in buffers):
-            kernel.attributes["llvm.bareptr"] = ir.UnitAttr.get()
-        if not may_inline:
-            advise(kernel, "noinline")
 
 
 def _nests(
@@ -127,31 +79,6 @@ def _drivers(function: ir.Operation) -> set[ir.Operation]:
             frames[holder] = frames.get(holder, 0) + size
     found.update(op for op, size in frames.items() if size > FRAME_BYTES)
     return found.union(*map(ancestors, [*pinned, *found]))
-
-
-def _inputs(op: ir.Operation) -> tuple[list[Value], list[ir.Operation]]:
-    """What a kernel must be given, and the views and constants that it can build from that."""
-    inputs: dict[Value, None] = {}
-    rebuilt: dict[ir.Operation, None] = {}
-
-    def need(value: Value) -> None:
-        source = producer(value)
-        if source is None or source.name not in _REBUILT_INSIDE:
-            inputs[value] = None
-        elif source not in rebuilt:
-            for operand in source.operands:
-                need(operand)
-            rebuilt[source] = None
-
-    for value in captures([op]):
-        need(value)
-    return list(inputs), list(rebuilt)
-
-
-def _is_just_an_address(type: ir.Type) -> bool:
-    if not isinstance(type, ir.MemRefType) or not type.has_static_shape:
-        return False
-    return bool(type == ir.MemRefType.get(type.shape, type.element_type))
 
 
 class _Storage:

@@ -16,8 +16,8 @@ from pullback.passes.builders.native.addresses import advance, as_pointer, as_wo
 from pullback.passes.builders.native.calls import call_c
 from pullback.passes.builders.native.memory import Word, on_stack
 from pullback.passes.cpu.abi.symbols import entries
+from pullback.passes.cpu.kernels import KERNEL_PREFIX
 from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing, within
-from pullback.passes.cpu.outline import KERNEL_PREFIX
 from pullback.passes.ir import types
 from pullback.passes.ir.backward import is_backward
 from pullback.passes.ir.expr import Expr, constant, maximum

@@ -11,8 +11,8 @@ from pullback.passes.builders.buffers import allocate
 from pullback.passes.builders.native.addresses import advance, word
 from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.elementary.expand import FUNCTIONS, OUT_OF_LINE
+from pullback.passes.cpu.kernels import KERNEL_PREFIX
 from pullback.passes.cpu.memory.lifetimes import static_bytes
-from pullback.passes.cpu.outline import KERNEL_PREFIX
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping

@@ -119,13 +119,21 @@ def is_used(value: Value) -> bool:
     return next(iter(value.uses), None) is not None
 
 
+def captured_uses(*roots: ir.Operation) -> list[tuple[ir.OpOperandList, int, Value]]:
+    """Each use by these ops, at any depth, of a value that they do not define; and where it is."""
+    uses, defined = [], set[Value]()
+    for op in walk_all(roots):
+        operands = op.operands
+        uses += [(operands, k, value) for k, value in enumerate(operands)]
+        defined.update(op.results)
+        for block in blocks(op):
+            defined.update(block.arguments)
+    return [use for use in uses if use[2] not in defined]
+
+
 def captures(roots: Iterable[ir.Operation]) -> list[Value]:
     """The values that these ops use, at any depth, and do not define; in order of first use."""
-    inside = walk_all(roots)
-    defined = {result for op in inside for result in op.results}
-    defined.update(arg for op in inside for block in blocks(op) for arg in block.arguments)
-    used = (operand for op in inside for operand in op.operands)
-    return list(dict.fromkeys(value for value in used if value not in defined))
+    return list(dict.fromkeys(value for _, _, value in captured_uses(*roots)))
 
 
 def defined_inside(op: ir.Operation) -> list[Value]:

@@ -9,22 +9,15 @@ from mlir import ir
 
 from pullback.dialect.masks import Mask, Scale
 from pullback.dialect.value import Value
+from pullback.passes.analysis.extents import TYPICAL_SIZE
 from pullback.passes.analysis.linear import Linear, in_loops
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.masks import scale
+from pullback.passes.cpu import tuning
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access, Index
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.walk import ops, producer
-
-# Below these, a call and its packing cost more than the register tile saves.
-_MIN_DEPTH = 4
-_MIN_LONGER_SIDE = 8
-_MIN_PRODUCTS = 20_000
-_MIN_SMALLEST_MATRIX = 300  # elements, unless it is the output of a deep product
-_DEEP = 10_000
-_MIN_WINDOWED_PRODUCTS = 2048  # instead of the last three: loop nests do less well on windows
-_ASSUMED_SIZE = 256  # of a dynamic loop
 
 
 class Groups(NamedTuple):
@@ -84,25 +77,27 @@ class Contraction:
     def extent(self, loops: Sequence[int]) -> int:
         """The trips of these loops together, or a guess."""
         sizes = (self.sizes[loop] for loop in loops)
-        return math.prod(_ASSUMED_SIZE if size is None else size for size in sizes)
+        return math.prod(TYPICAL_SIZE if size is None else size for size in sizes)
 
     def suits_kernel(self) -> bool:
         groups = self.groups()
         rows, columns, depth = map(self.extent, groups[1:])
         products = rows * columns * depth
         if any(access.loops != access.bare for access in (self.left, self.right, self.out)):
-            is_large = products >= _MIN_WINDOWED_PRODUCTS
+            is_large = products >= tuning.KERNEL_MIN_WINDOWED
         else:
             smallest = min(rows * columns, rows * depth, columns * depth)
-            is_deep = depth >= _DEEP and min(rows, columns) >= _MIN_LONGER_SIDE
-            is_large = products >= _MIN_PRODUCTS and (smallest >= _MIN_SMALLEST_MATRIX or is_deep)
+            is_deep = depth >= tuning.KERNEL_DEEP and min(rows, columns) >= tuning.KERNEL_MIN_SIDE
+            is_large = products >= tuning.KERNEL_MIN_PRODUCTS and (
+                smallest >= tuning.KERNEL_MIN_MATRIX or is_deep
+            )
         return (
             is_large
             and self.out.value.element in (types.f32(), types.f64())
             and set(groups.batch) <= self.out.bare
             and min(rows, columns) > 1
-            and max(rows, columns) >= _MIN_LONGER_SIDE
-            and depth >= _MIN_DEPTH
+            and max(rows, columns) >= tuning.KERNEL_MIN_SIDE
+            and depth >= tuning.KERNEL_MIN_DEPTH
         )
 
 

@@ -99,12 +99,16 @@ def remembered(function: Callable[P, R]) -> Callable[P, R]:
 
 def intern(kind: str, type: ir.Type, args: Sequence[Node] = (), data: Any = None) -> Node:
     table, arguments = _TABLE.get(), tuple(args)
-    # The text of a float tells -0.0 from 0.0, and makes NaN equal itself.
-    key = (kind, type, arguments, repr(data) if isinstance(data, float) else data)
+    key = (kind, type, arguments, as_key(data))
     node: Node | None = table.get(key)
     if node is None:
         node = table[key] = Node(kind, type, arguments, data, len(table))
     return node
+
+
+def as_key(data: Any) -> Any:
+    """The text of a float tells -0.0 from 0.0, and makes NaN equal itself."""
+    return repr(data) if isinstance(data, float) else data
 
 
 def number(value: int | float, type: ir.Type) -> Node:

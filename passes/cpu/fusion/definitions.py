@@ -14,6 +14,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import base_of
 from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
 from pullback.passes.builders import tensors
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, scalar
@@ -25,15 +26,6 @@ from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.walk import before, is_used
-
-# A tensor of at most this many elements lives in scalars: a 3 x 3 matrix still does.
-TINY = 9
-# The instructions that may be spent on computing an element again, to save storing it.
-CHEAP = 8
-# The same for a large tensor that is read shifted, so that loops cannot merge to keep it in cache.
-CHEAP_BESIDE_MEMORY = 24
-MAX_CHOICES = 12
-
 
 Element = Callable[[Sequence[Node]], Node]
 
@@ -51,7 +43,7 @@ class Readers(NamedTuple):
 
 def is_tiny(shape: Sequence[object]) -> bool:
     sizes = [size for size in shape if isinstance(size, int)]
-    return len(sizes) == len(shape) and 0 < math.prod(sizes) <= TINY
+    return len(sizes) == len(shape) and 0 < math.prod(sizes) <= tuning.TINY_TENSOR
 
 
 def points(shape: Sequence[object]) -> Iterator[tuple[int, ...]]:
@@ -215,7 +207,7 @@ class Definitions:
         node = found.node
         if node is None or found.is_free:
             return False
-        if node.depth > MAX_DEPTH // 2 or len(conditions([node])) > MAX_CHOICES:
+        if node.depth > MAX_DEPTH // 2 or len(conditions([node])) > tuning.MAX_CHOICES:
             return True
         readers = self._readers(found.value)
         if node.has & Has.GUARD and not is_used(found.value):
@@ -224,7 +216,11 @@ class Definitions:
         if readers.times <= 1 or readers.times == math.inf or readers.compared:
             return readers.times > 1
         size = estimate(found.shape) * types.width(node.type) // 8
-        spare = CHEAP_BESIDE_MEMORY if readers.shifted and size > target().l2_bytes else CHEAP
+        spare = (
+            tuning.RECOMPUTE_COST_SHIFTED
+            if readers.shifted and size > target().l2_bytes
+            else tuning.RECOMPUTE_COST
+        )
         return not found.costs_at_most(max(int(spare / (readers.times - 1)), 3))
 
     def _store(self, found: Definition) -> Value:

@@ -8,15 +8,13 @@ from collections.abc import Sequence
 
 from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
 from pullback.passes.builders import tensors
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.rewriting import loads, moved_to, rewriter
 from pullback.passes.cpu.fusion.definitions import loops_over
 from pullback.passes.cpu.fusion.generics import write_generic
 from pullback.passes.ir.access import Access
-
-_MAX_TERMS, _MIN_RESULTS = 64, 8
-_MIN_READS = 32  # of each element, to pay for its copy
 
 
 def across_results(
@@ -25,13 +23,17 @@ def across_results(
     """The same `values`, from transposed copies if that makes every load follow `out`'s rows."""
     along = out.indices[-1] if out.indices else None
     terms = estimate(size for d, size in enumerate(space) if d not in out.loops)
-    if not isinstance(along, int) or terms > _MAX_TERMS or estimate([space[along]]) < _MIN_RESULTS:
+    if (
+        not isinstance(along, int)
+        or terms > tuning.TRANSPOSE_MAX_TERMS
+        or estimate([space[along]]) < tuning.TRANSPOSE_MIN_RESULTS
+    ):
         return values
 
     def is_worth_copying(load: Node) -> bool:
         reads = estimate(size for d, size in enumerate(space) if not load.moves_with(d))
         is_plain = all(index.kind == nodes.LOOP or index.is_constant for index in load.args)
-        return is_plain and reads >= _MIN_READS
+        return is_plain and reads >= tuning.TRANSPOSE_MIN_READS
 
     strided = [load for load in loads(values) if any(i.moves_with(along) for i in load.args[:-1])]
     # What is read under a choice or behind a check may not exist everywhere.

@@ -8,14 +8,13 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, as_size
 from pullback.passes.builders import tensors
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.reading import positions_in, size_node
 from pullback.passes.cpu.formulas.rewriting import moved_to
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import (
-    CHEAP,
-    MAX_CHOICES,
     Definitions,
     is_tiny,
     ranges_of,
@@ -37,7 +36,7 @@ def _extract_slice(known: Definitions, op: ir.Operation) -> bool:
     repeated = (
         found is not None
         and defining_block(source) != op.block
-        and not (moves_in_loop(op) and found.costs_at_most(CHEAP))
+        and not (moves_in_loop(op) and found.costs_at_most(tuning.RECOMPUTE_COST))
     )
     known.define(
         op,
@@ -174,7 +173,7 @@ def _concat(known: Definitions, op: ir.Operation) -> bool:
         _extent(ends[-1]) if k == axis else known.extents.unify(column)
         for k, column in enumerate(columns)
     ]
-    if len(pieces) > MAX_CHOICES:
+    if len(pieces) > tuning.MAX_CHOICES:
         known.replace(op.result, _concat_in_place(known, op, shape, ends, lengths))
         return True
 

@@ -10,12 +10,12 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, Reader, is_scalar_op, scalar
 from pullback.passes.cpu.formulas.rewriting import mover, reachable, rewriter
 from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
-from pullback.passes.cpu.fusion.structured import SHORT_REDUCTION
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop
 from pullback.passes.ir.walk import constant_value, ops
@@ -50,7 +50,7 @@ def absorb_scatter(
     repeats = [trips[d] for d in rest]
     if not rows or any(other != place for other in places) or not is_tiny(repeats):
         return False
-    if estimate(repeats) > SHORT_REDUCTION or any(old in reachable([i]) for i in place):
+    if estimate(repeats) > tuning.SHORT_REDUCTION or any(old in reachable([i]) for i in place):
         return False
     value, checks = reader.node(insert.operands[0]), reader.checks
     if any(old in reachable([condition]) for condition, _ in checks):

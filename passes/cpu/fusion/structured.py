@@ -9,13 +9,13 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import as_size, estimate
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders import tensors
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import reachable
 from pullback.passes.cpu.fusion.definitions import (
-    TINY,
     Definitions,
     is_tiny,
     loops_over,
@@ -27,12 +27,6 @@ from pullback.passes.cpu.fusion.layouts import across_results
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access, loops_in
 from pullback.passes.ir.walk import defining_block, is_used
-
-# A reduction of at most this many terms is written out, which makes it a map.
-SHORT_REDUCTION = 4
-# A gather of dynamic size may read each element any number of times, so it computes what it reads
-# only if the source is this much larger than its estimate.
-_UNSURE_MARGIN = 32
 
 
 def absorb_structured(known: Definitions, op: ir.Operation) -> None:
@@ -51,7 +45,7 @@ class _Absorber:
         self.reduced = sorted(self.moving - outs[0].bare)
         terms = [self.space[d] for d in self.reduced]
         is_small = all(is_tiny(self.known.extents.shape(out.value)) for out in outs)
-        limit = TINY if is_small else SHORT_REDUCTION
+        limit = tuning.TINY_TENSOR if is_small else tuning.SHORT_REDUCTION
         if is_tiny(terms) and estimate(terms) <= limit and all(map(self._is_onto, outs)):
             self._define_results()
         else:
@@ -76,7 +70,7 @@ class _Absorber:
         return self._read(access.value, indices, is_window or not loops <= access.loops)
 
     def _gather(self, source: Value, indices: list[Node]) -> Node:
-        margin = 2 if all(isinstance(size, int) for size in self.space) else _UNSURE_MARGIN
+        margin = 2 if all(isinstance(size, int) for size in self.space) else tuning.GATHER_MARGIN
         is_sparse = margin * estimate(self.space) <= estimate(self.known.extents.shape(source))
         moved = 0
         for index in indices:

@@ -7,6 +7,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import base_of, destinations
 from pullback.passes.analysis.extents import estimate
 from pullback.passes.builders import tensors
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.reading import is_plain, positions_in
@@ -21,7 +22,6 @@ from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import position, producer, terminator, users
 
-_CHEAP_TO_COPY = 1024  # elements
 _SHIFTS = ("tensor.extract_slice", "tensor.pad")
 
 
@@ -79,7 +79,7 @@ def write_carries(known: Definitions, loop: Loop, resized: set[int]) -> None:
         node = _element(known, value)
         is_unsafe = _reads(node, carry, but=_element(known, carry))
         is_stencil = is_unsafe or (value in known and any(u.name in _SHIFTS for u in users(carry)))
-        is_large = estimate(known.extents.shape(carry)) > _CHEAP_TO_COPY
+        is_large = estimate(known.extents.shape(carry)) > tuning.SMALL_CARRY
         if is_stencil and is_large and values.count(value) == 1:
             end.operands[slot] = known.copy(value)
         else:

@@ -15,6 +15,7 @@ from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.host.unwind import unwind_if_failed
+from pullback.passes.cpu.kernels import WORK
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop, Values, branch, while_loop
@@ -63,6 +64,8 @@ class _Meter:
             return self._call(attribute(op, "callee").value)
         if not len(op.regions):
             return _SLOW_OP if name in traits.ELEMENTARY else 1
+        if (stated := attribute(op, WORK)) is not None and stated.value <= LONG:
+            return int(stated.value)
         each = sum(self.work(inner) for block in blocks(op) for inner in ops(block))
         if name not in traits.LOOP and name not in traits.PARALLEL_LOOP:
             return each

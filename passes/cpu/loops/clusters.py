@@ -9,13 +9,11 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import Accesses, Aliases
 from pullback.passes.analysis.extents import Axis, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
 from pullback.passes.ir.walk import captures
 
-# Sharing loops pays while what runs inside one trip of them stays in cache. A long row must be
-# one of many, since one task runs all of it.
-_SHORT_ROW, _LONG_ROW, _MANY_ROWS = 1 << 15, 1 << 18, 16
 # These bound the search, which keeps the pass linear.
 _MAX_STATEMENTS, _MAX_DISTANCE, _CANDIDATES = 256, 600, 4
 
@@ -157,7 +155,11 @@ def _common_depth(a: Unit, b: Unit) -> int:
     depth = a.footprint.shared_depth(b.footprint, limit)
     row = max(estimate(statement.space[depth:]) for statement in statements)
     is_dynamic = any(not isinstance(size, int) for s in statements for size in s.space[depth:])
-    longest = _LONG_ROW if estimate(spaces[0][:depth]) >= _MANY_ROWS else _SHORT_ROW
+    longest = (
+        tuning.SHARED_LONG_ROW
+        if estimate(spaces[0][:depth]) >= tuning.MANY_ROWS
+        else tuning.SHARED_ROW
+    )
     return depth if row <= longest or is_dynamic else 0
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Axis, as_size
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.formulas.rewriting import mover, reachable
@@ -13,13 +14,16 @@ from pullback.passes.cpu.loops.spans import Span
 from pullback.passes.cpu.loops.statements import Move, Statement, relocated, roots_of
 from pullback.passes.ir import types
 
-_SHORT_ROW = 128
-
 
 def rows_join(statements: Sequence[Statement], inner: int) -> bool:
     """Whether the loop `inner` and the one around it only ever walk memory as one would."""
     length = statements[0].space[inner]
-    if inner < 1 or not isinstance(length, int) or length >= _SHORT_ROW or statements[0].ordered:
+    if (
+        inner < 1
+        or not isinstance(length, int)
+        or length >= tuning.COLLAPSED_ROW
+        or statements[0].ordered
+    ):
         return False
 
     def runs_through(access: Node) -> bool:

@@ -10,12 +10,10 @@ from functools import cache
 
 from pullback.dialect import traits
 from pullback.passes.analysis.extents import Extent, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source, is_comparison
 from pullback.passes.cpu.formulas.rewriting import reachable
-
-# With fewer candidates to a winner, mispredicted branches cost more than the skips save.
-_MIN_CANDIDATES = 8
 
 
 class Gates:
@@ -72,7 +70,7 @@ def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
     if is_comparison(condition, "oeq") or is_comparison(condition, "eq"):
         a, b = condition.args
         row = (size for d, size in enumerate(space) if a.moves_with(d) != b.moves_with(d))
-        return estimate(row) >= _MIN_CANDIDATES and not (a.is_constant or b.is_constant)
+        return estimate(row) >= tuning.MIN_CANDIDATES and not (a.is_constant or b.is_constant)
     return is_comparison(condition, "uno")
 
 

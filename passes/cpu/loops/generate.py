@@ -1,7 +1,9 @@
 """The pass that turns linalg ops on buffers into loops."""
 
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import partial
 
 from mlir import ir
 
@@ -10,16 +12,18 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import Aliases, accesses_of, accessors, is_allocated_in
 from pullback.passes.analysis.extents import Extents
 from pullback.passes.analysis.structured import Structured
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas.nodes import formulas
 from pullback.passes.cpu.formulas.reading import is_readable
 from pullback.passes.cpu.loops.buffers import FOLDED_VIEWS
 from pullback.passes.cpu.loops.clusters import Schedule, Unit
 from pullback.passes.cpu.loops.merging import form_nests
 from pullback.passes.cpu.loops.reading import StatementReader
+from pullback.passes.cpu.loops.repeats import Fingerprint, Template
 from pullback.passes.cpu.loops.tasks import write_cluster
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.walk import blocks, body, is_used, ops, walk
+from pullback.passes.ir.walk import ancestors, blocks, body, is_used, ops, walk
 
 
 class GenerateLoops(Pass, flag="ad-generate-loops"):
@@ -72,15 +76,36 @@ def _lower_block(block: ir.Block, aliases: Aliases, extents: Extents) -> list[ir
         ):
             for inner in blocks(op) if op.name != "scf.forall.in_parallel" else []:
                 replaced += _lower_block(inner, aliases, Extents(extents))
-    for unit in schedule.units:
+    return replaced + _write_units(schedule.units, last, aliases, extents)
+
+
+def _write_units(
+    units: list[Unit], end: ir.Operation, aliases: Aliases, extents: Extents
+) -> list[ir.Operation]:
+    """Puts the units in order in front of a terminator. Returns ops that are to be erased."""
+    private = {unit: _private(unit, end.block) for unit in units if unit.op is None}
+    looping = [unit for unit in private if unit.statements[0].space]
+    prints = {unit: Fingerprint(unit, private[unit], aliases, extents) for unit in looping}
+    counts = Counter(each.key for each in prints.values())
+    in_loop = any(op.name in traits.LOOP for op in ancestors(end))
+    templates: dict[Hashable, Template] = {}
+
+    def write(unit: Unit) -> None:
+        write_cluster(form_nests(unit.statements, aliases), unit.depth, private[unit], extents)
+
+    for unit in units:
         if unit.op is not None:
-            unit.op.move_before(last)
+            unit.op.move_before(end)
             continue
-        with ir.InsertionPoint(last), unit.statements[-1].op.location:
-            write_cluster(
-                form_nests(unit.statements, aliases), unit.depth, _private(unit, block), extents
-            )
-    return replaced
+        with ir.InsertionPoint(end), unit.statements[-1].op.location:
+            own = prints.get(unit)
+            if own is None or counts[own.key] < (tuning.REPEATS_IN_LOOP if in_loop else 2):
+                write(unit)
+                continue
+            if own.key not in templates:
+                templates[own.key] = Template(own, partial(write, unit), may_inline=in_loop)
+            templates[own.key].write(own)
+    return [template.holder for template in templates.values()]
 
 
 def _private(cluster: Unit, block: ir.Block) -> set[Value]:

@@ -7,17 +7,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.rewriting import mover
 from pullback.passes.cpu.loops.spans import Span
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
 from pullback.passes.cpu.loops.strategy import Strategy
 from pullback.passes.cpu.target import target
-
-_MAX_COPIES = 6
-# The instructions per vector of a body that is short enough to wait for its own latency.
-_MAX_BODY = 9
-_MIN_TERMS, _MIN_POINTS = 4, 512
 
 
 class Jam(NamedTuple):
@@ -37,16 +33,16 @@ def choose_jam(
 ) -> Jam | None:
     order, axis, width, lanes, cost = strategy
     stores = [store for statement in statements for store in statement.stores]
-    if axis is None or cost * width > _MAX_BODY * len(stores):
+    if axis is None or cost * width > tuning.JAM_BODY * len(stores):
         return None
     if not all(store.combiner and not store.target.moves_with(order[-1]) for store in stores):
         return None
     sizes = {loop: span.typical for loop, span in spans.items()}
-    if sizes[order[-1]] < _MIN_TERMS or math.prod(sizes.values()) < _MIN_POINTS:
+    if sizes[order[-1]] < tuning.JAM_MIN_TERMS or math.prod(sizes.values()) < tuning.JAM_MIN_POINTS:
         return None
     vectors = [load for s in statements for load in s.reads if load.moves_with(axis)]
     registers = len(stores) * math.ceil(lanes / width)
-    most = min(target().registers * 3 // 4 // registers, _MAX_COPIES)
+    most = min(target().registers * 3 // 4 // registers, tuning.JAM_COPIES)
     for loop in reversed(order):
         is_apart = loop != axis and all(separating_axes(s.target, loop) for s in stores)
         shares = not all(load.moves_with(loop) for load in vectors)

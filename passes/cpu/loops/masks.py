@@ -22,6 +22,7 @@ from pullback.passes.builders.masks import (
     product,
 )
 from pullback.passes.builders.native.statements import unlikely
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.loops.vectors import across_lanes
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.clone import Mapping
@@ -31,8 +32,6 @@ from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.walk import attribute, before, blocks, captures, ops, users
 
-# A block that runs fewer times than this is not worth compiling twice.
-_HOT = 200
 _COLD = "pullback.cold"
 # A NaN that goes into one of these comes out, unless the result does not depend on it.
 _PROPAGATING = Trait(traits.KEEPS_NAN, traits.CHOICE)
@@ -76,7 +75,7 @@ def _hot_blocks(op: ir.Operation, runs: int) -> list[ir.Block]:
         found += [
             hot for inner in contents if len(inner.regions) for hot in _hot_blocks(inner, runs)
         ]
-        if runs >= _HOT and any(inner.name == Scale.name for inner in contents):
+        if runs >= tuning.HOT_BLOCK and any(inner.name == Scale.name for inner in contents):
             found.append(block)
     return found
 

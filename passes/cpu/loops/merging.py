@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import Aliases
 from pullback.passes.analysis.extents import Extent, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
 from pullback.passes.cpu.loops.clusters import Footprint
@@ -14,9 +15,6 @@ from pullback.passes.cpu.loops.spans import spans_of
 from pullback.passes.cpu.loops.statements import Statement, roots_of
 from pullback.passes.cpu.loops.strategy import choose_strategy
 
-# One nest may take this many times the instructions of two, since it also saves memory traffic.
-_WORTH_MERGING = 1.1
-_TYPICAL_TILE = 2048  # points
 _MAX_WEIGHED = 16  # statements of a nest, which keeps the pass linear
 
 
@@ -95,8 +93,8 @@ def _gains(earlier: Sequence[Statement], statement: Statement) -> bool:
     """Whether one nest beats two. It may not, where they would order their loops differently."""
     if len(statement.space) < 2 or len(earlier) > _MAX_WEIGHED:
         return True
-    rows = max(_TYPICAL_TILE // estimate(statement.space[1:]), 1)
+    rows = max(tuning.TYPICAL_TILE // estimate(statement.space[1:]), 1)
     sizes = [estimate([size]) for size in statement.space]
     spans = spans_of([min(sizes[0], rows), *sizes[1:]])
     apart = sum(choose_strategy(part, spans).cost for part in (earlier, [statement]))
-    return choose_strategy([*earlier, statement], spans).cost <= apart * _WORTH_MERGING
+    return choose_strategy([*earlier, statement], spans).cost <= apart * tuning.MERGE_ALLOWANCE

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from pullback.dialect.masks import Mask
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.reading import scalar
@@ -27,8 +28,6 @@ from pullback.passes.cpu.loops.vectors import VectorWriter, lanes_of
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, as_index, compare, is_nan, select
 
-# Beyond this many, the pieces of a loop share one copy of its body.
-_MAX_PIECES = 6
 # An f32 sum with more terms to a lane is taken in blocks, which are added in f64.
 _MAX_TERMS, _TERMS_PER_BLOCK = 256, 64
 
@@ -160,7 +159,7 @@ class _NestWriter:
         is_static = all(edge.is_constant for edge in edges.values())
         if isinstance(start, int) and isinstance(count, int) and is_static:
             inside = {edge.data for edge in edges.values() if start < edge.data < start + count}
-            if len(inside) < _MAX_PIECES:
+            if len(inside) < tuning.MAX_PIECES:
                 for low, high in itertools.pairwise(sorted({start, start + count, *inside})):
                     settle = rewriter({}, lambda _: False, {axis: range(low, high)})
                     piece = [statement.rewritten(settle) for statement in body]

@@ -4,18 +4,11 @@ from collections.abc import Sequence
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, Extents, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.loops.statements import Store, separates, separating_axes
-
-# A reduction is split among tasks only if it has this many terms per result.
-_TERMS_TO_SPLIT = 32
-# Channels go outermost if there are enough for the threads, and each fills a few cache lines.
-_MIN_CHANNELS, _MIN_PLANE = 8, 32
-_MAX_WINDOW = 7
-# A product this deep, with this few results, runs its sum outermost.
-_MIN_DEPTH, _MAX_RESULTS = 2048, 256
 
 
 class LoopOrder:
@@ -49,7 +42,7 @@ class LoopOrder:
         if separating_axes(store.target, loop):
             return True
         results = estimate(self._extents.shape(store.target.data.value))
-        return store.combiner is not None and results * _TERMS_TO_SPLIT <= estimate(space)
+        return store.combiner is not None and results * tuning.TERMS_TO_SPLIT <= estimate(space)
 
     def _channel(
         self,
@@ -66,7 +59,7 @@ class LoopOrder:
             kept = [d for d in order if store.target.moves_with(d)]
             if len(kept) == 1 and kept[0] != order[0]:
                 plane = estimate(space[d] for d in order[order.index(kept[0]) + 1 :])
-                if plane >= _MIN_PLANE and estimate([space[kept[0]]]) >= _MIN_CHANNELS:
+                if plane >= tuning.MIN_PLANE and estimate([space[kept[0]]]) >= tuning.MIN_CHANNELS:
                     return kept[0]
         for load in reads:
             if (axis := self._channels.get(load.data.value)) is not None:
@@ -80,7 +73,11 @@ def _is_deep(stores: Sequence[Store], loop: int, space: Sequence[Extent]) -> boo
     """Whether a loop is the long sum of a small product. In tiles, that reads its factors once."""
     depth = estimate([space[loop]])
     is_summed = not any(store.target.moves_with(loop) for store in stores)
-    return is_summed and depth >= _MIN_DEPTH and estimate(space) <= depth * _MAX_RESULTS
+    return (
+        is_summed
+        and depth >= tuning.DEEP_SUM
+        and estimate(space) <= depth * tuning.DEEP_SUM_RESULTS
+    )
 
 
 def _place_under_window(image: Node, loop: int, space: Sequence[Extent]) -> tuple[bool, int]:
@@ -88,4 +85,4 @@ def _place_under_window(image: Node, loop: int, space: Sequence[Extent]) -> tupl
     axis = next(k for k, index in enumerate(image.args) if index.moves_with(loop))
     sharing = [d for d in range(len(space)) if image.args[axis].moves_with(d)]
     size, longest = estimate([space[loop]]), max(estimate([space[d]]) for d in sharing)
-    return size < longest and size <= _MAX_WINDOW, axis
+    return size < longest and size <= tuning.SMALL_WINDOW, axis

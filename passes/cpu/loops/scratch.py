@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extents, as_size, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node, Source
 from pullback.passes.cpu.loops.buffers import allocate
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.statements import Store
-from pullback.passes.cpu.loops.tiling import NARROW_ROW, Tiling
+from pullback.passes.cpu.loops.tiling import Tiling
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, Size
 
@@ -63,7 +64,7 @@ def find_scratch(
         shape, tiled = extents.shape(buffer), shared[-1]
         rest = [axis for axis in range(len(shape)) if axis not in shared]
         is_looped = any(len(nest.space) > depth and buffer in nest.buffers for nest in nests)
-        is_narrow = not is_looped and estimate(shape[axis] for axis in rest) <= NARROW_ROW
+        is_narrow = not is_looped and estimate(shape[axis] for axis in rest) <= tuning.NARROW_ROW
         axes = [*rest, tiled] if is_narrow else sorted([*rest, tiled])
         sizes = [tiling.rows if axis == tiled else as_size(shape[axis]) for axis in axes]
         found.append(Scratch(buffer, tiled, axes, sizes))

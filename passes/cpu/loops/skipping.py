@@ -5,6 +5,7 @@ from functools import reduce
 
 from pullback.dialect.masks import Mask
 from pullback.passes.builders.native.statements import unlikely
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node
 from pullback.passes.cpu.formulas.rewriting import loads, reachable
@@ -17,8 +18,6 @@ from pullback.passes.ir.control import Values, branch
 from pullback.passes.ir.expr import Expr, Size
 
 _TESTS_AT_ONCE = 8
-# The best so far changes about log(n) times in n terms, which is seldom from here on.
-_LONG_SEARCH = 512
 
 
 def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
@@ -29,7 +28,7 @@ def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
         is_signed = any(Mask.SIGNED_RESULT in mask for mask in masks)
         test = _any(_counts(gate, is_signed) for gate in gates)
         return None if all(map(test.moves_with, spans)) else test
-    if not body[0].ordered or not spans or spans[last := max(spans)].typical < _LONG_SEARCH:
+    if not body[0].ordered or not spans or spans[last := max(spans)].typical < tuning.LONG_SEARCH:
         return None
     tests = [*map(_replaces, body[0].stores)]
     if None in tests or any(place.moves_with(last) for place in body[0].writes):

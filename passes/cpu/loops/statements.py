@@ -9,15 +9,12 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, estimate
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Has, Node, Source
 from pullback.passes.cpu.formulas.rewriting import loads, mover, rewriter
 from pullback.passes.cpu.target import target
 from pullback.passes.ir import types
-
-# Innermost loops of at most this many trips are written out, up to this many copies.
-_SHORT_LOOP, _MAX_COPIES = 4, 16
-_MIN_OUTER_TRIPS = 16  # for vectors to run along the loops that are left
 
 Move = Callable[[Node], Node]
 
@@ -121,8 +118,11 @@ class Statement:
         count = len(self.space)
         while count > 1 and not (self.ordered and count > self.divisible):
             outer, inner = self.space[: count - 1], self.space[count - 1 :]
-            is_short = estimate(inner[:1]) <= _SHORT_LOOP and estimate(inner) <= _MAX_COPIES
-            if not is_short or estimate(outer) < _MIN_OUTER_TRIPS:
+            is_short = (
+                estimate(inner[:1]) <= tuning.UNROLLED_TRIPS
+                and estimate(inner) <= tuning.UNROLLED_COPIES
+            )
+            if not is_short or estimate(outer) < tuning.MIN_OUTER_TRIPS:
                 break
             count -= 1
         return count

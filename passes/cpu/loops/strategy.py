@@ -4,21 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
 from pullback.passes.cpu.loops.buffers import memory_stride
 from pullback.passes.cpu.loops.spans import Span
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
-from pullback.passes.cpu.loops.vectors import MAX_SHUFFLED_STRIDE, vector_stride
+from pullback.passes.cpu.loops.vectors import vector_stride
 from pullback.passes.cpu.target import target
 from pullback.passes.ir import types
-
-_ACROSS_LANES = 10  # the instructions that combine the lanes of an accumulator
-# A body of at most this many instructions is light, and one of more is heavy.
-_LIGHT, _HEAVY = 24, 160
-_MANY_LOADS = 8  # at two registers each, these would leave none to compute in
-_TRANSPOSED_TRIPS = 32  # the most that run inside the vector loop, to use up cache lines
 
 
 class Strategy(NamedTuple):
@@ -91,7 +86,7 @@ class _Model:
         vectors = min(math.ceil(points / self.width) + edges, points)
         trips = {loop: span.typical for loop, span in self.spans.items()} | {axis: vectors}
         flushes = sum(
-            (2 + 2 * self._by_lane(place, axis) if place.moves_with(axis) else _ACROSS_LANES)
+            (2 + 2 * self._by_lane(place, axis) if place.moves_with(axis) else tuning.ACROSS_LANES)
             / _between_flushes(place, order, trips)
             for place in self.totals
         )
@@ -110,7 +105,7 @@ class _Model:
             step = vector_stride(load, axis)
             if not load.moves_with(innermost) or step in (0, 1):
                 continue
-            is_shuffled = step is not None and abs(step) <= MAX_SHUFFLED_STRIDE
+            is_shuffled = step is not None and abs(step) <= tuning.MAX_SHUFFLED_STRIDE
             extra += abs(step or 0) + 1 if is_shuffled else self._by_lane(load, axis)
         for choice in self.choices:
             if choice.args[0].moves_with(axis) and not splits_at(choice.args[0], axis):
@@ -134,7 +129,7 @@ class _Model:
 
     def _is_transposed(self, loop: int, axis: int) -> bool:
         """Whether a short loop runs along the cache lines of an access that vectors run across."""
-        return self.spans[loop].typical <= _TRANSPOSED_TRIPS and any(
+        return self.spans[loop].typical <= tuning.TRANSPOSED_TRIPS and any(
             memory_stride(access, loop) == 1 and memory_stride(access, axis) not in (0, 1, -1)
             for access in (*self.loads, *self.targets)
         )
@@ -143,9 +138,13 @@ class _Model:
         """Several registers to a value hide latency, but cost compile time."""
         span, width = self.spans[axis], self.width
         by_lane = scattered or any(self._by_lane(place, axis) for place in self.totals)
-        if by_lane or self.body > _HEAVY or (not self.totals and len(self.loads) > _MANY_LOADS):
+        if (
+            by_lane
+            or self.body > tuning.HEAVY_BODY
+            or (not self.totals and len(self.loads) > tuning.MANY_LOADS)
+        ):
             return width
-        most = 4 if self.totals and self.body <= _LIGHT else 2
+        most = 4 if self.totals and self.body <= tuning.LIGHT_BODY else 2
         while most > 1 and most * len(self.totals) > target().registers * 3 // 4:
             most //= 2
         needed = math.ceil(span.typical / width)

@@ -1,15 +1,17 @@
 """Writing a cluster: its tasks, their tiles, and the nests in a tile."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from mlir import ir
 
 from pullback.dialect.value import Value
-from pullback.passes.analysis.extents import Extents, estimate
+from pullback.passes.analysis.extents import Extents, estimate, is_static
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.reading import size_node
+from pullback.passes.cpu.kernels import kernel_region
 from pullback.passes.cpu.library.pool import announce_tasks
 from pullback.passes.cpu.loops.collapsing import join_rows
 from pullback.passes.cpu.loops.merging import Nest
@@ -27,9 +29,6 @@ from pullback.passes.ir.expr import Expr, Size, as_index, create
 from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.slices import split_sizes
 
-# A nest with less than this share of a tile's instructions is not worth vectorizing.
-_MINOR_SHARE = 0.01
-
 
 def write_cluster(
     nests: Sequence[Nest], depth: int, private: Collection[Value], extents: Extents
@@ -40,18 +39,16 @@ def write_cluster(
     if tiling is not None:
         _TiledCluster(nests, tiling, private, extents).write()
         return
-    with _kernel() if any(nest.space for nest in nests) else nullcontext():
+    with kernel_region(_work(nests)) if any(nest.space for nest in nests) else nullcontext():
         for nest in nests:
             _write(VectorWriter(), nest.statements, spans_of(nest.space))
 
 
-@contextmanager
-def _kernel() -> Iterator[None]:
-    """Puts code in a region of its own, which is the unit that later stages outline."""
-    op = create("scf.execute_region", regions=1, no_inline=ir.UnitAttr.get())
-    with ir.InsertionPoint(op.regions[0].blocks.append()):
-        yield
-        create("scf.yield")
+def _work(nests: Sequence[Nest], tasks: Size = 1) -> int | None:
+    """About how many instructions one task takes, if that is known."""
+    if not isinstance(tasks, int) or not all(is_static(nest.space) for nest in nests):
+        return None
+    return sum(nest.cost * estimate(nest.space) for nest in nests) // tasks
 
 
 def _forall(count: Size, build: Callable[[Expr], None]) -> None:
@@ -114,7 +111,7 @@ class _TiledCluster:
         else:
             self._task(0, [s.allocate(1) for s in scratch])
         if self.partials:
-            with _kernel():
+            with kernel_region(None):
                 for partials in self.partials.values():
                     _write_alone(partials.combining())
 
@@ -130,7 +127,7 @@ class _TiledCluster:
                 moves[scratch.buffer] = partial(scratch.moved, memory, slot, row)
             self._write_nests(writer, strip, moves)
 
-        with _kernel():
+        with kernel_region(_work(self.nests, self.tiling.tasks)):
             for partials in self.partials.values():
                 _write_alone(partials.clearing(task))
             tiles = self.tiling.tiles
@@ -152,5 +149,5 @@ class _TiledCluster:
         work = [nest.cost * estimate(nest.space[self.depth :]) for nest in self.nests]
         for nest, own in zip(self.nests, work, strict=True):
             spans = {self.depth - 1: strip} | spans_of(nest.space, self.depth)
-            is_minor = own < _MINOR_SHARE * sum(work) and len(spans) == 1
+            is_minor = own < tuning.MINOR_SHARE * sum(work) and len(spans) == 1
             _write(writer, relocated(nest.statements, moves), spans, is_minor=is_minor)

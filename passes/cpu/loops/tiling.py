@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pullback.passes.analysis.extents import Extent, as_size, estimate
+from pullback.passes.analysis.extents import Extent, as_size, estimate, is_static
 from pullback.passes.analysis.shapes import product
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.loops.buffers import CACHE_LINE, memory_stride
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.spans import Span, larger, quotient, smaller
@@ -15,20 +16,7 @@ from pullback.passes.cpu.target import target
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, Size
 
-# In vector instructions: about 10 microseconds, so that the pool gets jobs of twice that or more.
-_TASK_WORK = 40_000
-_MAX_TASKS = 32
-_TERMS_PER_COPY = 16
-# Sums are taken per tile first, so this bounds their rounding error too.
-_MAX_ROWS = 1024
-# With no more than this many elements to a row, vectors run across the rows of a tile.
-NARROW_ROW = 16
-_ROWS_TOGETHER = 8  # share one pass over the vector that a matrix is multiplied by
 _WIDEST_VECTOR = 32  # lanes, in several registers
-
-
-def _is_static(space: Sequence[Extent]) -> bool:
-    return all(isinstance(size, int) for size in space)
 
 
 @dataclass(frozen=True)
@@ -109,7 +97,7 @@ def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
     depth = next((d for d in range(1, limit) if _is_deep_enough(nests, d, limit)), limit)
     sizes = [*map(as_size, nests[0].space[:depth])]
     tiling = Tiling(sizes, *_choose_rows(nests, depth, sizes[-1]))
-    tiles, worthwhile = tiling.tiles, quotient(sum(map(_work, nests)), _TASK_WORK)
+    tiles, worthwhile = tiling.tiles, quotient(sum(map(_work, nests)), tuning.TASK_WORK)
     tasks = smaller(smaller(worthwhile, _most_tasks(nests, depth)), tiles)
     tiling = replace(tiling, tasks=larger(tasks, 1))
     is_whole = len(nests) == 1 or (isinstance(tiles, int) and tiles == 1)
@@ -123,18 +111,18 @@ def _tile_bytes() -> int:
 def _is_deep_enough(nests: Sequence[Nest], depth: int, limit: int) -> bool:
     """A dynamic loop that can be tiled is not left inside a tile, since it may be long."""
     fits = _typical_row_bytes(nests, depth) <= _tile_bytes()
-    return (fits and _is_static(nests[0].space[depth:limit])) or _is_transposed(nests, depth - 1)
+    return (fits and is_static(nests[0].space[depth:limit])) or _is_transposed(nests, depth - 1)
 
 
 def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, int]:
     """How many of `size` trips of the last shared loop go in a tile, and about how many that is."""
     inner = [nest.space[depth:] for nest in nests]
     least = _fewest_rows(nests, depth)
-    rows = max(min(_tile_bytes() // _typical_row_bytes(nests, depth), _MAX_ROWS), least)
+    rows = max(min(_tile_bytes() // _typical_row_bytes(nests, depth), tuning.MAX_TILE_ROWS), least)
     rows -= rows % (_WIDEST_VECTOR if rows >= 2 * _WIDEST_VECTOR else 8 if rows >= 8 else 1)
-    if not all(map(_is_static, inner)):
+    if not all(map(is_static, inner)):
         fitting = quotient(_tile_bytes(), _row_bytes(nests, depth))
-        return larger(smaller(larger(smaller(fitting, _MAX_ROWS), least), size), 1), rows
+        return larger(smaller(larger(smaller(fitting, tuning.MAX_TILE_ROWS), least), size), 1), rows
     if isinstance(size, int):  # a few rows less are better than a ragged last tile
         step = 8 if rows >= _WIDEST_VECTOR else 1
         even = (n for n in range(rows, rows // 2, -step) if size % n == 0)
@@ -144,7 +132,7 @@ def _choose_rows(nests: Sequence[Nest], depth: int, size: Size) -> tuple[Size, i
 
 def _fewest_rows(nests: Sequence[Nest], depth: int) -> int:
     """The rows that a tile needs even if they overflow the first cache."""
-    if max(estimate(nest.space[depth:]) for nest in nests) <= NARROW_ROW:
+    if max(estimate(nest.space[depth:]) for nest in nests) <= tuning.NARROW_ROW:
         return _WIDEST_VECTOR
     if _is_transposed(nests, depth - 1):
         return CACHE_LINE // 4
@@ -152,8 +140,8 @@ def _fewest_rows(nests: Sequence[Nest], depth: int) -> int:
     along_a_row = (access for access in nest.in_memory() if access.loops >> depth)
     if others or all(access.moves_with(depth - 1) for access in along_a_row):
         return 1
-    rows_per_task = estimate([nest.space[depth - 1]]) // _MAX_TASKS
-    return max(min(rows_per_task, _ROWS_TOGETHER), 1)
+    rows_per_task = estimate([nest.space[depth - 1]]) // tuning.MAX_TASKS
+    return max(min(rows_per_task, tuning.MATVEC_ROWS), 1)
 
 
 def _most_tasks(nests: Sequence[Nest], depth: int) -> int:
@@ -165,4 +153,4 @@ def _most_tasks(nests: Sequence[Nest], depth: int) -> int:
         for place in statement.writes
         if not separates(place, range(depth))
     )
-    return min([_MAX_TASKS, *(max(count // _TERMS_PER_COPY, 2) for count in terms)])
+    return min([tuning.MAX_TASKS, *(max(count // tuning.TERMS_PER_COPY, 2) for count in terms)])

@@ -6,6 +6,7 @@ from functools import reduce
 
 from mlir import ir
 
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Node
 from pullback.passes.cpu.formulas.writing import Writer
@@ -14,9 +15,6 @@ from pullback.passes.cpu.loops.spans import add
 from pullback.passes.ir import types
 from pullback.passes.ir.control import branch
 from pullback.passes.ir.expr import Expr, as_index, constant, create, emit
-
-# Up to this stride, one wide load and a shuffle beat a load per lane.
-MAX_SHUFFLED_STRIDE = 4
 
 _REDUCTION_KINDS = {
     "addf": "add",
@@ -187,7 +185,7 @@ class VectorWriter(Writer):
                 for run in self._runs
             ]
             return parts[0] if len(parts) == 1 else shuffle(parts[0], parts[1], range(self.lanes))
-        if not step or abs(step) > MAX_SHUFFLED_STRIDE:
+        if not step or abs(step) > tuning.MAX_SHUFFLED_STRIDE:
             return self._lane_by_lane(load, _Lane.load)
         lowest = 0 if step > 0 else self.lanes - 1
         type = wide(load.type, (self.count - 1) * abs(step) + 1)

@@ -14,6 +14,7 @@ from pullback.passes.builders.tensors import full
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.front.isolate import inline_remaining
 from pullback.passes.cpu.host.host_calls import lower_host_calls
+from pullback.passes.cpu.memory.long_chains import cut_long_chains
 from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.cpu.memory.variables import lower_variables
 from pullback.passes.declaration import Pass
@@ -24,7 +25,6 @@ from pullback.passes.ir.functions import Symbols, refresh_type, type_of
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
-    at_start,
     attribute,
     before,
     blocks,
@@ -37,7 +37,7 @@ from pullback.passes.ir.walk import (
 )
 
 RESULTS_PASSED_IN = "pullback.results"  # how many of a function's last arguments they are
-_SMALL_CONSTANT, _MANY_USES = 64, 64
+_SMALL_CONSTANT = 64
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
@@ -64,7 +64,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
         static = [[*map(_is_static, type_of(function).results)] for function in entries(module)]
         for function in entries(module):
             _protect_arguments(function)
-            _spread_reads(function)
+            cut_long_chains(function)
         run_upstream(module, _ONE_SHOT)
         _compact_views(module)
         run_upstream(module, *_CLEAN_UP)
@@ -161,25 +161,6 @@ def _protect_arguments(function: ir.Operation) -> None:
         read_only if types.is_tensor(t) else ir.DictAttr.get() for t in type_of(function).inputs
     ]
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(each)
-
-
-def _spread_reads(function: ir.Operation) -> None:
-    """Gives a much-used argument several names, as the analysis is quadratic in a tensor's uses.
-
-    Nothing writes to an argument, so the analysis need not know that they are one.
-    """
-    unit = ir.UnitAttr.get()
-    for argument in body(function).arguments:
-        uses = list(argument.uses) if types.is_tensor(argument.type) else []
-        if len(uses) <= _MANY_USES:
-            continue
-        with at_start(body(function)):
-            type = buffer_type(argument.type)
-            buffer = emit("bufferization.to_buffer", type, [argument], read_only=unit)
-            for first in range(0, len(uses), _MANY_USES):
-                name = emit("bufferization.to_tensor", argument.type, [buffer], restrict=unit)
-                for use in uses[first : first + _MANY_USES]:
-                    use.owner.operands[use.operand_number] = name
 
 
 def _pass_results_in(function: ir.Operation, static: list[bool]) -> None:
