@@ -25,6 +25,7 @@ from pullback.passes.ir.expr import (
     is_nan,
     like,
     log,
+    minimum,
     select,
     sin,
     sqrt,
@@ -35,11 +36,13 @@ from pullback.trace.table import implements
 
 Code = TypeVar("Code", bound=Scalars)
 
-atanh, erf, erfc, log1p = (op(f"math.{name}") for name in ("atanh", "erf", "erfc", "log1p"))
+atanh, erf, erfc = op("math.atanh"), op("math.erf"), op("math.erfc")
+expm1, log1p = op("math.expm1"), op("math.log1p")
 
 _STIRLING_FROM = 10  # where the asymptotic series of the gamma function reach full precision
 _BESSEL_ASYMPTOTIC_FROM = 20
 _FRACTION_FROM, _FRACTION_TERMS = 4, 26  # for the continued fraction of erfcx
+_DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # to twice the precision
 # The Bernoulli numbers B(2), B(4), and so on.
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]
 
@@ -99,7 +102,7 @@ special("xlogy")(lambda x, y: _weighted(x, y, log(y)))
 special("xlog1py")(lambda x, y: _weighted(x, y, log1p(y)))
 special("entr")(lambda x: select(x < 0, -math.inf, -_weighted(x, x, log(x))))
 special("log1p")(log1p)
-special("expm1")(op("math.expm1"))
+special("expm1")(expm1)
 special("exp2")(op("math.exp2"))
 special("cbrt")(op("math.cbrt"))
 
@@ -107,14 +110,16 @@ special("cbrt")(op("math.cbrt"))
 @special("exprel")
 def exprel(x: Expr) -> Expr:
     terms = [1 / math.factorial(k + 1) for k in range(18)]
-    quotient = lambda x: select(x.eq(math.inf), x, op("math.expm1")(x) / x), 1
+    quotient = lambda x: select(x.eq(math.inf), x, expm1(x) / x), 1
     return piecewise(x, abs(x) < 1, (lambda x: polynomial(x, terms), 0), quotient)
 
 
 @special("boxcox")
 def boxcox(x: Expr, power: Expr) -> Expr:
-    at_zero = select(power > 0, -1 / power, -math.inf)
-    return select(x.eq(0), at_zero, log(x) * exprel(power * log(x)))
+    scaled = select(power.eq(0) & ~is_finite(log(x)), 0, power * log(x))
+    near = abs(scaled) < 1
+    series = log(x) * exprel(select(near, scaled, 0))
+    return select(near, series, expm1(scaled) / select(near, 1, power))
 
 
 @special("huber")
@@ -123,12 +128,30 @@ def huber(delta: Expr, r: Expr) -> Expr:
     return select(delta < 0, math.inf, loss)
 
 
+def _log_ratio(x: Expr, y: Expr) -> Expr:
+    """`log(x / y)`, also where the quotient is nearly 1 or out of range."""
+    near, in_range = abs(x - y) < y / 2, (x / y > 1e-100) & (x / y < 1e100)
+    apart = select(in_range, log(select(in_range, x, y) / y), log(x) - log(y))
+    return select(near, log1p(select(near, x - y, 0) / y), apart)
+
+
+def _outside(x: Expr, y: Expr) -> Expr:
+    return ((x < 0) | (y < 0) | ((x > 0) & y.eq(0))) & ~is_nan(x) & ~is_nan(y)
+
+
 @special("rel_entr")
 def rel_entr(x: Expr, y: Expr) -> Expr:
-    return select((x < 0) | (y < 0), math.inf, _weighted(x, y, log(x / y)))
+    return select(_outside(x, y), math.inf, _weighted(x, y, _log_ratio(x, y)))
 
 
-special("kl_div")(lambda x, y: rel_entr(x, y) - x + y)
+@special("kl_div")
+def kl_div(x: Expr, y: Expr) -> Expr:
+    near = abs(x - y) < y / 8  # where the terms cancel
+    t = select(near, x - y, 0) / y
+    series = (x - y) * t * polynomial(-t, [1 / (k * (k - 1)) for k in range(2, 20)])
+    return select(_outside(x, y), math.inf, select(near, series, rel_entr(x, y) - x + y))
+
+
 special("erf")(erf)
 special("erfc")(erfc)
 special("ndtr")(lambda x: erfc(x * -math.sqrt(0.5)) / 2)
@@ -182,9 +205,11 @@ special("erfcinv")(lambda p: _odd_inverse(1 - p, 2 - p, p))
 special("ndtri")(lambda p: math.sqrt(2) * _odd_inverse(2 * p - 1, 2 * p, 2 - 2 * p))
 
 
+_STIRLING_TERMS = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
+
+
 def _stirling(x: Expr) -> Expr:
-    terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-    rest = math.log(2 * math.pi) / 2 - 0.5 + polynomial(like(x, 1) / x / x, terms) / x
+    rest = math.log(2 * math.pi) / 2 - 0.5 + polynomial(like(x, 1) / x / x, _STIRLING_TERMS) / x
     return (x - 0.5) * (log(x) - 1) + rest
 
 
@@ -227,12 +252,57 @@ special("gamma")(lambda x: gammasgn(x) * exp(gammaln(x)))
 special("loggamma")(lambda x: select(x < 0, math.nan, gammaln(x)))
 
 
+def _log_rising(x: Expr, step: Expr) -> Expr:
+    """`gammaln(x + step) - gammaln(x)` for positive arguments, with no difference that cancels."""
+    is_small = minimum(x, x + step) < _STIRLING_FROM
+    growth = like(x, 0)  # of the product that carries small arguments into Stirling's range
+    for k in range(1, _STIRLING_FROM):
+        growth += (1 + growth) * (select(is_small, step, 0) / (x + k))
+    carried = log1p(growth) + select(is_small, log1p(step / x), 0)
+    x = select(is_small, x + _STIRLING_FROM, x)
+    # Horner's rule for the series in 1 / x, and for its divided difference.
+    u, v = like(x, 1) / x, like(x, 1) / (x + step)
+    series, slope = like(x, 0), like(x, 0)
+    for term in reversed(_STIRLING_TERMS):
+        series, slope = series * u * u + term, slope * v * v + series * (u + v)
+    correction = step * u * v * (series + slope * v)
+    return (x - 0.5) * log1p(step / x) + step * (log(x + step) - 1) - correction - carried
+
+
+def _by_magnitude(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    swapped = (abs(a) > abs(b)) | (abs(a).eq(abs(b)) & (a < b))
+    return select(swapped, b, a), select(swapped, a, b)
+
+
 @special("betaln")
 def betaln(a: Expr, b: Expr) -> Expr:
-    return gammaln(a) + gammaln(b) - gammaln(a + b)
+    small, large = _by_magnitude(a, b)
+    reflects = large < 0
+    rising = _log_rising(select(reflects, 1 - large, large), select(reflects, -small, small))
+    # The quotient of the reflections' sines. Two poles cancel, as in SciPy.
+    turn = _fraction_of_pi(select(reflects, small, 0))
+    angle = _fraction_of_pi(select(reflects, large, 0.5))
+    cotangent = cos(angle) / select(angle.eq(0) & turn.eq(0), 1, sin(angle))
+    reflected = rising + log(abs(cos(turn) + sin(turn) * cotangent))
+    rest = select(large.eq(math.inf), -small * large, select(reflects, reflected, -rising))
+    rest = select(~reflects & _is_pole(a + b), -math.inf, rest)
+    return select(_is_pole(small), math.inf, gammaln(small) + rest)
 
 
-special("beta")(lambda a, b: gammasgn(a) * gammasgn(b) * gammasgn(a + b) * exp(betaln(a, b)))
+@special("beta")
+def beta(a: Expr, b: Expr) -> Expr:
+    small, large = _by_magnitude(a, b)
+    between_poles = select(_is_pole(a + b), 1 - 2 * (small % 2), 1)
+    others = gammasgn(large) * select(_is_pole(a + b), 1, gammasgn(a + b))
+    sign = gammasgn(small) * select(_is_pole(large), between_poles, others)
+    return select(_is_pole(small), 1, sign) * exp(betaln(a, b))
+
+
+def _digamma_near_root(x: Expr) -> Expr:
+    zeta = importlib.import_module("scipy.special").zeta
+    root, rest = _DIGAMMA_ROOT
+    t = x - root - rest
+    return t * polynomial(-t, [float(zeta(k, root)) for k in range(2, 12)])
 
 
 @special("psi")
@@ -243,6 +313,8 @@ def digamma(x: Expr) -> Expr:
     direct = log(far) - 0.5 / far - polynomial(like(far, 1) / far / far, terms)
     for k in reversed(range(_STIRLING_FROM)):
         direct -= 1 / (y + k if k else y)
+    near = abs(y - _DIGAMMA_ROOT[0]) < 1 / 32
+    direct = select(near, _digamma_near_root(select(near, y, 1)), direct)
     angle = _fraction_of_pi(select(x < 0, x, 0.5))
     reflected = select(_is_pole(x), math.nan, direct - math.pi * cos(angle) / sin(angle))
     return select(x < 0, reflected, direct)
@@ -301,8 +373,13 @@ for _order in (0, 1):
 def _sinc(x: Expr) -> Expr:
     """The quotient's derivatives cancel near zero, far beyond where its value does."""
     terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
-    angle, series = x * math.pi, lambda t: polynomial(t * t, terms)
-    return piecewise(angle, abs(angle) < 1, (series, 0), (lambda t: sin(t) / t, 1))
+
+    def quotient(x: Expr) -> Expr:
+        sign = 1 - 2 * abs(op("math.roundeven")(x) % 2)
+        return sin(_fraction_of_pi(x)) * sign / math.pi / x
+
+    series = lambda x: polynomial(x * x * math.pi**2, terms), 0
+    return piecewise(x, abs(x) < 1 / math.pi, series, (quotient, 1))
 
 
 implements(np.sinc)(lambda x: _in_double(_sinc, inexact(x).dtype, x))
