@@ -97,6 +97,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     else:
         require(step != 0, "the step of arange is zero", "division")
         steps = np.ceil((stop - start) / step) if is_float(kind) else -((start - stop) // step)
+        require(abs(steps) < 2.0**63, "arange cannot count that far")
         count = as_position(traced(steps, np.intp))
     return traced(start + step * traced(iota([larger(count, 0)], 0), kind), dtype)
 

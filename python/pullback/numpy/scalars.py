@@ -7,6 +7,8 @@ that derivatives of every order are right on the boundary too.
 import math
 from collections.abc import Callable
 
+from mlir import ir
+
 from pullback.dialect.controls import StopGradient
 from pullback.passes.ir import types
 from pullback.passes.ir.control import repeat
@@ -65,13 +67,13 @@ def heaviside(x: Expr, at_zero: Expr) -> Expr:
     return select(x.eq(0), at_zero, maximum(sign(x), 0))
 
 
-def log_add_exp(a: Expr, b: Expr, scale: float = 1) -> Expr:
-    """`log(exp(scale * a) + exp(scale * b)) / scale`."""
+def log_add_exp(a: Expr, b: Expr, binary: bool = False) -> Expr:
+    """`log(exp(a) + exp(b))`, in base 2 if `binary`."""
     high, low = select(a > b, a, b), select(a > b, b, a)
     gap = select(a.eq(b) & is_infinite(a), 0, low - high)
-    if scale == 1:
-        return high + apply("math.log1p", exp(gap))
-    return high + apply("math.log1p", exp(gap * scale)) / scale
+    if binary:
+        return high + apply("math.log1p", apply("math.exp2", gap)) / math.log(2)
+    return high + apply("math.log1p", exp(gap))
 
 
 def hypot(a: Expr, b: Expr) -> Expr:
@@ -102,6 +104,13 @@ def float_floor_divide(a: Expr, b: Expr) -> Expr:
 def _divisor(b: Expr) -> Expr:
     """Dividing by zero traps, and so does dividing the least integer by -1."""
     return select(b.eq(0) | b.eq(-1), 1, b)
+
+
+def integer_reciprocal(x: Expr) -> Expr:
+    """NumPy divides in floats, so that of zero is what an infinity converts to."""
+    width = types.width(x.type)
+    of_zero = -(2 ** (width - 1)) if width >= 32 else 0
+    return select(x.eq(0), of_zero, select(abs(x).eq(1), x, 0))
 
 
 def integer_fmod(a: Expr, b: Expr) -> Expr:
@@ -183,7 +192,8 @@ def next_after(x: Expr, target: Expr) -> Expr:
 
 def spacing(x: Expr) -> Expr:
     x = constant_to_derivatives(x)
-    return next_after(x, select(x < 0, -math.inf, like(x, math.inf))) - x
+    outwards = math.inf if x.type == ir.F16Type.get() else -math.inf  # NumPy's halves always go up
+    return next_after(x, select(x < 0, outwards, like(x, math.inf))) - x
 
 
 def _power_of_two(exponent: Expr) -> Expr:

@@ -132,7 +132,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Traced:
         raise NotTraceable(f"with bins={bins!r} the shape depends on data; give a number of bins")
     if np.ndim(edges := traced(bins)):
         require(np.all(edges[:-1] <= edges[1:]), "`bins` must increase monotonically")
-        return edges.copy()
+        return edges
     count = as_size(bins)
     require(count > 0, "`bins` must be positive")
     low, high = map(inexact, (np.min(a), np.max(a)) if range is None else range)

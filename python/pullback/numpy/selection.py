@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dialect.errors import BadValue
+from pullback.dialect.errors import BadType, BadValue
 from pullback.numpy import masks
 from pullback.numpy.arguments import (
     Traced,
@@ -156,6 +156,8 @@ def clip_method(a: Any, min: Any = None, max: Any = None) -> Traced:
 @member("round")
 def round_to(a: Any, decimals: int = 0) -> Traced:
     a, decimals = fresh(a), operator.index(decimals)
+    if a.dtype == bool and decimals:
+        raise BadType("booleans cannot be rounded to decimals")
     if kind_of(a.dtype) != "f" and decimals >= 0:
         return np.rint(a) if a.dtype == bool else a
     scale = 10.0 ** abs(decimals)
@@ -168,10 +170,17 @@ implements(np.fix)(lambda x: np.trunc(x))
 implements(np.isposinf)(lambda x: np.equal(x, math.inf))
 implements(np.isneginf)(lambda x: np.equal(x, -math.inf))
 implements(np.real)(member("real", is_property=True)(lambda val: val))
-implements(np.imag)(member("imag", is_property=True)(lambda val: np.zeros_like(val)))
 implements(np.real_if_close)(lambda a, tol=100: a)
 implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
 member("conj", "conjugate")(lambda a: a)
+
+
+@implements(np.imag)
+@member("imag", is_property=True)
+def imag(val: Any) -> Traced:
+    zeros: Traced = np.zeros_like(val)
+    zeros.frozen = "the imaginary part of a real array"
+    return zeros
 
 
 @implements(np.nan_to_num)

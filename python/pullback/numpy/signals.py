@@ -151,6 +151,8 @@ def _slopes(f: Traced, spacing: Traced, edge_order: int) -> Traced:
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     one_of("edge_order", operator.index(edge_order), 1, 2)
+    if traced(f).dtype == bool:
+        raise BadType("booleans cannot be subtracted, so they have no gradient")
     f = inexact(f)
     axes, spacings = axes_of(f, axis), [*map(inexact, varargs or [f.dtype.type(1)])]
     if len(spacings) == 1 and not spacings[0].ndim:

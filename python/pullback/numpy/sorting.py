@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.composites import Argsort
-from pullback.dialect.errors import BadValue
+from pullback.dialect.errors import BadType, BadValue
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -159,6 +159,10 @@ def _quantile_out_of(whole: int, skips_nan: bool) -> Callable[..., Traced]:
         keepdims: bool = False,
     ) -> Traced:
         q = traced(q) if isinstance(q, list | tuple) else q
+        if whole == 1 and method == "linear" and result_type(q).kind != "f":
+            method = "lower"  # the least or the greatest, in the dtype of `a`
+        if method in ("linear", "midpoint") and traced(a).dtype == bool:
+            raise BadType("booleans cannot be subtracted, so quantiles cannot lie between them")
         return _quantiles(a, q / whole, axis, method, keepdims, skips_nan)
 
     return quantile

@@ -103,7 +103,7 @@ scalar_code(np.sign, fi=scalars.sign, u=lambda x: x.ne(0).astype(x.type))
 scalar_code(
     np.reciprocal,
     f=lambda x: 1 / x,
-    i=lambda x: expr.select(abs(x).eq(1), x, 0),
+    i=scalars.integer_reciprocal,
     u=lambda x: expr.select(x.eq(1), x, 0),
 )
 scalar_code(
@@ -143,7 +143,7 @@ scalar_code(np.hypot, f=scalars.hypot)
 scalar_code(np.deg2rad, np.radians, f=lambda x: x * (math.pi / 180))
 scalar_code(np.rad2deg, np.degrees, f=lambda x: x * (180 / math.pi))
 scalar_code(np.logaddexp, f=scalars.log_add_exp)
-scalar_code(np.logaddexp2, f=partial(scalars.log_add_exp, scale=math.log(2)))
+scalar_code(np.logaddexp2, f=partial(scalars.log_add_exp, binary=True))
 scalar_code(np.heaviside, f=scalars.heaviside)
 
 scalar_code(np.isnan, f=expr.is_nan, iub=scalars.always(False))
