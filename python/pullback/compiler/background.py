@@ -1,11 +1,18 @@
-"""Work on other threads while a compile goes on. LLVM does not hold the GIL."""
+"""Compiling on other threads. LLVM and MLIR's own passes do not hold the GIL."""
 
+import atexit
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+_POLL_SECONDS = 0.1  # a signal that another thread takes does not wake the main one
+_running: set[threading.Event] = set()
+os.register_at_fork(after_in_child=_running.clear)
 
 
 def cores() -> int:
@@ -18,21 +25,62 @@ class Job(Generic[T]):
 
     def __init__(self, task: Callable[[], T]) -> None:
         self._outcome: tuple[T] | BaseException
-        self._thread = threading.Thread(target=self._run, args=[task], daemon=False)
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=[task], daemon=True)
         try:
             self._thread.start()
         except RuntimeError:  # no thread starts while the interpreter exits
             self._run(task)
 
     def _run(self, task: Callable[[], T]) -> None:
-        try:
-            self._outcome = (task(),)
-        except BaseException as error:
-            self._outcome = error
+        with suppress(_Abandoned):
+            try:
+                _running.add(self._done)
+                self._outcome = (task(),)
+            except BaseException as error:
+                self._outcome = error
+            finally:
+                self._done.set()
+                _running.discard(self._done)
 
     def result(self) -> T:
+        while not self._done.wait(_POLL_SECONDS):
+            pass
         if self._thread.is_alive():
             self._thread.join()
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome[0]
+
+    def abandon(self) -> None:
+        """Ends the task as soon as it is back from any native code."""
+        if not self._done.is_set():
+            thread = ctypes.c_ulong(self._thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Abandoned))
+
+
+class _Abandoned(BaseException):
+    """Nobody waits for this thread any more."""
+
+
+def interruptibly(task: Callable[[], T]) -> T:
+    """`task()`, which must share no IR with its caller, so that Ctrl-C need not wait for it.
+
+    Python handles signals only on the main thread, and only between native calls.
+    """
+    is_watched = sys.getprofile() is not None  # a profiler sees only its own thread
+    if is_watched or threading.current_thread() is not threading.main_thread():
+        return task()
+    job = Job(task)
+    try:
+        return job.result()
+    finally:
+        job.abandon()
+
+
+@atexit.register
+def _wait_for_native_code() -> None:
+    """LLVM's destructors would run under it. After Ctrl-C, Python dies by the signal instead."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for done in list(_running):
+            done.wait()

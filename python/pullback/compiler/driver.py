@@ -12,6 +12,7 @@ from mlir import ir
 
 from pullback.compiler import disk_cache
 from pullback.compiler.artifact import Artifact
+from pullback.compiler.background import interruptibly
 from pullback.compiler.codegen import FULL, LEAN, QUICK, Effort, externals_of, object_files
 from pullback.compiler.externals import Prefetch, resolve, trampoline
 from pullback.compiler.isolation import worker
@@ -74,7 +75,7 @@ class Program:
     def safely(self, task: Callable[..., T], *arguments: object) -> T:
         """`task(self, *arguments)`, in a child process if this program is foreign."""
         if not self.is_foreign or ADDITIONS:  # a plugin's rules are in this process alone
-            return task(self, *arguments)
+            return interruptibly(partial(task, self, *arguments))
         return worker.call_in_child(f"compiling @{self.name}", task, self, *arguments)
 
     def ir_after(self, stage: str) -> str:
