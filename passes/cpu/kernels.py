@@ -13,6 +13,7 @@ from pullback.dialect import traits
 from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import is_buffer
+from pullback.passes.builders.native.memrefs import is_just_an_address
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import Expr, create, integer_attribute
@@ -72,7 +73,7 @@ def outline_kernel(
     kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(
         [noalias if x in unshared else ir.DictAttr.get() for x in inputs]
     )
-    if all(_is_just_an_address(buffer.type) for buffer in buffers):
+    if all(is_just_an_address(buffer.type) for buffer in buffers):
         kernel.attributes["llvm.bareptr"] = ir.UnitAttr.get()
     if not may_inline:
         advise(kernel, "noinline")
@@ -95,9 +96,3 @@ def _inputs(used: Values, passed: Container[Value]) -> tuple[list[Value], list[i
     for value in dict.fromkeys(used):
         need(value)
     return list(inputs), list(rebuilt)
-
-
-def _is_just_an_address(type: ir.Type) -> bool:
-    if not isinstance(type, ir.MemRefType) or not type.has_static_shape:
-        return False
-    return bool(type == ir.MemRefType.get(type.shape, type.element_type))

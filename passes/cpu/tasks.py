@@ -9,6 +9,7 @@ from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.builders.native.addresses import as_word, pointer, word
 from pullback.passes.builders.native.memory import Pointer, on_stack
+from pullback.passes.builders.native.memrefs import address_of, buffer_at, is_just_an_address
 from pullback.passes.cpu.library.pool import run_tasks
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
@@ -47,13 +48,22 @@ def _outline(op: ir.Operation, symbols: Symbols) -> None:
     fields = [_storable(value.type) for value in passed]
     layout = ir.Type.parse(f"!llvm.struct<({', '.join(map(str, fields))})>")
 
+    def field(context: Value, position: int) -> Pointer:
+        """Each is moved by itself: LLVM takes quadratic time over a large struct as a value."""
+        address = emit(
+            "llvm.getelementptr",
+            pointer(),
+            [context],
+            rawConstantIndices=ir.DenseI32ArrayAttr.get([0, position]),
+            elem_type=ir.TypeAttr.get(layout),
+        )
+        return Pointer(address, fields[position])
+
     def task(arguments: list[Expr]) -> list[Value]:
         mapping = Mapping()
         mapping.clone_all(constants)
-        contents = Pointer(arguments[0], layout).get()
-        for position, (value, type) in enumerate(zip(passed, fields, strict=True)):
-            field = emit("llvm.extractvalue", type, [contents], position=_at(position))
-            mapping[value] = _retyped(field, value.type)
+        for position, value in enumerate(passed):
+            mapping[value] = _restored(field(arguments[0], position).get(), value.type)
         number = as_index(arguments[1])
         for axis in reversed(range(len(counts))):
             trip, number = (
@@ -67,12 +77,9 @@ def _outline(op: ir.Operation, symbols: Symbols) -> None:
 
     function = symbols.define(symbols.fresh("task"), [pointer(), word()], task)
     advise(function, "noinline")  # only its address is taken
-    contents = emit("llvm.mlir.poison", layout)
-    for position, (value, type) in enumerate(zip(passed, fields, strict=True)):
-        field = _retyped(value, type)
-        contents = emit("llvm.insertvalue", layout, [contents, field], position=_at(position))
     context = on_stack(1, layout)
-    context.put(0, contents)
+    for position, value in enumerate(passed):
+        field(context.address, position).put(0, _stored(value))
     run_tasks(function, context, as_word(reduce(mul, counts)))
 
 
@@ -85,16 +92,23 @@ def _bounds(op: ir.Operation) -> list[list[Expr]]:
     return [operands[first : first + rank] for first in range(0, 3 * rank, rank)]
 
 
-def _at(position: int) -> ir.Attribute:
-    return ir.DenseI64ArrayAttr.get([position])
-
-
 def _storable(type: ir.Type) -> ir.Type:
     """What the conversion to LLVM will make of a type."""
+    if is_just_an_address(type):
+        return pointer()
     if isinstance(type, ir.MemRefType):
         shape = f", array<{type.rank} x i64>" * 2 if type.rank else ""
         return ir.Type.parse(f"!llvm.struct<(ptr, ptr, i64{shape})>")
     return types.with_element(type, word()) if types.element(type) == types.index() else type
+
+
+def _stored(value: Value) -> Value:
+    type = value.type
+    return address_of(value) if is_just_an_address(type) else _retyped(value, _storable(type))
+
+
+def _restored(stored: Value, type: ir.Type) -> Value:
+    return buffer_at(stored, type) if is_just_an_address(type) else _retyped(stored, type)
 
 
 def _retyped(value: Value, type: ir.Type) -> Value:

@@ -85,10 +85,10 @@ def remove_dead_code(function: ir.Operation, effects: Effects) -> None:
         liveness.sweep(liveness.root)
 
 
-def keep_only(op: ir.Operation, result: Value, effects: Effects) -> bool:
-    """Cuts a copy of a loop down to what `result` needs. False if that has a side effect."""
+def keep_only(op: ir.Operation, results: Iterable[Value], effects: Effects) -> bool:
+    """Cuts a copy of a loop down to what `results` need. False if that has a side effect."""
     liveness = _Liveness(op)
-    liveness.mark([], [result])
+    liveness.mark([], [*results])
     if any(effects.of(node.op) is Effect.STATE for node in liveness.live):
         return False
     liveness.sweep(liveness.root)

@@ -40,14 +40,15 @@ def _arguments(function: ir.Operation, wrt: Sequence[int] | None) -> tuple[int, 
     callee = as_callee(function)
     positions = signatures.resolve_wrt(callee, wrt)
     refusal = f"cannot differentiate @{callee.name}"
-    for number, type in enumerate(callee.type.inputs):
+    inputs = callee.type.inputs
+    for number, type in enumerate(inputs):
         if wrt is None and hides_floats(type):
             raise Unsupported.at(
                 function,
                 f"{refusal} for argument {number}: {type} is not a float or a ranked tensor of "
                 "floats; pass it as one, or list the other arguments in 'wrt'",
             )
-    edges = {f"for argument {number}": callee.type.inputs[number] for number in positions}
+    edges = {f"for argument {number}": inputs[number] for number in positions}
     edges |= {f"at result {number}": type for number, type in enumerate(callee.type.results)}
     for edge, type in edges.items():
         if has_derivative(type) and (unfit := types.unfit_tensor(type)):

@@ -4,6 +4,7 @@ A tape is an ordinary tensor, written by insert and read by extract, so a higher
 needs no rule for it.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -155,12 +156,20 @@ class _Slots:
 
 
 @dataclass(frozen=True)
-class _Ragged:
-    """A flat tape, for a tensor whose shape changes; where each entry lies is taped too."""
+class _Entries:
+    """Where the tensor of each iteration lies on a flat tape. That is taped too."""
 
-    carry: int
+    start: Expr  # in the loop's body
     offset: _Slots
     sizes: Sequence[int | _Slots]
+
+
+@dataclass(frozen=True)
+class _Ragged:
+    """A flat tape, for a tensor whose shape changes."""
+
+    carry: int
+    entries: _Entries
 
 
 class _LoopTapes:
@@ -175,14 +184,19 @@ class _LoopTapes:
         pair, loop, backward = self.pair, self.loop, body(self.pair.adjoint)
         plan = _plan(loop.body, backward, self.effects, [loop.induction], inner_tapes)
         with before(terminator(loop.body)):
-            shapes = [shape(value) for value in plan.saved]
+            shapes = [tuple(shape(value)) for value in plan.saved]
+        # Tapes of one shape share their entries, or else each loop of a nest would triple them.
+        ragged = [sizes for sizes in dict.fromkeys(shapes) if not _hoist_sizes(sizes, loop.op)]
         # Counting copies the loop, so it comes before the first tape is added to it.
-        totals = [None if _hoist_sizes(sizes, loop.op) else self._total(sizes) for sizes in shapes]
+        totals = dict(zip(ragged, self._totals(ragged), strict=True))
         with before(ops(loop.body)[0]):
             self.iteration = loop.iteration()
+        entries = {sizes: self._push_entries(sizes) for sizes in ragged}
         layouts = [
-            self._push(value, sizes) if total is None else self._push_ragged(value, sizes, total)
-            for value, sizes, total in zip(plan.saved, shapes, totals, strict=True)
+            self._push_ragged(value, entries[sizes], totals[sizes])
+            if sizes in entries
+            else self._push(value, sizes)
+            for value, sizes in zip(plan.saved, shapes, strict=True)
         ]
         self.tapes: list[Expr] = []
         if layouts:
@@ -231,45 +245,55 @@ class _LoopTapes:
             )
         return _Slots(len(self.inits) - 1, sizes)
 
-    def _push_ragged(self, value: Value, sizes: Sequence[Size], total: Expr) -> _Ragged:
+    def _push_entries(self, sizes: Sequence[Size]) -> _Entries:
         with before(self.loop.op):
-            cursor = self._carry(as_index(0))
+            start = self._carry(as_index(0))
+        with before(terminator(self.loop.body)):
+            self.yields.append(start + as_index(product(sizes)))
+        saved = [size if isinstance(size, int) else self._push(size, []) for size in sizes]
+        return _Entries(start, self._push(start, []), saved)
+
+    def _push_ragged(self, value: Value, entries: _Entries, total: Expr) -> _Ragged:
+        with before(self.loop.op):
             tape = self._carry(tensors.empty([total], types.element(value.type)))
         with before(self._push_point(value)):
             flat = tensors.flatten(value)
             length = emit("tensor.dim", types.index(), [flat, as_index(0)])
-            self.yields += [cursor + length, Slice.box([cursor], [length]).insert(flat, tape)]
-        carry = len(self.inits) - 1
-        saved = [size if isinstance(size, int) else self._push(size, []) for size in sizes]
-        return _Ragged(carry, self._push(cursor, []), saved)
+            self.yields.append(Slice.box([entries.start], [length]).insert(flat, tape))
+        return _Ragged(len(self.inits) - 1, entries)
 
     def _pop(self, layout: _Slots | _Ragged) -> Expr:
         tape, iteration = self.tapes[layout.carry], self.pair.iteration
         if isinstance(layout, _Ragged):
-            sizes = [s if isinstance(s, int) else self._pop(s) for s in layout.sizes]
-            entry = Slice.box([self._pop(layout.offset)], [product(sizes)]).extract(tape)
+            sizes = [s if isinstance(s, int) else self._pop(s) for s in layout.entries.sizes]
+            entry = Slice.box([self._pop(layout.entries.offset)], [product(sizes)]).extract(tape)
             return tensors.reshape(entry, sizes)
         if producer(self.yields[layout.carry], "tensor.insert"):
             return tensors.extract(tape, [iteration])
         return Slice.at({0: iteration}, [1, *layout.sizes]).extract(tape)
 
-    def _total(self, sizes: Sequence[Size]) -> Expr:
+    def _totals(self, shapes: Sequence[Sequence[Size]]) -> list[Expr]:
         """The elements of all iterations together, from a copy of the loop that only counts."""
+        if not shapes:
+            return []
+        first = len(self.loop.inits)
         with before(terminator(self.loop.body)):
-            length = as_index(product(sizes))
+            lengths = [as_index(product(sizes)) for sizes in shapes]
+
+        def count(i: Expr, carries: list[Expr]) -> list[Expr]:
+            mapping = Mapping()
+            values = mapping.inline(self.loop.body, [i, *carries[:first]])
+            return [*values, *map(operator.add, carries[first:], mapping.all(lengths))]
+
         with before(self.loop.op):
-
-            def count(i: Expr, carries: list[Expr]) -> list[Expr]:
-                mapping = Mapping()
-                values = mapping.inline(self.loop.body, [i, *carries[:-1]])
-                return [*values, carries[-1] + mapping[length]]
-
             bounds = (self.loop.start, self.loop.stop, self.loop.stride)
-            copy = for_op(bounds, [*self.loop.inits, as_index(0)], count, like=self.loop.op)
-            total = maximum(copy.results[len(self.loop.inits)], 0)
-        if not keep_only(copy, copy.results[len(self.loop.inits)], self.effects):
+            inits = [*self.loop.inits, *[as_index(0)] * len(shapes)]
+            copy = for_op(bounds, inits, count, like=self.loop.op)
+            sums = exprs(copy.results)[first:]
+            totals = [maximum(total, 0) for total in sums]
+        if not keep_only(copy, sums, self.effects):
             raise Unsupported.at(
                 self.loop.op,
                 "cannot size the tape of this loop: a shape in it depends on a side effect",
             )
-        return total
+        return totals

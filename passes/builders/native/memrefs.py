@@ -12,6 +12,13 @@ from pullback.passes.ir.expr import Expr, as_index, emit
 from pullback.passes.ir.slices import split_sizes
 
 
+def is_just_an_address(type: ir.Type) -> bool:
+    """Whether a type is a memref whose sizes, strides and offset it states itself."""
+    if not isinstance(type, ir.MemRefType) or not type.has_static_shape:
+        return False
+    return bool(type == ir.MemRefType.get(type.shape, type.element_type))
+
+
 def address_of(buffer: Value) -> Expr:
     """Where the storage of a memref starts, before any offset of its layout."""
     return as_pointer(emit("memref.extract_aligned_pointer_as_index", types.index(), [buffer]))
