@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
 from collections import Counter
@@ -44,10 +45,17 @@ def visit() -> Iterator[None]:
             _hidden_packages.clear()
 
 
+def dies_by_signal() -> bool:
+    """Whether the exit is for Ctrl-C. Python then ends by the signal, and runs no destructor."""
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
+
 @atexit.register
 def _let_daemons_leave() -> None:
     """The bindings abort the process if the exiting interpreter ends a thread inside them."""
     _daemons_may_enter.clear()
+    if dies_by_signal():
+        return
     deadline = time.monotonic() + _SECONDS_AT_EXIT
     while _depths.keys() - {threading.get_ident()} and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -22,7 +22,7 @@ from pullback.passes.normalize.inline import make_direct
 from pullback.passes.normalize.pruning import prune_unused
 
 # These are transformed through their lowerings, but any MLIR compiler takes them as they are.
-_KEPT = ("tensor.generate", "tensor.rank", "tensor.reshape", "tensor.splat")
+_KEPT = ("tensor.generate", "tensor.reshape", "tensor.splat")
 
 
 class Lower(Pass, flag="ad-lower"):

@@ -60,12 +60,6 @@ def reshape(op: ir.Operation) -> Values | None:
     return [tensors.reshape(source, target)]
 
 
-@_composite("tensor.rank")
-def rank(op: ir.Operation) -> Values | None:
-    type = op.operands[0].type
-    return [as_index(types.rank(type))] if types.is_tensor(type) else None
-
-
 def _coordinates(indices: Expr) -> list[Expr]:
     """Splits a tensor of index tuples into a tensor per axis."""
     sizes = shape(indices)

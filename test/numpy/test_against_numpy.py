@@ -163,7 +163,7 @@ def alias_faults(text, writes_result):
     """A write to the result reaches the arguments, or the reverse, only where NumPy's does."""
 
     def function(**named):
-        named = {name: array.copy() for name, array in named.items()}
+        named = {name: np.copy(array) for name, array in named.items()}
         results = leaves(eval(text, GLOBALS | named))
         for array in results if writes_result else named.values():
             if np.ndim(array) and hasattr(array, "dtype"):

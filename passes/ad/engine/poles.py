@@ -15,6 +15,7 @@ from enum import Flag, auto
 from mlir import ir
 
 from pullback.dialect import traits
+from pullback.dialect.controls import UndefinedSlope
 from pullback.dialect.masks import Mask
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.activity import Activity
@@ -77,6 +78,9 @@ def find_cares(
             Care.NAN_FOR_INFINITY,
         )
         mark(odd, Care.NAN_FOR_ZERO)
+        for value in activity:
+            if producer(value, UndefinedSlope.name):  # this NaN is no pole's: a zero may absorb it
+                cares[value] &= ~Care.STRICT
     return cares
 
 

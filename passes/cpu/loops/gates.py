@@ -27,7 +27,7 @@ class Gates:
         def is_mostly_zero(node: Node) -> bool:
             if node.kind == "arith.select":
                 condition, then, otherwise = node.args
-                is_rare = _is_rare(condition, space)
+                is_rare = _is_rare(condition, space) or (then.is_constant and math.isnan(then.data))
                 return is_mostly_zero(otherwise) and (is_rare or is_mostly_zero(then))
             if node.kind in traits.KEEPS_ZERO:
                 return all(map(is_mostly_zero, node.args))

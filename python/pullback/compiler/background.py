@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from pullback.dialect.visitors import dies_by_signal
+
 T = TypeVar("T")
 _POLL_SECONDS = 0.1  # a signal that another thread takes does not wake the main one
 _running: set[threading.Event] = set()
@@ -80,7 +82,7 @@ def interruptibly(task: Callable[[], T]) -> T:
 
 @atexit.register
 def _wait_for_native_code() -> None:
-    """LLVM's destructors would run under it. After Ctrl-C, Python dies by the signal instead."""
-    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+    """LLVM's destructors would run under it."""
+    if not dies_by_signal():
         for done in list(_running):
             done.wait()

@@ -21,6 +21,7 @@ from pullback.dialect.context import new_context, verify_upstream
 from pullback.dialect.errors import InvalidIR
 from pullback.passes.ad.differentiate import Differentiate
 from pullback.passes.ad.engine.registry import ADDITIONS
+from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, VARIABLE_PREFIX
 from pullback.passes.cpu.front.isolate import keep_only
 from pullback.passes.cpu.target import target
@@ -87,6 +88,8 @@ class Program:
         with self.opened() as module:
             for step in steps[: names.index(stage)]:
                 step.run(module)
+            if stage == "lower":  # other compilers read this one, so the masks cannot wait
+                Lower(fit_windows=False).run(module)
             return str(module)
 
     def effort(self, module: ir.Operation) -> Effort:

@@ -74,7 +74,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") ->
     one_of("kind", kind, "introselect")
     a, axis = along(a, axis)
     size, kth = a.shape[axis], kth if np.ndim(kth) == 0 else traced(kth)
-    require(np.all((-size <= kth) & (kth < size)), "kth is out of bounds")
+    require(np.all((-size <= kth) & (kth < size)) | (size == 0), "kth is out of bounds")
     return argsort(a, axis)
 
 

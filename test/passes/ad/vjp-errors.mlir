@@ -33,8 +33,8 @@ func.func @through_bits(%x: f64) -> f64 {
 // -----
 
 func.func @through_memory(%x: f64) -> f64 {
-  // expected-error @+1 {{cannot differentiate through memory at 'memref.alloca'}}
   %cell = memref.alloca() : memref<f64>
+  // expected-error @+1 {{cannot differentiate through memory at 'memref.store'}}
   memref.store %x, %cell[] : memref<f64>
   %y = memref.load %cell[] : memref<f64>
   return %y : f64
@@ -43,8 +43,8 @@ func.func @through_memory(%x: f64) -> f64 {
 // -----
 
 func.func @linalg_on_buffers(%x: f64) -> f64 {
-  // expected-error @+1 {{cannot differentiate through memory at 'memref.alloca'}}
   %cell = memref.alloca() : memref<f64>
+  // expected-error @+1 {{cannot differentiate through memory at 'linalg.fill'}}
   linalg.fill ins(%x : f64) outs(%cell : memref<f64>)
   %y = memref.load %cell[] : memref<f64>
   return %y : f64

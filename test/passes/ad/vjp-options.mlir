@@ -11,17 +11,17 @@
 // WRT-NOT:     -> tensor<2x3xf32>
 
 // BARE-LABEL: func.func @layer_vjp(
-// BARE-NOT:     arith.select
+// BARE-NOT:     ad.scale
 
 // The residuals are the other factor and the result; neither the weight nor the product.
 // SPLIT: func.func @layer_vjp_fwd({{.*}}) -> (tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x3xf32>)
 // SPLIT: func.func @layer_vjp_bwd(%{{.+}}: tensor<2x4xf32>, %{{.+}}: tensor<2x3xf32>, %{{.+}}: tensor<2x4xf32>)
-// SPLIT-NOT: math.tanh
+// SPLIT-NOT: math.exp
 func.func @layer(%x: tensor<2x3xf32>, %w: tensor<3x4xf32>) -> tensor<2x4xf32> {
   %zero = arith.constant dense<0.0> : tensor<2x4xf32>
   %z = linalg.matmul ins(%x, %w : tensor<2x3xf32>, tensor<3x4xf32>)
       outs(%zero : tensor<2x4xf32>) -> tensor<2x4xf32>
-  %y = math.tanh %z : tensor<2x4xf32>
+  %y = math.exp %z : tensor<2x4xf32>
   return %y : tensor<2x4xf32>
 }
 

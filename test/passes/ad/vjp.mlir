@@ -28,7 +28,7 @@ func.func @tanh(%x: f64) -> f64 {
 // CHECK-LABEL: func.func @tanh_in_a_body_vjp(
 // CHECK:         %[[Y:.+]] = linalg.generic
 // CHECK:           math.tanh
-// CHECK:         linalg.generic {{.*}} ins(%[[Y]],
+// CHECK:         linalg.generic {{.*}} ins(%{{.+}}, %[[Y]],
 // CHECK-NOT:     math.tanh
 // CHECK:         return
 func.func @tanh_in_a_body(%x: tensor<8xf32>) -> tensor<8xf32> {
@@ -47,25 +47,25 @@ func.func @tanh_in_a_body(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // A product masks zero times infinity, unless its factor is a finite constant.
 // CHECK-LABEL: func.func @masks_vjp(
-// CHECK-COUNT-1: arith.cmpf uno
-// CHECK-NOT:     arith.cmpf uno
+// CHECK-COUNT-1: "ad.scale"
+// CHECK-NOT:     ad.scale
 // CHECK:         return
 func.func @masks(%x: f64) -> f64 {
   %two = arith.constant 2.0 : f64
-  %root = math.sqrt %x : f64
-  %y = arith.mulf %root, %two : f64
+  %power = math.exp %x : f64
+  %y = arith.mulf %power, %two : f64
   return %y : f64
 }
 
 // -----
 
-// The adjoints of a contraction are bare contractions, with no mask and no transposed copy.
+// The adjoints of a contraction are contractions, with no transposed copy.
 // CHECK-LABEL: func.func @product_vjp(
 // CHECK:         linalg.matmul
 // CHECK-NOT:     {{arith.select|linalg.transpose}}
 // CHECK:         iterator_types = ["parallel", "reduction", "parallel"]
 // CHECK-NEXT:    ^bb0
-// CHECK-NEXT:      arith.mulf
+// CHECK-NEXT:      "ad.scale"
 // CHECK-NEXT:      arith.addf
 // CHECK-NEXT:      linalg.yield
 // CHECK:         iterator_types = ["reduction", "parallel", "parallel"]

@@ -221,20 +221,13 @@ func.func @compared(%x: tensor<100xf32>, %start: tensor<f32>) -> tensor<100xi1> 
 
 // A derivative's mask goes once its cotangent turns out to be a constant.
 // CHECK-LABEL: func.func @constant_cotangent(
-// CHECK-NOT:     arith.select
+// CHECK-NOT:     ad.scale
 // CHECK:         return
 func.func @constant_cotangent(%x: tensor<100xf32>) -> tensor<100xf32> {
-  %zero = arith.constant 0.0 : f32
   %seed = arith.constant dense<0.3> : tensor<100xf32>
   %y = linalg.map ins(%seed, %x : tensor<100xf32>, tensor<100xf32>) outs(%x : tensor<100xf32>)
     (%d: f32, %a: f32, %out: f32) {
-      %raw = arith.mulf %d, %a : f32
-      %d_is_zero = arith.cmpf oeq, %d, %zero : f32
-      %a_is_zero = arith.cmpf oeq, %a, %zero : f32
-      %vanishes = arith.ori %d_is_zero, %a_is_zero : i1
-      %is_nan = arith.cmpf uno, %raw, %raw : f32
-      %hides = arith.andi %vanishes, %is_nan : i1
-      %masked = arith.select %hides, %zero, %raw : f32
+      %masked = "ad.scale"(%d, %a) : (f32, f32) -> f32
       linalg.yield %masked : f32
     }
   return %y : tensor<100xf32>

@@ -15,20 +15,11 @@ func.func @chain(%x: memref<1000xf64>, %y: memref<1000xf64>, %seed: f64) -> f64 
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %n = arith.constant 1000 : index
-  %zero = arith.constant 0.0 : f64
   %last = scf.for %i = %c0 to %n step %c1 iter_args(%d = %seed) -> f64 {
     %a = memref.load %x[%i] : memref<1000xf64>
-    %raw1 = arith.mulf %d, %a : f64
-    %vanishes1 = arith.cmpf oeq, %d, %zero : f64
-    %is_nan1 = arith.cmpf uno, %raw1, %raw1 : f64
-    %hides1 = arith.andi %vanishes1, %is_nan1 : i1
-    %d1 = arith.select %hides1, %zero, %raw1 : f64
+    %d1 = "ad.scale"(%d, %a) : (f64, f64) -> f64
     memref.store %d1, %y[%i] : memref<1000xf64>
-    %raw2 = arith.mulf %d1, %a : f64
-    %vanishes2 = arith.cmpf oeq, %d1, %zero : f64
-    %is_nan2 = arith.cmpf uno, %raw2, %raw2 : f64
-    %hides2 = arith.andi %vanishes2, %is_nan2 : i1
-    %d2 = arith.select %hides2, %zero, %raw2 : f64
+    %d2 = "ad.scale"(%d1, %a) : (f64, f64) -> f64
     scf.yield %d2 : f64
   }
   return %last : f64
@@ -42,14 +33,9 @@ func.func @swallowed(%x: memref<1000xf64>, %y: memref<1000xf64>, %seed: f64) -> 
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %n = arith.constant 1000 : index
-  %zero = arith.constant 0.0 : f64
   %last = scf.for %i = %c0 to %n step %c1 iter_args(%d = %seed) -> f64 {
     %a = memref.load %x[%i] : memref<1000xf64>
-    %raw1 = arith.mulf %d, %a : f64
-    %vanishes1 = arith.cmpf oeq, %d, %zero : f64
-    %is_nan1 = arith.cmpf uno, %raw1, %raw1 : f64
-    %hides1 = arith.andi %vanishes1, %is_nan1 : i1
-    %d1 = arith.select %hides1, %zero, %raw1 : f64
+    %d1 = "ad.scale"(%d, %a) : (f64, f64) -> f64
     %top = arith.maxnumf %d1, %a : f64
     scf.yield %top : f64
   }
@@ -65,14 +51,9 @@ func.func @reloaded(%x: memref<1000xf64>, %y: memref<1000xf64>, %seed: f64) -> f
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %n = arith.constant 1000 : index
-  %zero = arith.constant 0.0 : f64
   %last = scf.for %i = %c0 to %n step %c1 iter_args(%d = %seed) -> f64 {
     %a = memref.load %x[%i] : memref<1000xf64>
-    %raw1 = arith.mulf %d, %a : f64
-    %vanishes1 = arith.cmpf oeq, %d, %zero : f64
-    %is_nan1 = arith.cmpf uno, %raw1, %raw1 : f64
-    %hides1 = arith.andi %vanishes1, %is_nan1 : i1
-    %d1 = arith.select %hides1, %zero, %raw1 : f64
+    %d1 = "ad.scale"(%d, %a) : (f64, f64) -> f64
     memref.store %d1, %y[%i] : memref<1000xf64>
     %first = memref.load %y[%c0] : memref<1000xf64>
     scf.yield %first : f64
@@ -88,14 +69,9 @@ func.func @cold(%x: memref<1000xf64>, %y: memref<1000xf64>, %seed: f64) -> f64 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %n = arith.constant 10 : index
-  %zero = arith.constant 0.0 : f64
   %last = scf.for %i = %c0 to %n step %c1 iter_args(%d = %seed) -> f64 {
     %a = memref.load %x[%i] : memref<1000xf64>
-    %raw1 = arith.mulf %d, %a : f64
-    %vanishes1 = arith.cmpf oeq, %d, %zero : f64
-    %is_nan1 = arith.cmpf uno, %raw1, %raw1 : f64
-    %hides1 = arith.andi %vanishes1, %is_nan1 : i1
-    %d1 = arith.select %hides1, %zero, %raw1 : f64
+    %d1 = "ad.scale"(%d, %a) : (f64, f64) -> f64
     scf.yield %d1 : f64
   }
   return %last : f64

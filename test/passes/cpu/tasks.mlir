@@ -3,7 +3,7 @@
 // The loop becomes one call to the pool. Its body gets captures from a context, but not constants.
 // CHECK-LABEL: func.func @scale(
 // CHECK-NOT:     scf.forall
-// CHECK:         llvm.alloca {{.*}} x !llvm.struct<(struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>, f32)>
+// CHECK:         llvm.alloca {{.*}} x !llvm.struct<(ptr, f32)>
 // CHECK:         constant @task
 // CHECK:         call @pullback_parallel(
 // CHECK:       func.func private @task(%{{.+}}: !llvm.ptr, %{{.+}}: i64)

@@ -82,6 +82,6 @@ def test_rule_has_a_case(monkeypatch):
     for text in dict.fromkeys(texts.values()):
         names = [name for name in texts if texts[name] is text]
         passes = [f"ad-{step}{{func={name}}}" for name in names for step in ("vjp", "jvp")]
-        batches = [f"ad-vmap{{func={name}_vjp}}" for name in names]
+        batches = [f"ad-vmap{{func={name}{end}}}" for name in names for end in ("", "_vjp")]
         transformed_text(text, *passes, *batches, "ad-lower")
-    assert sorted(idle) == []
+    assert not idle, "no case fires " + ", ".join(map(str, sorted(idle)))

@@ -53,7 +53,7 @@ def _symmetric(d: Matrix) -> Matrix:
 
 def _over(d: Matrix, divisors: Matrix, ties: Ties, tied: Matrix) -> Matrix:
     """`d / divisors` off the diagonal, and zero on it."""
-    return d * ties.reciprocal(divisors.where(Expr.ne, math.inf), tied.where(Expr.ne))
+    return ties.quotient(d, divisors.where(Expr.ne, math.inf), tied.where(Expr.ne))
 
 
 def _completed(basis: Matrix, tangent: Matrix) -> Matrix:
@@ -116,7 +116,7 @@ def svd(op: SVD, d: Matrix, left: Expr, values: Expr, right: Expr) -> list[Matri
         if not same_size(rows, rank):
             has_room = as_index(rows).ne(rank)
             divisors = combine(lambda x: select(has_room, x, like(x, math.inf)), s)
-            tangent += outside * ties.reciprocal(divisors, null)
+            tangent += ties.quotient(outside, divisors, null)
         return _completed(basis, tangent) if op.full else tangent
 
     du = turned(bases[0], u, together + apart, moved - u @ inside)

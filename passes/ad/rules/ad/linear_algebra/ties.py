@@ -87,14 +87,15 @@ class Ties:
         tied = combine(lambda size, zero: size - 1 + zero, count, zeros)
         return cls(given + shifts, widths, pairs, zeros, tied, epsilon)
 
-    def reciprocal(self, divisors: Matrix, where: Matrix) -> Matrix:
-        """`1 / divisors`. Its own derivative would be all rounding `where` a spread made them."""
+    def quotient(self, d: Matrix, divisors: Matrix, where: Matrix) -> Matrix:
+        """`d / divisors`. Their own derivative would be all rounding `where` a spread made them."""
 
-        def invert(x: Expr, is_spread: Expr) -> Expr:
+        def divide(d: Expr, x: Expr, is_spread: Expr) -> Expr:
             inverse = like(x, 1) / x
-            return select(is_spread > 0, Expr(UndefinedSlope(inverse).emit().result), inverse)
+            undefined = Expr(UndefinedSlope(inverse).emit().result)
+            return select(is_spread > 0, d * undefined, d * inverse)
 
-        return combine(invert, divisors, where)
+        return combine(divide, d, divisors, where)
 
     def checked(
         self,

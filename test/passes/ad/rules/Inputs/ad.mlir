@@ -92,3 +92,25 @@ func.func @scales(%d: !vector, %x: !vector) -> !vector {
       : (!vector, !vector) -> !vector
   return %signed : !vector
 }
+
+// With sizes that are known, the lanes of a batch run in lockstep.
+func.func private @square(%x: f64) -> f64 {
+  %y = arith.mulf %x, %x : f64
+  return %y : f64
+}
+
+func.func private @square_rule(%x: f64, %y: f64, %d: f64) -> f64 {
+  %half = arith.mulf %x, %d : f64
+  %whole = arith.addf %half, %half : f64
+  return %whole : f64
+}
+
+func.func @of_known_size(%x: f64, %table: tensor<3x2xf64>, %keys: tensor<3xf64>) -> (f64, tensor<3x2xf64>) {
+  %recomputed = "ad.checkpoint"() {of = @square} : () -> ((f64) -> f64)
+  %custom = "ad.custom"() {forward = @square, backward = @square_rule, jvp = @square_rule} : () -> ((f64) -> f64)
+  %y = func.call_indirect %custom(%x) : (f64) -> f64
+  %a = func.call_indirect %recomputed(%y) : (f64) -> f64
+  %order = "ad.argsort"(%keys) : (tensor<3xf64>) -> tensor<3xi64>
+  %rows = "ad.embedding"(%table, %order) : (tensor<3x2xf64>, tensor<3xi64>) -> tensor<3x2xf64>
+  return %a, %rows : f64, tensor<3x2xf64>
+}

@@ -19,7 +19,7 @@ func.func @branches(%x: !vector, %s: f64, %c: i1, %k: index) -> (!vector, f64) {
     scf.yield %one : f64
   }
   default {
-    %r = scf.execute_region -> f64 {
+    %r = scf.execute_region -> f64 no_inline {
       %q = math.tanh %s : f64
       scf.yield %q : f64
     }

@@ -110,3 +110,13 @@ func.func @negative_padding(%x: tensor<?x3xf64>, %border: f64) -> tensor<?x4xf64
   } : tensor<?x3xf64> to tensor<?x4xf64>
   return %y : tensor<?x4xf64>
 }
+
+func.func @pad_of_known_size(%x: tensor<3xf64>) -> tensor<6xf64> {
+  %half = arith.constant 0.5 : f64
+  %padded = tensor.pad %x low[1] high[2] {
+  ^bb0(%i: index):
+    tensor.yield %half : f64
+  } : tensor<3xf64> to tensor<6xf64>
+  %y = math.sin %padded : tensor<6xf64>
+  return %y : tensor<6xf64>
+}
