@@ -39,3 +39,8 @@ def test_a_tape_of_dynamic_size_is_weighed():
 
     report = pullback.report(pullback.grad(iterate), 1.0, 1000)
     assert 8000 <= sum(buffer.bytes for buffer in report.saved) < 8100
+
+
+def test_it_takes_what_must_be_lowered_first():
+    gradient = pullback.jit(pullback.grad(lambda x, at: np.sum(x[at] ** 2)))
+    assert pullback.report(gradient, np.ones(99), np.arange(50)).kernels

@@ -21,6 +21,7 @@ from pullback.dialect.value import Value
 from pullback.passes.ad.engine.activity import Activity
 from pullback.passes.ad.engine.registry import Mode, Pole, rules_for
 from pullback.passes.analysis.flow import reachable
+from pullback.passes.analysis.signs import sign_of
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.walk import defined_inside, producer
 
@@ -87,16 +88,20 @@ def find_cares(
 def pole_of(op: ir.Operation, moving: Container[Value]) -> Pole | None:
     if (pole := rules_for(op).pole) is None:
         return None
-    moves = pole.operand is None or op.operands[pole.operand] in moving
-    return pole if moves and pole.applies(op) else None
+    if pole.operand is not None:
+        operand = op.operands[pole.operand]
+        if operand not in moving or (pole.beyond and sign_of(operand) >= pole.beyond):
+            return None
+    return pole if pole.applies(op) else None
 
 
 def _is_curved(value: Value, activity: Activity) -> bool:
     """Whether a value is no linear function of the operands that move."""
     if (op := producer(value)) is None or op.name in traits.LINEAR:
         return False
-    if op.name in traits.PRODUCT and pole_of(op, activity) is None:
-        return op.operands[0] in activity and op.operands[1] in activity
+    if op.name in traits.PRODUCT:
+        divides = (pole := rules_for(op).pole) is not None and pole.applies(op)
+        return op.operands[1] in activity and (divides or op.operands[0] in activity)
     return True
 
 

@@ -9,6 +9,7 @@ from mlir import ir
 
 from pullback.dialect import traits
 from pullback.dialect.declaration import OPS, Op
+from pullback.passes.analysis.signs import Sign
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.walk import producer
@@ -30,6 +31,7 @@ class Pole:
     operand: int | None
     applies: Callable[[ir.Operation], bool]
     is_odd: bool
+    beyond: Sign | None
 
 
 @dataclass
@@ -133,15 +135,17 @@ def pole(
     operand: int | None = 0,
     applies: Callable[[ir.Operation], bool] = lambda _: True,
     is_odd: bool = False,
+    beyond: Sign | None = None,
 ) -> Callable[[Rule], Rule]:
     """Registers `rule(*operands)`, which says where an elementwise op has an infinite slope.
 
     That counts if the op `applies`, and the `operand` moves with the inputs. A pole `is_odd` if
-    the function goes on through it, so that a zero in front of it need not make a kink.
+    the function goes on through it, so that a zero in front of it need not make a kink. An operand
+    that is known to have the sign `beyond` never reaches it.
     """
 
     def decorate(rule: Rule) -> Rule:
-        entry: Any = Pole(rule, operand, applies, is_odd)
+        entry: Any = Pole(rule, operand, applies, is_odd, beyond)
         _register("pole", keys)(entry)
         return rule
 

@@ -7,6 +7,7 @@ from pullback.passes.ad.engine.families import Terms, batch_elementwise, element
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import batch, forward, pole, reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.analysis.signs import Sign
 from pullback.passes.ir.expr import Expr, apply, is_nan
 
 batch("arith.*")(batch_elementwise)
@@ -37,7 +38,7 @@ def divide(x: Expr, y: Expr, *, result: Expr) -> Terms:
     return [lambda d: d / y, lambda d: d / y * -result]  # y * y would overflow sooner
 
 
-pole("arith.divf", operand=1)(lambda x, y: y.eq(0))
+pole("arith.divf", operand=1, beyond=Sign.POSITIVE)(lambda x, y: y.eq(0))
 
 
 @elementwise("arith.remf")

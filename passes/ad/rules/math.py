@@ -7,6 +7,7 @@ from mlir import ir
 from pullback.passes.ad.engine.derivative import Derivative
 from pullback.passes.ad.engine.families import Terms, batch_elementwise, elementwise
 from pullback.passes.ad.engine.registry import batch, no_derivative, pole
+from pullback.passes.analysis.signs import Sign
 from pullback.passes.ir import expr as fn
 from pullback.passes.ir.expr import Expr, select
 from pullback.passes.ir.walk import constant_value
@@ -14,9 +15,10 @@ from pullback.passes.ir.walk import constant_value
 batch("math.*")(batch_elementwise)
 no_derivative("math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc")
 
-pole("math.sqrt", "math.rsqrt", "math.log", "math.log2", "math.log10")(lambda x: x.eq(0))
+_STEEP_AT_ZERO = ("math.sqrt", "math.rsqrt", "math.log", "math.log2", "math.log10")
+pole(*_STEEP_AT_ZERO, beyond=Sign.POSITIVE)(lambda x: x.eq(0))
 pole("math.cbrt", is_odd=True)(lambda x: x.eq(0))
-pole("math.log1p")(lambda x: x.eq(-1))
+pole("math.log1p", beyond=Sign.NOT_NEGATIVE)(lambda x: x.eq(-1))
 pole("math.asin", "math.acos", "math.acosh", "math.atanh")(lambda x: abs(x).eq(1))
 
 
@@ -25,7 +27,7 @@ def _is_no_polynomial(power: ir.Operation) -> bool:
     return exponent is None or exponent < 0 or exponent % 1 != 0
 
 
-@pole("math.powf", "math.fpowi", applies=_is_no_polynomial)
+@pole("math.powf", "math.fpowi", applies=_is_no_polynomial, beyond=Sign.POSITIVE)
 def power_at_zero(x: Expr, y: Expr) -> Expr:
     return x.eq(0) & (y < 1) & y.ne(0)
 

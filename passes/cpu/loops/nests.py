@@ -2,7 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import and_
 from typing import TypeAlias
 
 from pullback.dialect.masks import Mask
@@ -26,6 +29,7 @@ from pullback.passes.cpu.loops.statements import Statement
 from pullback.passes.cpu.loops.strategy import Strategy, choose_strategy, splits_at
 from pullback.passes.cpu.loops.vectors import VectorWriter, lanes_of
 from pullback.passes.ir import types
+from pullback.passes.ir.control import branch
 from pullback.passes.ir.expr import Expr, as_index, compare, is_nan, select
 
 # An f32 sum with more terms to a lane is taken in blocks, which are added in f64.
@@ -85,37 +89,77 @@ class _NestWriter:
         lanes = self.lanes if self.axis in self.order[level:] else writer.lanes
         state = outer | {key: empty_accumulator(store, lanes) for key, store in opened.items()}
         _hoist(writer, body, self.order[level:])
-        is_repeatable = len(opened) == sum(len(statement.stores) for statement in body)
-        state = (self._products if is_repeatable else self._blocks)(level, writer, body, state)
+        state = self._sums(level, writer, body, state, opened)
         for key, store in opened.items():
             flush(writer, store, state.pop(key))
         return state
 
-    def _products(
-        self, level: int, writer: VectorWriter, body: Body, state: Accumulators
+    def _sums(
+        self,
+        level: int,
+        writer: VectorWriter,
+        body: Body,
+        state: Accumulators,
+        opened: Container[Key],
     ) -> Accumulators:
         """Sums a derivative's products without their masks, and again if that may have mattered."""
+        written = {place.data.value for statement in body for place in statement.writes}
+        repeatable = [
+            i
+            for i, statement in enumerate(body)
+            if all((i, k) in opened for k in range(len(statement.stores)))
+            and written.isdisjoint(load.data.value for load in statement.reads)
+        ]
         masks = {
             (i, k): mask
-            for i, statement in enumerate(body)
-            for k, store in enumerate(statement.stores)
+            for i in repeatable
+            for k, store in enumerate(body[i].stores)
             if store.combiner == "arith.addf" and (mask := nodes.mask_of(store.value)) is not None
         }
         if not masks:
-            return self._blocks(level, writer, body, state)
+            return self._multiples(level, writer, body, state)
+        keys = [key for key in state if key[0] in repeatable]
 
-        def totals(statements: Body) -> list[Expr]:
+        def totals(sums: Accumulators) -> list[Expr]:
+            return [total_of(writer, self.reductions[key], sums[key]) for key in keys]
+
+        def careful() -> list[Expr]:
+            alone = [s if i in repeatable else replace(s, stores=[]) for i, s in enumerate(body)]
             with writer.scope():
-                sums = self._blocks(level, writer, statements, state)
-            return [total_of(writer, self.reductions[key], sums[key]) for key in state]
+                return totals(self._blocks(level, writer, alone, {key: state[key] for key in keys}))
 
-        fast = totals([statement.unmasked() for statement in body])
+        unmasked = [s.unmasked() if i in repeatable else s for i, s in enumerate(body)]
+        with writer.scope():
+            sums = self._multiples(level, writer, unmasked, state)
+        fast = totals(sums)
         doubts = [
             compare("ueq", total, 0) if Mask.SIGNED_RESULT in masks[key] else is_nan(total)
-            for key, total in zip(state, fast, strict=True)
+            for key, total in zip(keys, fast, strict=True)
             if key in masks
         ]
-        return dict(zip(state, if_in_doubt(doubts, lambda: totals(body), fast), strict=True))
+        return sums | dict(zip(keys, if_in_doubt(doubts, careful, fast), strict=True))
+
+    def _multiples(
+        self, level: int, writer: VectorWriter, body: Body, state: Accumulators
+    ) -> Accumulators:
+        """Adds a multiple of a row without a mask, if the one factor is neither 0 nor infinite."""
+        loop = self.order[level]
+        terms = (store.increment() for statement in body for store in statement.stores)
+        is_row = loop == self.axis and level == len(self.order) - 1 > 0
+        factors = {term: x for term in terms if is_row and term and (x := _one_factor(term, loop))}
+        if not factors:
+            return self._blocks(level, writer, body, state)
+
+        def run(statements: Body) -> list[Expr]:
+            with writer.scope():
+                return [*self._blocks(level, writer, statements, state).values()]
+
+        unmask = rewriter({term: nodes.unmasked(term) for term in factors}, lambda _: True)
+        sizes = map(abs, writer.all([*factors.values()]))
+        are_regular = reduce(and_, ((size > 0) & (size < math.inf) for size in sizes))
+        plain = [statement.rewritten(unmask) for statement in body]
+        results = branch(are_regular, lambda: run(plain), lambda: run(body))
+        return dict(zip(state, results, strict=True))
 
     def _blocks(
         self, level: int, writer: VectorWriter, body: Body, state: Accumulators
@@ -211,6 +255,14 @@ class _NestWriter:
         return lambda position, state: self.level(
             level + 1, writer.at(self.order[level], position, lanes), body, state
         )
+
+
+def _one_factor(term: Node, loop: int) -> Node | None:
+    """If a term is the masked product of two loads, the one that stays put along `loop`."""
+    mask = nodes.mask_of(term)
+    if mask is None or Mask.SIGNED_RESULT in mask or any(x.kind != nodes.LOAD for x in term.args):
+        return None
+    return next((x for x in term.args if not x.moves_with(loop)), None)
 
 
 def _write_point(writer: VectorWriter, body: Body, outer: Accumulators) -> Accumulators:

@@ -15,9 +15,9 @@ from pullback.compiler.driver import Program, assemble, link
 from pullback.dialect.errors import Place
 from pullback.passes.ad.differentiate import Differentiate
 from pullback.passes.cpu.memory.plan import PlanMemory
-from pullback.passes.cpu.pipeline import TUNED
 from pullback.passes.cpu.probes import Counter, Probes
 from pullback.passes.ir.functions import Symbols
+from pullback.passes.to_llvm import PIPELINES
 from pullback.runtime.signature import Signature
 
 _SECONDS_OF_CALLS = 0.1
@@ -87,7 +87,7 @@ def measure(program: Program, arguments: Sequence[object], watch: Stopwatch) -> 
     with program.opened() as module:
         signature = Signature.of(Symbols(module)[program.name])
         effort = dataclasses.replace(program, pipeline="tuned").effort(module)
-        for stage in (Differentiate(), *TUNED):
+        for stage in (Differentiate(), *PIPELINES["tuned"]):
             if isinstance(stage, PlanMemory):
                 probes = Probes(module)
                 counters = np.zeros((len(probes.kernels) + len(probes.saved), Counter.END), "i8")

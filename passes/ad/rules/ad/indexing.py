@@ -16,14 +16,16 @@ from pullback.passes.ad.rules.long_sums import LONG_SUM
 from pullback.passes.analysis.shapes import dim, product, same_size, shape
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.builders.generics import loop_index
+from pullback.passes.builders.masks import DEAD
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
-from pullback.passes.ir.control import Values, loop_nest
-from pullback.passes.ir.expr import Expr, Size, as_index, check, exprs
+from pullback.passes.ir.control import Values, branch, loop_nest
+from pullback.passes.ir.expr import Expr, Size, as_index, check, constant, exprs
 from pullback.passes.ir.slices import Slice
 
-# Up to here, converting a whole table costs less than going through the indices twice more.
-_ROWS_PER_UPDATE = 4
+# A table is converted whole if the updates would fill it this many times.
+_FILLS = 8
+_BLOCK = 64  # terms that are added in f32; a power of two
 
 
 def _axes(op: Gather | Update) -> tuple[int, ...]:
@@ -50,8 +52,8 @@ def lower_gather(op: Gather) -> Values:
     return [arrays.compute(sizes, source.element, [*map(Access.whole, exprs(op.indices))], read)]
 
 
-def _update_slices(op: Update, combine: Callable[[Callable[[], Expr], Expr], Expr]) -> Values:
-    """Loops over the indices and updates one slice at a time, in place."""
+def _targets(op: Update) -> Callable[[Sequence[Expr]], tuple[list[Expr], Expr]]:
+    """Checks the shapes. Returns what gives, for one update, its positions and its slice."""
     axes, batch_sizes = _axes(op), shape(op.indices[0])
     sizes, update_sizes = shape(op.dest), shape(op.updates)
     expected = batch_sizes + [size for axis, size in enumerate(sizes) if axis not in axes]
@@ -61,15 +63,31 @@ def _update_slices(op: Update, combine: Callable[[Callable[[], Expr], Expr], Exp
     for found, wanted in (*zip(update_sizes, expected, strict=True), *others):
         if not same_size(found, wanted):
             check(as_index(found).eq(wanted), f"{op.name}: the operands' shapes disagree", "shape")
+    return lambda at: (_positions(op, at), _slice_at(op.updates, at).extract(op.updates))
+
+
+def _positions(op: Update, at: Sequence[Expr]) -> list[Expr]:
+    return [as_index(tensors.extract(index, at)) for index in op.indices]
+
+
+def _slice_at(tensor: Value, positions: Sequence[Expr], axes: Sequence[int] | None = None) -> Slice:
+    return Slice.at(dict(zip(axes or range(len(positions)), positions, strict=True)), shape(tensor))
+
+
+def _update_slices(op: Update, combine: Callable[[Callable[[], Expr], Expr], Expr]) -> Values:
+    """Loops over the indices and updates one slice at a time, in place."""
+    update = _targets(op)
 
     def step(at: list[Expr], carries: list[Expr]) -> Values:
-        positions = [as_index(tensors.extract(index, at)) for index in op.indices]
-        # Slices even for one element: IREE miscompiles the form with extract and insert.
-        target = Slice.at(dict(zip(axes, positions, strict=True)), sizes)
-        piece = Slice.at(dict(enumerate(at)), update_sizes).extract(op.updates)
+        positions, piece = update(at)
+        target = _slice_at(op.dest, positions, _axes(op))
         return [target.insert(combine(lambda: target.extract(carries[0]), piece), carries[0])]
 
-    return loop_nest(batch_sizes, [op.dest], step)
+    return loop_nest(shape(op.indices[0]), [op.dest], step)
+
+
+def _add_slices(op: ScatterAdd) -> Values:
+    return _update_slices(op, lambda old, piece: add(old(), piece))
 
 
 @lowering(ScatterAdd)
@@ -77,22 +95,60 @@ def lower_scatter_add(op: ScatterAdd) -> Values:
     count, rows = product(shape(op.indices[0])), product([dim(op.dest, axis) for axis in _axes(op)])
     is_long = not isinstance(count, int) or count > LONG_SUM
     if types.element(op.dest.type) != types.f32() or not is_long:
-        return _update_slices(op, lambda old, piece: add(old(), piece))
-    # One position may get all the terms, so they are added up in f64.
-    wide, narrow = types.f64(), types.f32()
-    if isinstance(count, int) and isinstance(rows, int) and rows <= _ROWS_PER_UPDATE * count:
-        (sums,) = lower_scatter_add(replace(op, dest=arrays.convert(op.dest, wide)))
-        return [arrays.convert(sums, narrow)]
+        return _add_slices(op)
+    # One position may get all the terms, which f32 cannot add up.
+    if isinstance(count, int) and isinstance(rows, int) and rows * _FILLS <= count:
+        (sums,) = _add_slices(replace(op, dest=arrays.convert(op.dest, types.f64())))
+        return [arrays.convert(sums, types.f32())]
+    return [_add_in_f64(_add_in_blocks(op, count))]
+
+
+def _add_in_blocks(op: ScatterAdd, count: Size) -> ScatterAdd:
+    """Adds in f32, and moves a slice aside whenever it has had a block of terms.
+
+    Returns the op that adds those slices back. In most programs there are none.
+    """
+    axes, batch_sizes, update = _axes(op), shape(op.indices[0]), _targets(op)
+    capacity = count // _BLOCK + 1 if isinstance(count, int) else count / _BLOCK + 1
+    none = constant(0, types.integer(32))
+    tallies = tensors.empty([dim(op.dest, axis) for axis in axes], none.type)
+    (tallies,) = loop_nest(
+        batch_sizes, [tallies], lambda at, old: [tensors.insert(none, old[0], _positions(op, at))]
+    )
+
+    def step(at: list[Expr], carries: list[Expr]) -> Values:
+        (tallies, sums, used, blocks, *places), (positions, piece) = carries, update(at)
+        target = _slice_at(op.dest, positions, axes)
+        tally = (tensors.extract(tallies, positions) + 1) & (_BLOCK - 1)
+
+        def move_aside() -> Values:
+            moved = _slice_at(blocks, [used]).insert(target.extract(sums), blocks)
+            wide = (position.astype(types.integer(64)) for position in positions)
+            noted = [tensors.insert(x, old, [used]) for x, old in zip(wide, places, strict=True)]
+            zeros = tensors.full(target.shape, DEAD, sums.element)
+            return [target.insert(zeros, sums), used + 1, moved, *noted]
+
+        sums, *rest = branch(tally.eq(0), move_aside, lambda: [sums, used, blocks, *places])
+        sums = target.insert(add(target.extract(sums), piece), sums)
+        return [tensors.insert(tally, tallies, positions), sums, *rest]
+
+    blocks = tensors.empty([capacity, *shape(op.updates)[len(batch_sizes) :]], types.f32())
+    places = [tensors.empty([capacity], types.integer(64)) for _ in axes]
+    inits = [tallies, op.dest, as_index(0), blocks, *places]
+    _, sums, used, *aside = loop_nest(batch_sizes, inits, step)
+    blocks, *places = (Slice.box([0] * x.rank, [used, *shape(x)[1:]]).extract(x) for x in aside)
+    return ScatterAdd(sums, blocks, places, axes)
+
+
+def _add_in_f64(op: ScatterAdd) -> Value:
+    """Widens only what the indices touch, which may be little of a large table."""
 
     def copy(source: Value, dest: Value) -> Value:
-        """Only what the indices touch, which may be little of a large table."""
         touched = arrays.convert(gather(source, op.indices, op.axes), types.element(dest.type))
         return Scatter(dest, touched, op.indices, op.axes).emit().result
 
-    (sums,) = lower_scatter_add(
-        replace(op, dest=copy(op.dest, tensors.empty(shape(op.dest), wide)))
-    )
-    return [copy(sums, op.dest)]
+    wide = copy(op.dest, tensors.empty(shape(op.dest), types.f64()))
+    return copy(_add_slices(replace(op, dest=wide))[0], op.dest)
 
 
 @lowering(Scatter)
