@@ -17,7 +17,7 @@ from timing import race
 from workloads import WORKLOADS
 
 import pullback
-from pullback.compiler.driver import Program, link
+from pullback.compiler.driver import Compilation, link
 from pullback.passes.cpu.checks.insert import Checks
 from pullback.passes.cpu.host.interrupts import Interrupts
 from pullback.passes.cpu.pipeline import TUNED
@@ -46,7 +46,7 @@ def overhead(name: str) -> float:
     loss, arguments = WORKLOADS[name][1](np, pullback)
     function, arrays = pullback.jit(pullback.value_and_grad(loss)), trees.flatten(arguments)[0]
     checked = function.lower(*arguments).program
-    unchecked = Program(checked.bytecode, checked.name, "unchecked")
+    unchecked = Compilation(checked.bytecode, checked.name, "unchecked")
     safe, bare = (link(program.compile(), program.name) for program in (checked, unchecked))
     for ours, theirs in zip(safe(*arrays), bare(*arrays), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())

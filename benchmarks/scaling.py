@@ -18,10 +18,10 @@ from functools import partial
 import numpy as np
 
 import pullback
-from pullback.compiler.driver import Program, assemble, link
+from pullback.compiler.driver import Compilation, assemble, link
 from pullback.compiler.isolation import fork, worker
 from pullback.compiler.source.bytecode import to_bytecode
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.passes import catalog
 from pullback.passes.pipeline import parse_flag
@@ -82,7 +82,7 @@ def cpu_seconds():
 def measure(program, ops, options, child):
     """Reports the CPU seconds of each stage, and how much the process grew."""
     text, links, x = PROGRAMS[program](ops)
-    source, before = Source.of_text(text, program), peak_megabytes()
+    source, before = SourceFile.of_text(text, program), peak_megabytes()
 
     @contextmanager
     def timed(stage):
@@ -96,7 +96,7 @@ def measure(program, ops, options, child):
     for flag in ("ad-jvp", "ad-vmap", "ad-vjp"):
         with opened(source) as module, timed(flag):
             parse_flag(flag, "func=f name=g").run(module)
-            adjoint = Program(to_bytecode(module), "g", "tuned")
+            adjoint = Compilation(to_bytecode(module), "g", "tuned")
     child.report({"MB, after AD": peak_megabytes() - before})
     if options.no_jit:
         return

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 from mlir import ir
 
 from pullback.dialect.errors import InvalidIR
-from pullback.dialect.fields import Attribute, Functions, Operand, attribute, operand, operands
+from pullback.dialect.fields import Attribute, Functions, OperandField, attribute, operand, operands
 from pullback.dialect.traits import PURE, Trait
 from pullback.dialect.value import Value
 
 OPS: dict[str, type["Op"]] = {}
-Spec = TypeVar("Spec", Operand, Attribute)
+Spec = TypeVar("Spec", OperandField, Attribute)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(operand, operands, attribute))
@@ -42,7 +42,7 @@ class Op:
     def emit(self) -> ir.Operation:
         """Builds the op at the current insertion point."""
         values: list[Value] = []
-        for field, spec in self._declared(Operand):
+        for field, spec in self._declared(OperandField):
             given = getattr(self, field.name)
             values += given if spec.variadic else [given]
         attributes = {
@@ -74,7 +74,7 @@ class Op:
         groups: dict[str, list[tuple[str, str, str]]] = {
             "operands": [
                 (field.name, "variadic " * spec.variadic, spec.kind.irdl)
-                for field, spec in cls._declared(Operand)
+                for field, spec in cls._declared(OperandField)
             ],
             "results": [(name, "", "irdl.any") for name in cls.results],
         }
@@ -95,7 +95,7 @@ class Op:
         rows = [
             f"| `{field.name}` | {'operands, each' if spec.variadic else 'operand,'} "
             f"{spec.kind.summary} | {spec.doc} |"
-            for field, spec in cls._declared(Operand)
+            for field, spec in cls._declared(OperandField)
         ] + [
             f"| `{field.name}` | {'' if field.default is MISSING else 'optional '}attribute, "
             f"{spec.kind.summary.replace('<', '&lt;')} | {spec.doc} |"
@@ -113,7 +113,7 @@ class Op:
     def _read_operands(cls, op: ir.Operation) -> dict[str, Any]:
         found: dict[str, Any] = {}
         values = list(op.operands)
-        for position, (field, spec) in enumerate(cls._declared(Operand)):
+        for position, (field, spec) in enumerate(cls._declared(OperandField)):
             group = values[position:] if spec.variadic else [values[position]]
             for value in group:
                 if not spec.kind.accepts(value.type):

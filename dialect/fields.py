@@ -112,7 +112,7 @@ FUNCTION = AttributeKind(
 
 
 @dataclass(frozen=True)
-class Operand:
+class OperandField:
     kind: TypeKind
     doc: str
     variadic: bool
@@ -125,12 +125,12 @@ class Attribute:
 
 
 def operand(kind: TypeKind, doc: str) -> Any:
-    return field(metadata={"spec": Operand(kind, doc, variadic=False)})
+    return field(metadata={"spec": OperandField(kind, doc, variadic=False)})
 
 
 def operands(kind: TypeKind, doc: str) -> Any:
     """A last group of any number of operands. IRDL makes them share one type."""
-    return field(metadata={"spec": Operand(kind, doc, variadic=True)})
+    return field(metadata={"spec": OperandField(kind, doc, variadic=True)})
 
 
 def attribute(kind: AttributeKind, doc: str, *, default: Any = MISSING) -> Any:

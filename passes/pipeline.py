@@ -97,7 +97,7 @@ class Nested(Pass):
 
 def parse_pipeline(text: str) -> list[Pass]:
     """The passes of `builtin.module(a, func.func(b{x=1}), ...)`."""
-    parser = _Parser(text)
+    parser = _PipelineParser(text)
     elements = list(parser.elements(depth=0))
     if parser.rest:
         raise parser.expected("',' or the end")
@@ -123,7 +123,7 @@ def parse_flag(name: str, options: str = "") -> Pass:
     return _resolve(element) if _ours(name) else Upstream(element, is_flag=True)
 
 
-class _Parser:
+class _PipelineParser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0

@@ -7,9 +7,9 @@ from pullback.dialect import requests, traits
 from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
-from pullback.passes.ad.engine.derivatives import Adjoint, jvp, vjp
+from pullback.passes.ad.engine.derivatives import AdjointOptions, jvp, vjp
 from pullback.passes.ad.engine.journal import record, replay
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.vmap import vmap
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.calls import functions_named
@@ -26,7 +26,7 @@ MASK = "Whether zero times infinity or NaN is zero inside a derivative."
 class _Resolver:
     """Resolves requests innermost first, so that nested perturbations cannot be confused."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Workspace) -> None:
         self.program = program
         self._references: dict[str, list[str]] = {}
         self._requests: dict[str, list[ir.Operation]] = {}
@@ -63,9 +63,9 @@ class _Resolver:
             name = program.symbols.fresh(f"{request.of.name}_{op.name.removeprefix('ad.')}")
             match request:
                 case requests.Vjp(_, wrt, sparse, aux):
-                    function = vjp(program, source, name, Adjoint(wrt, sparse, aux))
+                    function = vjp(program, source, name, AdjointOptions(wrt, sparse, aux))
                 case requests.Grad(_, wrt, sparse):
-                    function = _gradient(program, source, name, Adjoint(wrt, sparse))
+                    function = _gradient(program, source, name, AdjointOptions(wrt, sparse))
                 case requests.Jvp(_, wrt):
                     function = jvp(program, source, name, wrt)
                 case requests.Vmap(_, in_axes, size):
@@ -88,7 +88,9 @@ def _read(op: ir.Operation) -> requests.Request:
     return request
 
 
-def _gradient(program: Program, source: ir.Operation, name: str, wanted: Adjoint) -> ir.Operation:
+def _gradient(
+    program: Workspace, source: ir.Operation, name: str, wanted: AdjointOptions
+) -> ir.Operation:
     adjoint = vjp(program, source, program.symbols.fresh(f"{name}_vjp"), wanted)
     type = type_of(source)
 
@@ -109,4 +111,4 @@ class Differentiate(Pass, flag="ad-differentiate"):
 
     def run(self, module: ir.Operation) -> None:
         repair(module)
-        _Resolver(Program(module, masked=self.mask)).resolve_all()
+        _Resolver(Workspace(module, masked=self.mask)).resolve_all()

@@ -5,8 +5,8 @@ from mlir import ir
 from pullback.dialect import requests
 from pullback.dialect.errors import InvalidIR
 from pullback.passes.ad.differentiate import MASK, Differentiate
-from pullback.passes.ad.engine.derivatives import Adjoint, jvp, split_vjp, vjp
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.derivatives import AdjointOptions, jvp, split_vjp, vjp
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.vmap import vmap
 from pullback.passes.declaration import Pass, option
 from pullback.passes.ir.functions import is_public, name_of
@@ -20,7 +20,7 @@ class _Transform(Pass):
 
     def run(self, module: ir.Operation) -> None:
         Differentiate(self.is_masked()).run(module)
-        program = Program(module, masked=self.is_masked())
+        program = Workspace(module, masked=self.is_masked())
         source = self._source(program)
         try:
             added = self.build(program, source)
@@ -31,13 +31,13 @@ class _Transform(Pass):
         for function in added:
             del function.attributes["sym_visibility"]
 
-    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+    def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         raise NotImplementedError
 
     def is_masked(self) -> bool:
         return True
 
-    def _source(self, program: Program) -> ir.Operation:
+    def _source(self, program: Workspace) -> ir.Operation:
         if self.func is not None:
             return program.symbols[self.func.removeprefix("@")]
         public = [f for f in program.symbols.functions() if is_public(f)]
@@ -67,10 +67,10 @@ class VjpPass(_Transform, flag="ad-vjp"):
     def is_masked(self) -> bool:
         return self.mask
 
-    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+    def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         name, wanted = (
             self.name or f"{name_of(source)}_vjp",
-            Adjoint(self.wrt, self.sparse, self.aux),
+            AdjointOptions(self.wrt, self.sparse, self.aux),
         )
         if self.split:
             return split_vjp(program, source, name, wanted)
@@ -90,7 +90,7 @@ class JvpPass(_Transform, flag="ad-jvp"):
     def is_masked(self) -> bool:
         return self.mask
 
-    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+    def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         return [jvp(program, source, self.name or f"{name_of(source)}_jvp", self.wrt)]
 
 
@@ -106,6 +106,6 @@ class VmapPass(_Transform, flag="ad-vmap"):
     )
     size: int | None = option("The batch size. The default is a dynamic one.", default=None)
 
-    def build(self, program: Program, source: ir.Operation) -> list[ir.Operation]:
+    def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         name = self.name or f"{name_of(source)}_vmap"
         return [vmap(program, source, name, self.in_axes, self.size)]

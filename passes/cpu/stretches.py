@@ -55,7 +55,7 @@ def _split(symbols: Symbols, contents: list[ir.Operation]) -> None:
     crossing = needed_here.union(*inputs)
     defined = [[x for op in run for x in op.results if x in crossing] for run in stretches]
     with before(stretches[0][0]):
-        slots = _Slots([value for values in defined for value in values])
+        slots = _Spills([value for values in defined for value in values])
     reloaded: dict[Value, Value] = {}
     for stretch, used, outputs in zip(stretches, inputs, defined, strict=True):
         with before(stretch[0]):
@@ -72,7 +72,7 @@ def _runs(contents: list[ir.Operation]) -> Iterator[list[ir.Operation]]:
     """The ops but for constants, in runs that can move. Any other op is a run by itself."""
     run: list[ir.Operation] = []
     for op in (op for op in contents if op.name != "arith.constant"):
-        if op.name in _MOVABLE and all(map(_Slots.can_hold, op.results.types)):
+        if op.name in _MOVABLE and all(map(_Spills.can_hold, op.results.types)):
             run.append(op)
             if len(run) == _LONGEST:
                 yield run
@@ -86,7 +86,7 @@ def _call_as_function(
     symbols: Symbols,
     stretch: list[ir.Operation],
     inputs: list[Value],
-    slots: "_Slots",
+    slots: "_Spills",
 ) -> None:
     constants = [op for value in inputs if (op := producer(value, "arith.constant"))]
     passed = [x for x in inputs if x not in slots and not producer(x, "arith.constant")]
@@ -112,7 +112,7 @@ def _call_as_function(
     call(as_callee(function), arguments)
 
 
-class _Slots:
+class _Spills:
     """A place in one buffer for each value that leaves its stretch."""
 
     def __init__(self, values: list[Value]) -> None:

@@ -52,19 +52,20 @@ def thread(
     state: list[Expr],
     applies: Callable[[ir.Operation], bool],
     visit: Callable[[ir.Operation, list[Expr]], list[Expr]],
+    through: Container[str] = traits.CONTROL_FLOW,
 ) -> list[Expr]:
     """Passes `state` through control flow, to `visit` at each other op that `applies`, in order.
 
     Both return the state afterwards. `applies` must hold for the control flow around such an op.
     """
-    if op.name not in traits.CONTROL_FLOW:
+    if op.name not in through:
         return visit(op, state)
     with_else(op)
     is_loop, yields = op.name in traits.LOOP, []
     for block in blocks(op):
         inner = [add_argument(block, value.type) for value in state] if is_loop else state
         for nested in filter(applies, ops(block)):
-            inner = thread(nested, inner, applies, visit)
+            inner = thread(nested, inner, applies, visit, through)
         yields.append(inner)
     extended = extend(op, state if is_loop else [], yields)
     op.erase()

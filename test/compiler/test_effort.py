@@ -6,7 +6,7 @@ import pytest
 import pullback
 from pullback.compiler import measurement
 from pullback.compiler.codegen import FULL, LEAN
-from pullback.compiler.driver import Program, link
+from pullback.compiler.driver import Compilation, link
 
 
 def gradient_of_a_loop(trips):
@@ -34,6 +34,6 @@ def test_a_report_on_a_plain_function_times_tuned_code(monkeypatch):
 def test_the_passes_change_no_bit(monkeypatch):
     program, results = gradient_of_a_loop(5), []
     for effort in (FULL, LEAN):
-        monkeypatch.setattr(Program, "effort", lambda *_, effort=effort: effort)
+        monkeypatch.setattr(Compilation, "effort", lambda *_, effort=effort: effort)
         results.append(link(program.compile(), program.name)(np.linspace(0.5, 2, 37)))
     np.testing.assert_array_equal(*results)

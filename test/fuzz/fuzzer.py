@@ -27,7 +27,7 @@ from pullback.compiler.driver import compile_function
 from pullback.compiler.externals import native_library
 from pullback.compiler.isolation import fork
 from pullback.compiler.source.bytecode import to_bytecode
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.passes import catalog
 from pullback.passes.cpu.library import LIBRARY
@@ -64,7 +64,10 @@ def generate(seed, seeds):
         return text.encode(), mutated_pipeline(pipeline, rng)
     if kind < 0.3:
         content = text.encode()
-        with contextlib.suppress(pullback.Error), opened(Source.of_text(text, "seed")) as module:
+        with (
+            contextlib.suppress(pullback.Error),
+            opened(SourceFile.of_text(text, "seed")) as module,
+        ):
             content = to_bytecode(module) if kind < 0.27 else content
         return mutated_bytes(content, rng), pipeline
     for _ in range(rng.choice([1, 1, 2, 3])):

@@ -3,7 +3,7 @@
 import ast
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -83,6 +83,13 @@ def test_no_files_or_folders_form_a_cycle():
         source, target = (".".join(path[: depth + 1]) for path in paths)
         graph[source].add(target)
     assert {"passes", "dialect"} <= set(TopologicalSorter(graph).static_order())
+
+
+def test_no_two_classes_have_one_name():
+    trees = (ast.parse(path.read_text()) for path in FILES.values())
+    classes = [node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    counts = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 @pytest.mark.parametrize("module", ["pullback", "pullback.cli.opt"])

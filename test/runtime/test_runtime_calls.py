@@ -18,7 +18,7 @@ from pullback.passes.builders.runtime_calls import Updated, callback, lapack
 from pullback.passes.ir import types
 from pullback.passes.ir.control import repeat
 from pullback.passes.ir.functions import Symbols
-from pullback.runtime.callbacks import Callback
+from pullback.runtime.callbacks import Registration
 
 
 def build(inputs, body, pipeline=None, hooks=()):
@@ -42,7 +42,7 @@ def relay():
 
 @pytest.mark.parametrize("pipeline", ["tuned", "plain"])
 def test_tensors_and_scalars_pass_both_ways(pipeline):
-    handle = Callback(lambda x, mask, k: (np.where(mask, x, 0), ~mask, k + 1))
+    handle = Registration(lambda x, mask, k: (np.where(mask, x, 0), ~mask, k + 1))
 
     def body(symbols, x, mask, k):
         values = [transpose(x, [1, 0]), mask, k]
@@ -58,7 +58,7 @@ def test_tensors_and_scalars_pass_both_ways(pipeline):
 
 def test_calls_are_never_removed_merged_or_reordered():
     seen = []
-    a, b = (Callback(lambda x, tag=tag: seen.append((tag, int(x)))) for tag in "ab")
+    a, b = (Registration(lambda x, tag=tag: seen.append((tag, int(x)))) for tag in "ab")
 
     def body(symbols):
         def step(i, _):
@@ -79,14 +79,14 @@ def test_an_exception_reaches_the_caller(relay):
     def fail(x):
         raise Stop("enough")
 
-    failing, doubling = Callback(fail), Callback(lambda x: [2 * x])
+    failing, doubling = Registration(fail), Registration(lambda x: [2 * x])
     with pytest.raises(Stop, match="enough"):
         relay(failing.id, np.ones(2))
     assert relay(doubling.id, np.ones(2)).tolist() == [2, 2]
 
 
 def test_a_callback_may_call_compiled_code(relay):
-    handle = Callback(lambda x: [x if x[0] > 4 else 10 * relay(handle.id, x + 1)])
+    handle = Registration(lambda x: [x if x[0] > 4 else 10 * relay(handle.id, x + 1)])
     assert relay(handle.id, np.zeros(1)).tolist() == [500_000]
 
 
@@ -95,13 +95,13 @@ def test_a_callback_may_call_compiled_code(relay):
     [([np.ones(3)], "shape"), ([np.ones(2, "f4")], "dtype"), (None, "must return 1")],
 )
 def test_what_a_callback_returns_is_checked(relay, returned, message):
-    handle = Callback(lambda x: returned)
+    handle = Registration(lambda x: returned)
     with pytest.raises(pullback.Error, match=message):
         relay(handle.id, np.ones(2))
 
 
 def test_a_callable_lives_as_long_as_its_code(relay):
-    handle = Callback(lambda x: [x + 1])
+    handle = Registration(lambda x: [x + 1])
     id, alive = handle.id, weakref.ref(handle)
     f = build(["tensor<f64>"], lambda symbols, x: through(symbols, id, x), hooks=[handle])
     del handle

@@ -60,8 +60,10 @@ def test_without_jit_new_data_needs_no_new_compile(monkeypatch):
     def f(t, x):
         return np.sum(captured * x) * t + np.sum(x[:1] * np.array([t]))
 
-    programs, original = set(), compiler.Program.executable
-    monkeypatch.setattr(compiler.Program, "executable", lambda p: programs.add(p) or original(p))
+    programs, original = set(), compiler.Compilation.executable
+    monkeypatch.setattr(
+        compiler.Compilation, "executable", lambda p: programs.add(p) or original(p)
+    )
     for t in (0.11, 0.37, 0.52):
         captured = X * t
         assert_allclose(grad(f, 1)(t, X), captured * t + [t, 0, 0])

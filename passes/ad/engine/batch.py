@@ -7,7 +7,7 @@ from mlir import ir
 
 from pullback.dialect import traits
 from pullback.dialect.value import Value
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.registry import batch_rule
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.shapes import dim, shape, size_origin
@@ -74,7 +74,7 @@ def _store(value: Value, sizes: Sequence[Size], stack: Expr, lane: Expr) -> Expr
 class Batch:
     """The `ctx` of a batch rule: the copy of every value so far, batched or not."""
 
-    def __init__(self, program: Program, size: Size, batched: set[Value]) -> None:
+    def __init__(self, program: Workspace, size: Size, batched: set[Value]) -> None:
         self.program = program
         self.size = size
         self.mapping = Mapping()

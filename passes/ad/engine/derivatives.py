@@ -12,7 +12,7 @@ from pullback.passes.ad.engine.cotangents import Rows
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.poles import find_cares
 from pullback.passes.ad.engine.prepare import float_results, prepare
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.registry import Mode
 from pullback.passes.ad.engine.residuals import move_size_queries, plan_residuals
 from pullback.passes.ad.engine.reverse import Reverse
@@ -57,7 +57,7 @@ def _arguments(function: ir.Operation, wrt: Sequence[int] | None) -> tuple[int, 
 
 
 @dataclass(frozen=True)
-class Adjoint:
+class AdjointOptions:
     """Which adjoint to build. The fields are those of `ad.vjp`."""
 
     wrt: Sequence[int] | None = None
@@ -66,7 +66,7 @@ class Adjoint:
 
 
 def _joint(
-    program: Program, source: ir.Operation, name: str, wanted: Adjoint
+    program: Workspace, source: ir.Operation, name: str, wanted: AdjointOptions
 ) -> tuple[ir.Operation, ir.Operation]:
     """The adjoint before clean-up, and a marker op in front of its backward pass."""
     require_body(source)
@@ -98,7 +98,9 @@ def _joint(
     return function, marker
 
 
-def vjp(program: Program, source: ir.Operation, name: str, wanted: Adjoint) -> ir.Operation:
+def vjp(
+    program: Workspace, source: ir.Operation, name: str, wanted: AdjointOptions
+) -> ir.Operation:
     """Adds `(arguments, cotangents) -> (results, gradients)`."""
     function, _ = _joint(program, source, name, wanted)
     program.finish(function)
@@ -106,7 +108,7 @@ def vjp(program: Program, source: ir.Operation, name: str, wanted: Adjoint) -> i
 
 
 def split_vjp(
-    program: Program, source: ir.Operation, name: str, wanted: Adjoint
+    program: Workspace, source: ir.Operation, name: str, wanted: AdjointOptions
 ) -> list[ir.Operation]:
     """Adds `(arguments) -> (results, residuals)` and `(residuals, cotangents) -> gradients`."""
     function, marker = _joint(program, source, f"{name}_fwd", wanted)
@@ -148,7 +150,7 @@ def split_vjp(
 
 
 def jvp(
-    program: Program,
+    program: Workspace,
     function: ir.Operation,
     name: str,
     wrt: Sequence[int] | None = None,

@@ -7,7 +7,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.activity import Activity
 from pullback.passes.ad.engine.poles import Cares, copied
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.registry import Mode, rules_for
 from pullback.passes.ad.engine.spaces import conform, zero_derivative
 from pullback.passes.ir import surgery
@@ -20,7 +20,7 @@ from pullback.passes.ir.walk import after, captures
 class Forward:
     """The `ctx` of a forward rule: the tangent of every active value so far."""
 
-    def __init__(self, program: Program, active: Collection[Value], cares: Cares) -> None:
+    def __init__(self, program: Workspace, active: Collection[Value], cares: Cares) -> None:
         self.program, self.cares = program, cares
         self.active = set(active)
         self._tangents: dict[Value, Expr] = {}

@@ -15,7 +15,7 @@ from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
 from pullback.dialect.requests import journal_type
 from pullback.dialect.value import Value
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.analysis.calls import callee_name, python_callee
 from pullback.passes.analysis.shapes import dim, product, shape
 from pullback.passes.builders import tensors
@@ -102,7 +102,7 @@ def _decode(word: Expr, element: ir.Type) -> Expr:
 class _Run:
     """Rewrites code to be the first run, or a replay."""
 
-    def __init__(self, program: Program, *, is_replay: bool) -> None:
+    def __init__(self, program: Workspace, *, is_replay: bool) -> None:
         self.program, self.is_replay = program, is_replay
         self._functions: dict[str, bool] = {}
 
@@ -183,7 +183,7 @@ class _Run:
         )
 
 
-def record(program: Program, callee: Callee, name: str) -> ir.Operation:
+def record(program: Workspace, callee: Callee, name: str) -> ir.Operation:
     """Adds `(arguments) -> (results, journal)`."""
     threaded = _Run(program, is_replay=False).function(callee)
 
@@ -194,7 +194,7 @@ def record(program: Program, callee: Callee, name: str) -> ir.Operation:
     return _wrap(program, threaded, name, callee.type.inputs, build)
 
 
-def replay(program: Program, callee: Callee, name: str) -> ir.Operation:
+def replay(program: Workspace, callee: Callee, name: str) -> ir.Operation:
     """Adds `(arguments, journal) -> (results)`."""
     threaded = _Run(program, is_replay=True).function(callee)
 
@@ -205,7 +205,7 @@ def replay(program: Program, callee: Callee, name: str) -> ir.Operation:
 
 
 def _wrap(
-    program: Program,
+    program: Workspace,
     threaded: ir.Operation,
     name: str,
     inputs: Sequence[ir.Type],
@@ -219,7 +219,7 @@ def _wrap(
 
 
 def run_effects_first(
-    program: Program, function: ir.Operation, is_active: Callable[[Value], bool]
+    program: Workspace, function: ir.Operation, is_active: Callable[[Value], bool]
 ) -> bool:
     """Splits each op that reverse mode must run twice into a first run and a replay.
 

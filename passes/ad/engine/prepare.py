@@ -10,7 +10,7 @@ from pullback.dialect.scalars import has_derivative, hides_floats
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.activity import Activity
 from pullback.passes.ad.engine.journal import run_effects_first
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.registry import Mode, lowered, rules_for
 from pullback.passes.analysis.aliases import is_buffer
 from pullback.passes.analysis.calls import callee_name
@@ -35,7 +35,7 @@ class Expansion:
     """What an expansion rule may ask. `mode` is None when the op is being batched."""
 
     def __init__(
-        self, program: Program, mode: Mode | None, analyse: Callable[[], dict[Value, Value]]
+        self, program: Workspace, mode: Mode | None, analyse: Callable[[], dict[Value, Value]]
     ) -> None:
         self.program, self.mode, self._analyse = program, mode, analyse
         self.active = analyse()
@@ -70,7 +70,7 @@ def float_results(block: ir.Block, aux: int = 0) -> list[Value]:
 
 
 def prepare(
-    program: Program, function: ir.Operation, wrt: Sequence[int], mode: Mode, aux: int = 0
+    program: Workspace, function: ir.Operation, wrt: Sequence[int], mode: Mode, aux: int = 0
 ) -> Activity:
     """Expands ops in place, and returns the active values. Raises where a rule is missing."""
     block = body(function)
@@ -93,7 +93,7 @@ def prepare(
 
 
 def _obstacles(
-    program: Program, function: ir.Operation, activity: Activity, mode: Mode, aux: int
+    program: Workspace, function: ir.Operation, activity: Activity, mode: Mode, aux: int
 ) -> Iterator[tuple[ir.Operation, Value, tuple[str, str]]]:
     """The ops where a derivative would be lost, each with an argument that it is taken for."""
     for op in walk(function):
@@ -126,7 +126,7 @@ def _through_memory(op: ir.Operation) -> tuple[str, str]:
     return f"cannot differentiate through memory at '{op.name}'", "compute on tensors"
 
 
-def _obstacle(program: Program, op: ir.Operation, mode: Mode) -> tuple[str, str] | None:
+def _obstacle(program: Workspace, op: ir.Operation, mode: Mode) -> tuple[str, str] | None:
     """What keeps an active op from being differentiated, and what to do about it."""
     if rules_for(op).derivative(mode) is not None:
         unfit = (types.unfit_tensor(value.type) for value in (*op.operands, *op.results))

@@ -24,7 +24,7 @@ from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import Inliner
 
 
-class Program:
+class Workspace:
     """A module under transformation. With `masked`, zero times non-finite is zero."""
 
     def __init__(self, module: ir.Operation, *, masked: bool = True) -> None:

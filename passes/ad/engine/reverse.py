@@ -11,7 +11,7 @@ from pullback.passes.ad.engine import tapes
 from pullback.passes.ad.engine.activity import Activity
 from pullback.passes.ad.engine.cotangents import Cotangent, Dense, Rows, Zero
 from pullback.passes.ad.engine.poles import Care, Cares, copied, find_cares
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.registry import Mode, rules_for
 from pullback.passes.ad.engine.spaces import (
     as_type,
@@ -33,7 +33,7 @@ class Reverse:
 
     def __init__(
         self,
-        program: Program,
+        program: Workspace,
         active: Collection[Value],
         cares: Cares,
         cotangents: dict[Value, Cotangent] | None = None,

@@ -11,7 +11,7 @@ from pullback.dialect.value import Value
 from pullback.passes.ad.engine.batch import Batch, batched_values, for_each_lane, lane_of
 from pullback.passes.ad.engine.derivatives import require_body
 from pullback.passes.ad.engine.prepare import Expansion
-from pullback.passes.ad.engine.program import Program
+from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.effects import Effect
 from pullback.passes.analysis.shapes import dim, shape, size_origin
@@ -27,7 +27,7 @@ from pullback.passes.normalize.dce import erase_unused
 
 
 def vmap(
-    program: Program,
+    program: Workspace,
     function: ir.Operation,
     name: str,
     in_axes: Sequence[int | None] | None = None,
@@ -64,7 +64,7 @@ def batched_callee(ctx: Batch, callee: Callee, in_axes: Sequence[int | None]) ->
 
 
 def _map_lanes(
-    program: Program,
+    program: Workspace,
     source: ir.Operation,
     arguments: list[Expr],
     axes: Sequence[int | None],
@@ -97,7 +97,7 @@ def _in_lockstep(block: ir.Block, batched: set[Value]) -> Iterator[ir.Operation]
                 yield op
 
 
-def _expand(program: Program, source: ir.Operation, mapped: Sequence[int]) -> set[Value]:
+def _expand(program: Workspace, source: ir.Operation, mapped: Sequence[int]) -> set[Value]:
     """Expands the ops that are only batched that way, and returns the batched values."""
     block = body(source)
     in_lockstep: set[Value] = set()
@@ -117,7 +117,7 @@ def _expand(program: Program, source: ir.Operation, mapped: Sequence[int]) -> se
     return set(ctx.active)
 
 
-def _needs_a_loop(program: Program, block: ir.Block, batched: set[Value]) -> bool:
+def _needs_a_loop(program: Workspace, block: ir.Block, batched: set[Value]) -> bool:
     """Whether lanes have state or shapes of their own, so that they cannot run in lockstep."""
     if any(program.effects.within(op) is Effect.STATE for op in ops(block)):
         return True
@@ -154,7 +154,11 @@ def _has_shared_shape(op: ir.Operation, result: Value, batched: set[Value]) -> b
 
 
 def _loop_over_function(
-    program: Program, source: ir.Operation, arguments: list[Expr], mapped: Sequence[int], size: Size
+    program: Workspace,
+    source: ir.Operation,
+    arguments: list[Expr],
+    mapped: Sequence[int],
+    size: Size,
 ) -> Values:
     parameters, results = list(body(source).arguments), yielded(body(source))
 

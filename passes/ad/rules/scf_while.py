@@ -9,6 +9,7 @@ from mlir import ir
 
 from pullback.dialect import traits
 from pullback.dialect.errors import Unsupported
+from pullback.dialect.traits import Trait
 from pullback.passes.ad.engine.prepare import Expansion
 from pullback.passes.ad.engine.registry import Mode, expansion
 from pullback.passes.analysis.effects import Effect
@@ -17,7 +18,7 @@ from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Values, repeat, while_loop
 from pullback.passes.ir.expr import Expr, as_index, exprs
-from pullback.passes.ir.surgery import add_argument, extend
+from pullback.passes.ir.surgery import hold, release, thread
 from pullback.passes.ir.walk import before, blocks, ops, replace, walk
 
 # Replaces a loop, given the values that are threaded through the nest; returns their new ones.
@@ -56,10 +57,10 @@ def count_ahead(ctx: Expansion, nest: ir.Operation) -> Values | None:
         return _replay(op, as_index(tensors.extract(counts, state))), [state[0] + 1]
 
     zero = as_index(0)
-    _, (total,) = _thread(Mapping().clone(nest), [zero], tally)
+    _, (total,) = _thread(nest, [zero], tally)
     empty = tensors.empty([total], types.integer(64))
-    _, (_, counts) = _thread(Mapping().clone(nest), [zero, empty], record)
-    return _thread(Mapping().clone(nest), [zero], replay)[0]
+    _, (_, counts) = _thread(nest, [zero, empty], record)
+    return _thread(nest, [zero], replay)[0]
 
 
 def _count(op: ir.Operation) -> tuple[Values, Expr]:
@@ -96,19 +97,16 @@ def _holds_updating_while(op: ir.Operation) -> bool:
     return any(_holds_updating_while(nested) for block in blocks(op) for nested in ops(block))
 
 
-def _thread(op: ir.Operation, state: list[Expr], visit: Visit) -> tuple[Values, list[Expr]]:
-    """Rebuilds `op` to pass `state` through each such loop. Returns its results and the state."""
-    if op.name == "scf.while":
+def _thread(nest: ir.Operation, state: list[Expr], visit: Visit) -> tuple[Values, list[Expr]]:
+    """Copies a nest, with `state` passed through each such loop. Returns its results, and that."""
+
+    def replaced(op: ir.Operation, state: list[Expr]) -> list[Expr]:
         with before(op):
             results, updated = visit(op, state)
         replace(op, results)
-        return results, exprs(updated)
-    is_loop, yields = op.name == "scf.for", []
-    for block in blocks(op):
-        inner = [add_argument(block, value.type) for value in state] if is_loop else state
-        for nested in filter(_holds_updating_while, ops(block)):
-            inner = _thread(nested, inner, visit)[1]
-        yields.append(inner)
-    extended = exprs(extend(op, state if is_loop else [], yields).results)
-    op.erase()
-    return extended[: -len(state)], extended[-len(state) :]
+        return exprs(updated)
+
+    copy = Mapping().clone(nest)
+    results = hold(list(copy.results))
+    state = thread(copy, state, _holds_updating_while, replaced, Trait("scf.for", traits.BRANCH))
+    return release(results), state

@@ -24,7 +24,7 @@ _FLAG_BITS = 31
 
 
 @dataclass
-class _Group:
+class _Assertions:
     """Assertions that one op can test, and the ops of the body that they need."""
 
     loops: set[int]
@@ -33,7 +33,7 @@ class _Group:
 
 
 def hoist_assertions(view: Structured) -> None:
-    groups: list[_Group] = []
+    groups: list[_Assertions] = []
     static = view.static_sizes()
     for op in ops(view.body):
         if op.name == "cf.assert" and (needed := _needed(view, op.operands[0])) is not None:
@@ -42,7 +42,7 @@ def hoist_assertions(view: Structured) -> None:
             loops = _loops(view, needed) | {d for d, n in enumerate(static) if reads and not n}
             last = groups[-1] if groups else None
             if reads or last is None or last.loops != loops or len(last.assertions) == _FLAG_BITS:
-                groups.append(_Group(loops, set()))
+                groups.append(_Assertions(loops, set()))
             groups[-1].needed |= needed
             groups[-1].assertions.append(op)
         elif any(inner.name == "cf.assert" for inner in walk(op)):
@@ -77,7 +77,7 @@ def _loops(view: Structured, needed: set[Value]) -> set[int]:
     return {attribute(op, "dim").value for op in counters}.union(*(access.loops for access in read))
 
 
-def _test(view: Structured, group: _Group) -> None:
+def _test(view: Structured, group: _Assertions) -> None:
     sizes, kept, flags = view.sizes(), sorted(group.loops), types.integer(32)
     numbering: list[Index] = [kept.index(d) if d in kept else fixed() for d in range(view.loops)]
     read = [k for k in range(len(view.ins)) if view.arguments[k] in group.needed]

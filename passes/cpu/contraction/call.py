@@ -17,7 +17,7 @@ from pullback.passes.builders.native.addresses import Int, as_word
 from pullback.passes.builders.native.memory import Pointer
 from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.contraction.form import Contraction
-from pullback.passes.cpu.library.offsets import Group
+from pullback.passes.cpu.library.offsets import LoopGroup
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.repair import describe
 from pullback.passes.cpu.target import target
@@ -138,7 +138,7 @@ def _innermost_first(loops: list[int], contraction: Contraction, operand: Access
     return sorted(loops, key=lambda loop: places.get(loop, (1, 0)))
 
 
-class _Loop(NamedTuple):
+class _StridedLoop(NamedTuple):
     size: Int
     strides: list[Int]
     overlaps: bool  # whether two trips may add to one element of the output
@@ -151,19 +151,21 @@ def _describe(
     (left, right, out), strides = zip(*(_flattened(contraction, x) for x in operands), strict=True)
     windows = contraction.out.loops - contraction.out.bare
 
-    def group(loops: list[int], leader: Access) -> Group:
-        merged: list[_Loop] = []
+    def group(loops: list[int], leader: Access) -> LoopGroup:
+        merged: list[_StridedLoop] = []
         for loop in _innermost_first(loops, contraction, leader):
-            entry = _Loop(sizes[loop], [each.get(loop, 0) for each in strides], loop in windows)
+            entry = _StridedLoop(
+                sizes[loop], [each.get(loop, 0) for each in strides], loop in windows
+            )
             if merged and _continues(merged[-1], entry):
                 merged[-1] = merged[-1]._replace(size=product([merged[-1].size, entry.size]))
             else:
                 merged.append(entry)
-        merged = merged or [_Loop(1, [0, 0, 0], False)]
+        merged = merged or [_StridedLoop(1, [0, 0, 0], False)]
         trips = [entry.size for entry in merged]
         inseparable = max((i + 1 for i, entry in enumerate(merged) if entry.overlaps), default=0)
         entries = [[entry.size, *entry.strides] for entry in merged]
-        return Group.describe(entries, product(trips), product(trips[:inseparable]))
+        return LoopGroup.describe(entries, product(trips), product(trips[:inseparable]))
 
     *shared, depth = contraction.groups()
     batch, rows, columns = (group(loops, contraction.out) for loops in shared)
@@ -172,7 +174,7 @@ def _describe(
     return Problem(left, right, out, *groups, mask, adds)
 
 
-def _continues(inner: _Loop, outer: _Loop) -> bool:
+def _continues(inner: _StridedLoop, outer: _StridedLoop) -> bool:
     """Whether two loops are known to walk every operand as one would."""
     size = inner.size
     return (

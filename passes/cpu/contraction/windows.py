@@ -24,7 +24,7 @@ from pullback.passes.ir.walk import before, constant_value, replace, users
 _MOST_GROWTH = 1.25  # of the work, for the products with padding
 
 
-class _Window(NamedTuple):
+class _Tap(NamedTuple):
     """An index `position + dilation * tap` of the output, of which the range `kept` is used."""
 
     position: int
@@ -90,24 +90,22 @@ def _used_part(
     return (readers[0], kept) if trims_only_windows else (op, whole)
 
 
-def _window(index: Linear[int], sizes: Sequence[int], kept: range) -> _Window | None:
+def _window(index: Linear[int], sizes: Sequence[int], kept: range) -> _Tap | None:
     factors, offset = index.terms, index.constant
     if len(factors) != 2 or offset or min(factors.values()) < 1:
         return None
     tap, position = sorted(factors, key=sizes.__getitem__)
-    return _Window(position, tap, factors[tap], kept) if factors[position] == 1 else None
+    return _Tap(position, tap, factors[tap], kept) if factors[position] == 1 else None
 
 
-def _slides_over(window: _Window, source: Access, other: Access, out: Access) -> bool:
+def _slides_over(window: _Tap, source: Access, other: Access, out: Access) -> bool:
     """Whether the position is an axis of `source`, and moves nothing else but its window."""
     position = window.position
     moved = [i for operand in (source, out) for i in operand.indices if position in loops_in(i)]
     return len(moved) == 2 and position in source.bare and position not in other.loops
 
 
-def _padded(
-    source: Access, windows: Sequence[_Window], sizes: Sequence[int], zero: float
-) -> Access:
+def _padded(source: Access, windows: Sequence[_Tap], sizes: Sequence[int], zero: float) -> Access:
     """`source`, with zeros wherever a kept position less a tap falls outside it."""
     indices = list(source.indices)
     low, high = [0] * len(indices), [0] * len(indices)

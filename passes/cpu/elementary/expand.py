@@ -37,7 +37,7 @@ class ExpandElementary(Pass, flag="ad-expand-elementary"):
     """
 
     def run(self, module: ir.Operation) -> None:
-        definitions = _Definitions(Symbols(module))
+        definitions = _Instances(Symbols(module))
         for op in walk(module):
             if (op.name in FUNCTIONS or op.name == "math.fpowi") and _is_handled(op.result.type):
                 with before(op):
@@ -68,7 +68,7 @@ def _multiplied_out(op: ir.Operation) -> Expr | None:
     return None if result is None else result.astype(types.element(base.type))
 
 
-class _Definitions:
+class _Instances:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self._callees: dict[tuple[str, ir.Type], Callee] = {}

@@ -44,13 +44,13 @@ class Source(NamedTuple):
     version: int = 0
 
 
-class Node:
+class Formula:
     """A scalar. `loops` has bit `d` set if it depends on loop `d`."""
 
     __slots__ = ("args", "data", "depth", "has", "kind", "loops", "serial", "type")
 
     def __init__(
-        self, kind: str, type: ir.Type, args: tuple["Node", ...], data: Any, serial: int
+        self, kind: str, type: ir.Type, args: tuple["Formula", ...], data: Any, serial: int
     ) -> None:
         self.kind, self.type, self.args, self.data, self.serial = kind, type, args, data, serial
         self.loops: int = 1 << data if kind == LOOP else 0
@@ -97,12 +97,12 @@ def remembered(function: Callable[P, R]) -> Callable[P, R]:
     return recall
 
 
-def intern(kind: str, type: ir.Type, args: Sequence[Node] = (), data: Any = None) -> Node:
+def intern(kind: str, type: ir.Type, args: Sequence[Formula] = (), data: Any = None) -> Formula:
     table, arguments = _TABLE.get(), tuple(args)
     key = (kind, type, arguments, as_key(data))
-    node: Node | None = table.get(key)
+    node: Formula | None = table.get(key)
     if node is None:
-        node = table[key] = Node(kind, type, arguments, data, len(table))
+        node = table[key] = Formula(kind, type, arguments, data, len(table))
     return node
 
 
@@ -111,34 +111,34 @@ def as_key(data: Any) -> Any:
     return repr(data) if isinstance(data, float) else data
 
 
-def number(value: int | float, type: ir.Type) -> Node:
+def number(value: int | float, type: ir.Type) -> Formula:
     return intern(CONSTANT, type, (), float(value) if types.is_float(type) else int(value))
 
 
-def nothing(type: ir.Type, zero: float = 0.0) -> Node:
+def nothing(type: ir.Type, zero: float = 0.0) -> Formula:
     return intern(NOTHING, type, (), zero if types.is_float(type) else 0)
 
 
-def index(value: int) -> Node:
+def index(value: int) -> Formula:
     return intern(CONSTANT, types.index(), (), value)
 
 
-def loop(position: int) -> Node:
+def loop(position: int) -> Formula:
     return intern(LOOP, types.index(), (), position)
 
 
-def load(source: Source, indices: Sequence[Node]) -> Node:
+def load(source: Source, indices: Sequence[Formula]) -> Formula:
     return intern(LOAD, types.element(source.value.type), indices, source)
 
 
-def form(node: Node) -> Linear[Node]:
+def form(node: Formula) -> Linear[Formula]:
     """An index as a constant plus multiples of other nodes."""
     if node.kind == LINEAR:
         return Linear(node.data[0], dict(zip(node.args, node.data[1], strict=True)))
     return Linear(node.data) if node.is_constant else Linear.of(node)
 
 
-def linear(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
+def linear(parts: Iterable[tuple[Formula, int]], offset: int = 0) -> Formula:
     """The index `offset + sum(node * coefficient)`."""
     total = Linear.sum(((form(part), scale) for part, scale in parts), offset)
     atoms = sorted(total.terms, key=lambda atom: atom.serial)
@@ -150,7 +150,7 @@ def linear(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
     return intern(LINEAR, types.index(), atoms, (total.constant, scales))
 
 
-def stride(node: Node, along: int) -> int | None:
+def stride(node: Formula, along: int) -> int | None:
     """How far an index moves per step of a loop, or None if that is not one number."""
     if not node.moves_with(along):
         return 0
@@ -158,7 +158,7 @@ def stride(node: Node, along: int) -> int | None:
     return moving[0][1] if len(moving) == 1 and moving[0][0].kind == LOOP else None
 
 
-def negative(position: Node) -> Node:
+def negative(position: Formula) -> Formula:
     if position.is_constant:
         return number(position.data < 0, types.boolean())
     total = form(position)
@@ -169,19 +169,19 @@ def negative(position: Node) -> Node:
     return intern(NEGATIVE, types.boolean(), [position])
 
 
-def choose(condition: Node, then: Node, otherwise: Node) -> Node:
+def choose(condition: Formula, then: Formula, otherwise: Formula) -> Formula:
     if condition.is_constant or then is otherwise:
         return then if condition.is_constant and condition.data else otherwise
     return intern(CHOOSE, then.type, [condition, then, otherwise])
 
 
-def guard(value: Node, condition: Node, message: Any) -> Node:
+def guard(value: Formula, condition: Formula, message: Any) -> Formula:
     if condition.is_constant and condition.data:
         return value
     return intern(GUARD, value.type, [value, condition], message)
 
 
-def operation(name: str, type: ir.Type, args: Sequence[Node], attributes: Any = ()) -> Node:
+def operation(name: str, type: ir.Type, args: Sequence[Formula], attributes: Any = ()) -> Formula:
     """An `arith` or `math` op. `attributes` is a tuple of names with their attributes."""
     simplify = _SIMPLIFY.get(name)
     simpler = simplify(type, *args) if simplify else None
@@ -194,31 +194,31 @@ def operation(name: str, type: ir.Type, args: Sequence[Node], attributes: Any = 
     return node
 
 
-def mask_of(node: Node) -> Mask | None:
+def mask_of(node: Formula) -> Mask | None:
     if node.kind != Scale.name:
         return None
     return Mask.stored(node.data[0][1]) if node.data else Mask.NONE
 
 
-def unmasked(node: Node) -> Node:
+def unmasked(node: Formula) -> Formula:
     """The IEEE product that an `ad.scale` equals, unless that is NaN or zero."""
     if (mask := mask_of(node)) is None:
         return node
     return operation("arith.divf" if Mask.DIVIDE in mask else "arith.mulf", node.type, node.args)
 
 
-def compare(predicate: str, a: Node, b: Node) -> Node:
+def compare(predicate: str, a: Formula, b: Formula) -> Formula:
     """An `arith.cmpf` or `arith.cmpi`, with the predicate as the IR spells it."""
     name = "arith.cmpf" if types.is_float(a.type) else "arith.cmpi"
     stored = integer_attribute(PREDICATES[name].index(predicate))
     return operation(name, types.boolean(), [a, b], (("predicate", stored),))
 
 
-def is_comparison(node: Node, predicate: str) -> bool:
+def is_comparison(node: Formula, predicate: str) -> bool:
     return node.kind in PREDICATES and PREDICATES[node.kind][node.data[0][1].value] == predicate
 
 
-def rebuild(node: Node, args: Sequence[Node]) -> Node:
+def rebuild(node: Formula, args: Sequence[Formula]) -> Formula:
     """A node like `node`, of other arguments."""
     kind = node.kind
     if kind == LINEAR:
@@ -234,11 +234,11 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     return operation(kind, node.type, args, node.data)
 
 
-def _equals(node: Node, value: float) -> bool:
+def _equals(node: Formula, value: float) -> bool:
     return node.is_constant and bool(node.data == value)
 
 
-def _add_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
+def _add_floats(type: ir.Type, a: Formula, b: Formula) -> Formula | None:
     if a.kind == b.kind == NOTHING:
         return nothing(type, a.data + b.data)
     if NOTHING in (a.kind, b.kind):
@@ -250,7 +250,7 @@ def _add_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
     return None
 
 
-def _complementary(a: Node, b: Node) -> Node | None:
+def _complementary(a: Formula, b: Formula) -> Formula | None:
     """The sum of two choices of which one is nothing on each side, as the halves of a roll are."""
     if a.kind != CHOOSE or b.kind != CHOOSE or a.args[0] is not b.args[0]:
         return None
@@ -260,46 +260,46 @@ def _complementary(a: Node, b: Node) -> Node | None:
     return choose(a.args[0], *(y if x.kind == NOTHING else x for x, y in sides))
 
 
-def _subtract_floats(_: ir.Type, a: Node, b: Node) -> Node | None:
+def _subtract_floats(_: ir.Type, a: Formula, b: Formula) -> Formula | None:
     return a if b.kind == NOTHING else None
 
 
-def _multiply_floats(_: ir.Type, a: Node, b: Node) -> Node | None:
+def _multiply_floats(_: ir.Type, a: Formula, b: Formula) -> Formula | None:
     return b if _equals(a, 1) else a if _equals(b, 1) else None
 
 
-def _divide_floats(type: ir.Type, a: Node, b: Node) -> Node | None:
+def _divide_floats(type: ir.Type, a: Formula, b: Formula) -> Formula | None:
     """Dividing by a power of two is multiplying by its reciprocal, exactly."""
     if b.is_constant and 2**-8 <= abs(b.data) <= 2**8 and abs(math.frexp(b.data)[0]) == 0.5:
         return operation("arith.mulf", type, [a, number(1 / b.data, type)])
     return None
 
 
-def _power(type: ir.Type, base: Node, exponent: Node) -> Node | None:
+def _power(type: ir.Type, base: Formula, exponent: Formula) -> Formula | None:
     if _equals(exponent, 2):
         return operation("arith.mulf", type, [base, base])
     return base if _equals(exponent, 1) else None
 
 
-def _weighted(sign: int) -> Callable[..., Node | None]:
+def _weighted(sign: int) -> Callable[..., Formula | None]:
     return lambda type, a, b: linear([(a, 1), (b, sign)]) if _are_small(type, a, b) else None
 
 
-def _multiply_integers(type: ir.Type, a: Node, b: Node) -> Node | None:
+def _multiply_integers(type: ir.Type, a: Formula, b: Formula) -> Formula | None:
     if not _are_small(type, a, b):
         return None
     factor, other = (a, b) if a.is_constant else (b, a)
     return linear([(other, factor.data)]) if factor.is_constant else None
 
 
-def _are_small(type: ir.Type, *nodes: Node) -> bool:
+def _are_small(type: ir.Type, *nodes: Formula) -> bool:
     """Whether these are indices whose constants cannot wrap when they are combined."""
     if not isinstance(type, ir.IndexType):
         return False
     return all(abs(n) < 2**31 for x in map(form, nodes) for n in (x.constant, *x.terms.values()))
 
 
-def _cast_index(type: ir.Type, x: Node) -> Node | None:
+def _cast_index(type: ir.Type, x: Formula) -> Formula | None:
     if not isinstance(type, ir.IndexType) or types.width(x.type) != 64:
         return None
     if x.is_constant:
@@ -311,13 +311,13 @@ def _cast_index(type: ir.Type, x: Node) -> Node | None:
     return None
 
 
-def _select(_: ir.Type, condition: Node, then: Node, otherwise: Node) -> Node | None:
+def _select(_: ir.Type, condition: Formula, then: Formula, otherwise: Formula) -> Formula | None:
     if condition.is_constant:
         return then if condition.data else otherwise
     return then if then is otherwise and not condition.has & Has.GUARD else None
 
 
-_SIMPLIFY: dict[str, Callable[..., Node | None]] = {
+_SIMPLIFY: dict[str, Callable[..., Formula | None]] = {
     "arith.addf": _add_floats,
     "arith.subf": _subtract_floats,
     "arith.mulf": _multiply_floats,

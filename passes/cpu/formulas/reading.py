@@ -9,7 +9,7 @@ from pullback.dialect import traits
 from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node
+from pullback.passes.cpu.formulas.nodes import Formula, Has
 from pullback.passes.cpu.formulas.rewriting import reachable
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Index, from_affine
@@ -30,7 +30,7 @@ _AFFINE_OPS = {
 }
 _HINTS = ("fastmath", "overflowFlags")
 
-Loader = Callable[[Value, list[Node]], Node]
+Loader = Callable[[Value, list[Formula]], Formula]
 
 
 def is_plain(type: ir.Type) -> bool:
@@ -64,18 +64,18 @@ def is_readable(op: ir.Operation) -> bool:
     return all(is_plain(argument.type) for argument in body(op).arguments)
 
 
-def scalar(value: Value) -> Node:
+def scalar(value: Value) -> Formula:
     """A scalar from outside the loops."""
     if (op := producer(value, "arith.constant")) is not None:
         return nodes.number(attribute(op, "value").value, value.type)
     return nodes.intern(nodes.VALUE, value.type, (), value)
 
 
-def size_node(size: Size) -> Node:
+def size_node(size: Size) -> Formula:
     return nodes.index(size) if isinstance(size, int) else scalar(size)
 
 
-def positions_in(box: Slice, indices: Sequence[Node]) -> list[Node]:
+def positions_in(box: Slice, indices: Sequence[Formula]) -> list[Formula]:
     """Where an element of a slice lies in the whole tensor."""
     inner = iter(indices)
     positions = []
@@ -86,7 +86,7 @@ def positions_in(box: Slice, indices: Sequence[Node]) -> list[Node]:
     return positions
 
 
-def affine(expr: Index, dims: Sequence[Node], symbols: Sequence[Node] = ()) -> Node:
+def affine(expr: Index, dims: Sequence[Formula], symbols: Sequence[Formula] = ()) -> Formula:
     if isinstance(expr, int):
         return dims[expr]
     if isinstance(expr, ir.AffineConstantExpr):
@@ -106,15 +106,15 @@ def affine(expr: Index, dims: Sequence[Node], symbols: Sequence[Node] = ()) -> N
 class Reader:
     """Reads scalar ops in order. `checks` are the assertions that have been made so far."""
 
-    def __init__(self, positions: Sequence[Node], load: Loader) -> None:
+    def __init__(self, positions: Sequence[Formula], load: Loader) -> None:
         self.positions, self.load = positions, load
-        self.known: dict[Value, Node] = {}
-        self.checks: list[tuple[Node, Any]] = []
+        self.known: dict[Value, Formula] = {}
+        self.checks: list[tuple[Formula, Any]] = []
 
-    def node(self, value: Value) -> Node:
+    def node(self, value: Value) -> Formula:
         return self.known.get(value) or scalar(value)
 
-    def block(self, block: ir.Block) -> list[Node]:
+    def block(self, block: ir.Block) -> list[Formula]:
         """What a block yields. Its assertions guard that, and whatever could trap after them."""
         *contents, last = ops(block)
         inherited = len(self.checks)
@@ -135,7 +135,7 @@ class Reader:
         else:
             self.known[op.result] = self._value(op)
 
-    def _value(self, op: ir.Operation) -> Node:
+    def _value(self, op: ir.Operation) -> Formula:
         name, operands, checks = op.name, list(op.operands), self.checks
         if name == "arith.constant":
             return scalar(op.result)
@@ -158,7 +158,7 @@ class Reader:
         return nodes.operation(name, op.result.type, args, attributes)
 
 
-def _sign_test(x: Node, bound: Node) -> Node | None:
+def _sign_test(x: Formula, bound: Formula) -> Formula | None:
     """`x < bound` in the form that loops can be split at, if that is an index below zero."""
     if x.kind == "arith.index_cast" and types.width(x.type) == 64:
         x = x.args[0]
@@ -167,8 +167,8 @@ def _sign_test(x: Node, bound: Node) -> Node | None:
 
 
 def read_body(
-    block: ir.Block, arguments: Sequence[Node | None], positions: Sequence[Node], load: Loader
-) -> list[Node]:
+    block: ir.Block, arguments: Sequence[Formula | None], positions: Sequence[Formula], load: Loader
+) -> list[Formula]:
     """What a readable body yields, where its loops stand at `positions`."""
     reader = Reader(positions, load)
     pairs = zip(block.arguments, arguments, strict=True)
@@ -176,7 +176,7 @@ def read_body(
     return reader.block(block)
 
 
-def _guarded_once(value: Node, checks: Sequence[tuple[Node, Any]]) -> Node:
+def _guarded_once(value: Formula, checks: Sequence[tuple[Formula, Any]]) -> Formula:
     """`value`, behind those of `checks` that evaluating it does not make already."""
     made = _certain_checks(value) if checks else set()
     for condition, message in checks:
@@ -185,7 +185,7 @@ def _guarded_once(value: Node, checks: Sequence[tuple[Node, Any]]) -> Node:
     return value
 
 
-def _certain_checks(root: Node) -> set[Node]:
+def _certain_checks(root: Formula) -> set[Formula]:
     pending, seen, found = [root], {root}, set()
     while pending:
         node = pending.pop()
@@ -198,7 +198,7 @@ def _certain_checks(root: Node) -> set[Node]:
     return found
 
 
-def _guard_indices(indices: list[Node], checks: Sequence[tuple[Node, Any]]) -> list[Node]:
+def _guard_indices(indices: list[Formula], checks: Sequence[tuple[Formula, Any]]) -> list[Formula]:
     """Puts each check on the indices that it is about, so that it follows them through fusion."""
     if not checks or not indices:
         return indices
@@ -211,7 +211,7 @@ def _guard_indices(indices: list[Node], checks: Sequence[tuple[Node, Any]]) -> l
     return guarded
 
 
-def _is_tested(position: Node, tested: set[Node]) -> bool:
+def _is_tested(position: Formula, tested: set[Formula]) -> bool:
     """Whether an index comes from data that a condition looks at."""
     data = (node for node in reachable([position]) if node.kind in (nodes.LOAD, nodes.VALUE))
     return any(node in tested for node in data)

@@ -5,7 +5,7 @@ import math
 from mlir import ir
 
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.rewriting import reachable
 from pullback.passes.ir import types
 
@@ -31,7 +31,7 @@ def neutral(combiner: str, type: ir.Type) -> int | float:
     return _NEUTRAL[combiner]
 
 
-def as_reduction(value: Node, accumulator: Node) -> tuple[str, Node] | None:
+def as_reduction(value: Formula, accumulator: Formula) -> tuple[str, Formula] | None:
     """The combiner and the term, if `value` is `combiner(accumulator, term)`."""
     if value.kind == nodes.GUARD:  # its assertion moves to the term
         split, condition = as_reduction(value.args[0], accumulator), value.args[1]
@@ -47,7 +47,7 @@ def as_reduction(value: Node, accumulator: Node) -> tuple[str, Node] | None:
     return combiner, term
 
 
-def _without(value: Node, accumulator: Node, combiner: str) -> Node | None:
+def _without(value: Formula, accumulator: Formula, combiner: str) -> Formula | None:
     if value.kind == "arith.subf":
         first, second = value.args
         return nodes.operation("arith.negf", value.type, [second]) if first is accumulator else None

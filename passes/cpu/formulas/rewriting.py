@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from pullback.dialect import traits
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import CHOOSE, LOAD, LOOP, NEGATIVE, Has, Node
+from pullback.passes.cpu.formulas.nodes import CHOOSE, LOAD, LOOP, NEGATIVE, Formula, Has
 from pullback.passes.ir import types
 
 Ranges = Mapping[int, range]
 
 
 def reachable(
-    roots: Iterable[Node], until: Callable[[Node], object] | None = None
-) -> Iterator[Node]:
+    roots: Iterable[Formula], until: Callable[[Formula], object] | None = None
+) -> Iterator[Formula]:
     """Each node under `roots` once. The search stops short of those that `until` holds for."""
     pending = list(dict.fromkeys(roots))
     seen = set(pending)
@@ -27,11 +27,11 @@ def reachable(
                 pending.append(arg)
 
 
-def loads(roots: Iterable[Node]) -> list[Node]:
+def loads(roots: Iterable[Formula]) -> list[Formula]:
     return [node for node in reachable(roots, lambda n: not n.has & Has.LOAD) if node.kind == LOAD]
 
 
-def conditions(roots: Iterable[Node]) -> list[Node]:
+def conditions(roots: Iterable[Formula]) -> list[Formula]:
     """What decides the choices under `roots`."""
     return [
         node.args[0]
@@ -41,11 +41,11 @@ def conditions(roots: Iterable[Node]) -> list[Node]:
 
 
 def rewriter(
-    replacements: Mapping[Node, Node],
-    affected: Callable[[Node], object],
+    replacements: Mapping[Formula, Formula],
+    affected: Callable[[Formula], object],
     ranges: Ranges | None = None,
-    finish: Callable[[Node], Node] | None = None,
-) -> Callable[[Node], Node]:
+    finish: Callable[[Formula], Formula] | None = None,
+) -> Callable[[Formula], Formula]:
     """A function that replaces nodes, looking only inside `affected` ones.
 
     With `ranges`, it also settles the choices that go one way all over those loop ranges.
@@ -53,7 +53,7 @@ def rewriter(
     """
     done = dict(replacements)
 
-    def rewrite(node: Node) -> Node:
+    def rewrite(node: Formula) -> Formula:
         if (result := done.get(node)) is not None:
             return result
         if not (affected(node) or (ranges and node.has & Has.CHOICE)) or node.kind == LOOP:
@@ -69,14 +69,16 @@ def rewriter(
     return rewrite
 
 
-def mover(positions: Mapping[int, Node], ranges: Ranges | None = None) -> Callable[[Node], Node]:
+def mover(
+    positions: Mapping[int, Formula], ranges: Ranges | None = None
+) -> Callable[[Formula], Formula]:
     """A function that puts `positions[d]` in place of loop `d`."""
     mask = sum(1 << d for d in positions)
     replacements = {nodes.loop(d): position for d, position in positions.items()}
     return rewriter(replacements, lambda node: node.loops & mask, ranges)
 
 
-def moved_to(node: Node, indices: Sequence[Node], ranges: Ranges | None = None) -> Node:
+def moved_to(node: Formula, indices: Sequence[Formula], ranges: Ranges | None = None) -> Formula:
     """The value of `node` where its loops stand at `indices`."""
     moved = {
         d: position
@@ -86,7 +88,7 @@ def moved_to(node: Node, indices: Sequence[Node], ranges: Ranges | None = None) 
     return mover(moved, ranges)(node) if moved else node
 
 
-def _settled(condition: Node, ranges: Ranges | None) -> bool | None:
+def _settled(condition: Formula, ranges: Ranges | None) -> bool | None:
     if condition.is_constant:
         return bool(condition.data)
     if condition.kind != NEGATIVE or not ranges:
@@ -104,7 +106,7 @@ _TRANSCENDENTAL = 25
 
 
 @nodes.remembered
-def cost(node: Node) -> int:
+def cost(node: Formula) -> int:
     """Roughly how many simple instructions one node takes. Integers and masks are free."""
     kind = nodes.unmasked(node).kind
     if kind in (LOAD, CHOOSE):

@@ -8,7 +8,7 @@ from operator import add
 from mlir import ir
 
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.ir.control import branch
 from pullback.passes.ir.expr import Expr, as_index, constant, create, emit
 
@@ -17,14 +17,14 @@ class Writer:
     """Builds each node at the insertion point, once. It must be told the loops' positions."""
 
     def __init__(self) -> None:
-        self.known: dict[Node, Expr] = {}
+        self.known: dict[Formula, Expr] = {}
 
-    def __call__(self, node: Node) -> Expr:
+    def __call__(self, node: Formula) -> Expr:
         if (value := self.known.get(node)) is None:
             value = self.known[node] = self.build(node)
         return value
 
-    def all(self, roots: Sequence[Node]) -> list[Expr]:
+    def all(self, roots: Sequence[Formula]) -> list[Expr]:
         return [self(root) for root in roots]
 
     @contextmanager
@@ -34,7 +34,7 @@ class Writer:
         yield
         self.known = outer
 
-    def build(self, node: Node) -> Expr:
+    def build(self, node: Formula) -> Expr:
         kind = node.kind
         if node.is_constant:
             return constant(node.data, node.type)
@@ -56,22 +56,22 @@ class Writer:
         assert kind != nodes.LOOP, "a loop has no position"
         return emit(kind, node.type, self.all(node.args), **dict(node.data))
 
-    def load(self, node: Node) -> Expr:
+    def load(self, node: Formula) -> Expr:
         source = node.data.value
         name = "memref.load" if isinstance(source.type, ir.MemRefType) else "tensor.extract"
         return emit(name, node.type, [source, *self.all(node.args)])
 
     @staticmethod
-    def check(condition: Expr, guard: Node) -> None:
+    def check(condition: Expr, guard: Formula) -> None:
         attributes, location = guard.data
         with location:
             create("cf.assert", [], [condition], **dict(attributes))
 
-    def _side(self, node: Node) -> list[Expr]:
+    def _side(self, node: Formula) -> list[Expr]:
         with self.scope():
             return [self(node)]
 
-    def _linear(self, node: Node) -> Expr:
+    def _linear(self, node: Formula) -> Expr:
         total = nodes.form(node)
         offset, scales = total.constant, total.terms
         if offset:  # neighbouring elements then share the rest of their address

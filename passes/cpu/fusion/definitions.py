@@ -16,7 +16,7 @@ from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
 from pullback.passes.builders import tensors
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Has, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, scalar
 from pullback.passes.cpu.formulas.rewriting import Ranges, conditions, cost, moved_to, reachable
 from pullback.passes.cpu.formulas.writing import Writer
@@ -27,7 +27,7 @@ from pullback.passes.ir.access import Access
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.walk import before, is_used
 
-Element = Callable[[Sequence[Node]], Node]
+Element = Callable[[Sequence[Formula]], Formula]
 
 
 class Readers(NamedTuple):
@@ -51,7 +51,7 @@ def points(shape: Sequence[object]) -> Iterator[tuple[int, ...]]:
     return itertools.product(*(range(size) for size in shape if isinstance(size, int)))
 
 
-def loops_over(shape: Sequence[Extent]) -> list[Node]:
+def loops_over(shape: Sequence[Extent]) -> list[Formula]:
     """A loop per axis, except that an axis of size 1 has only position 0."""
     return [nodes.index(0) if size == 1 else nodes.loop(d) for d, size in enumerate(shape)]
 
@@ -69,8 +69,8 @@ class Definition:
     shape: list[Extent]
     extents: Extents
     time: int
-    node: Node | None = None
-    elements: dict[tuple[int, ...], Node] = field(default_factory=dict)
+    node: Formula | None = None
+    elements: dict[tuple[int, ...], Formula] = field(default_factory=dict)
     stored: Value | None = None
 
     @cached_property
@@ -103,7 +103,7 @@ class Definitions:
         self._known: dict[Value, Definition] = {}
         self._clock = itertools.count()
         self._overwritten: dict[Value, int] = {}
-        self._sources: dict[Node, frozenset[Value]] = {}
+        self._sources: dict[Formula, frozenset[Value]] = {}
         self.extents = Extents()
 
     def __contains__(self, value: Value) -> bool:
@@ -141,11 +141,11 @@ class Definitions:
     def read(
         self,
         value: Value,
-        indices: Sequence[Node],
+        indices: Sequence[Formula],
         ranges: Ranges | None = None,
         *,
         repeated: bool = False,
-    ) -> Node:
+    ) -> Formula:
         """An element of any tensor. A `repeated` read visits elements more than once."""
         sizes = types.static_shape(value.type)
         indices = [
@@ -189,7 +189,7 @@ class Definitions:
         """Notes that an op updates `value` in place, so that earlier reads must stay earlier."""
         self._overwritten[base_of(value)] = next(self._clock)
 
-    def sources(self, node: Node) -> frozenset[Value]:
+    def sources(self, node: Formula) -> frozenset[Value]:
         """The tensors that a formula reads."""
         if not node.has & Has.LOAD:
             return frozenset()
@@ -258,6 +258,6 @@ class Definitions:
         return cast(built, found.value.type)
 
 
-def _computed(node: Node, writer: Writer) -> Node:
+def _computed(node: Formula, writer: Writer) -> Formula:
     """A formula without loops as a scalar, computed here and now."""
     return node if node.is_constant or node.kind == nodes.VALUE else scalar(writer(node))

@@ -5,7 +5,7 @@ from mlir import ir
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import as_size
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.reading import scalar, size_node
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
@@ -13,14 +13,14 @@ from pullback.passes.ir import types
 from pullback.passes.ir.walk import constant_value, defining_block
 
 
-def filler(value: Value) -> Node:
+def filler(value: Value) -> Formula:
     """A scalar that fills a tensor. A zero there is where an accumulation starts."""
     node = scalar(value)
     is_zero = node.is_constant and isinstance(node.data, float) and node.data == 0
     return nodes.nothing(node.type, node.data) if is_zero else node
 
 
-def define_splat(known: Definitions, op: ir.Operation, shaped: Value, node: Node) -> bool:
+def define_splat(known: Definitions, op: ir.Operation, shaped: Value, node: Formula) -> bool:
     known.define(op, op.result, known.extents.shape(shaped), lambda _: node)
     return True
 

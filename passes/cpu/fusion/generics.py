@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pullback.passes.analysis.extents import Extent, Extents, as_size
 from pullback.passes.builders.generics import generic, loop_index
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.rewriting import loads, reachable
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.ir.access import Access, Index, fixed
@@ -16,8 +16,8 @@ def write_generic(
     extents: Extents,
     space: Sequence[Extent],
     outs: Sequence[Access],
-    values: Sequence[Node],
-    accumulators: Mapping[Node, int],
+    values: Sequence[Formula],
+    accumulators: Mapping[Formula, int],
 ) -> list[Expr]:
     """Stores `values` to `outs` all over `space`. `accumulators` stand for elements of `outs`."""
     space = [extents.canonical(extent) for extent in space]
@@ -43,12 +43,12 @@ def write_generic(
     return results
 
 
-def _positions_needed(values: Sequence[Node], given: set[Node]) -> list[Node]:
+def _positions_needed(values: Sequence[Formula], given: set[Formula]) -> list[Formula]:
     found = reachable(values, until=lambda node: not node.loops or node in given)
     return sorted((node for node in found if node.kind == nodes.LOOP), key=lambda node: node.data)
 
 
-def _as_operand(load: Node, space: Sequence[Extent], extents: Extents) -> Access | None:
+def _as_operand(load: Formula, space: Sequence[Extent], extents: Extents) -> Access | None:
     """A load as an operand, if loops run over whole axes. Any other becomes `tensor.extract`."""
     source = load.data.value
     indices: list[Index] = []

@@ -10,7 +10,7 @@ from pullback.passes.analysis.extents import Extent, Extents, as_size, estimate
 from pullback.passes.builders import tensors
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Has, Source
 from pullback.passes.cpu.formulas.rewriting import loads, moved_to, rewriter
 from pullback.passes.cpu.fusion.definitions import loops_over
 from pullback.passes.cpu.fusion.generics import write_generic
@@ -18,8 +18,8 @@ from pullback.passes.ir.access import Access
 
 
 def across_results(
-    extents: Extents, space: Sequence[Extent], out: Access, values: list[Node]
-) -> list[Node]:
+    extents: Extents, space: Sequence[Extent], out: Access, values: list[Formula]
+) -> list[Formula]:
     """The same `values`, from transposed copies if that makes every load follow `out`'s rows."""
     along = out.indices[-1] if out.indices else None
     terms = estimate(size for d, size in enumerate(space) if d not in out.loops)
@@ -30,7 +30,7 @@ def across_results(
     ):
         return values
 
-    def is_worth_copying(load: Node) -> bool:
+    def is_worth_copying(load: Formula) -> bool:
         reads = estimate(size for d, size in enumerate(space) if not load.moves_with(d))
         is_plain = all(index.kind == nodes.LOOP or index.is_constant for index in load.args)
         return is_plain and reads >= tuning.TRANSPOSE_MIN_READS
@@ -44,7 +44,7 @@ def across_results(
     return [*map(rewriter(copies, lambda node: node.has & Has.LOAD), values)]
 
 
-def _copy(extents: Extents, space: Sequence[Extent], load: Node, last: int) -> Node:
+def _copy(extents: Extents, space: Sequence[Extent], load: Formula, last: int) -> Formula:
     """Stores `load` with an axis per loop that moves it, and `last` innermost."""
     loops = [*(d for d in range(len(space)) if load.moves_with(d) and d != last), last]
     shape = [space[d] for d in loops]

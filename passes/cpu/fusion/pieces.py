@@ -10,7 +10,7 @@ from pullback.passes.analysis.extents import Extent, as_size
 from pullback.passes.builders import tensors
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.reading import positions_in, size_node
 from pullback.passes.cpu.formulas.rewriting import moved_to
 from pullback.passes.cpu.formulas.writing import Writer
@@ -54,12 +54,12 @@ def moves_in_loop(extract_slice: ir.Operation) -> bool:
 
 
 def _within(
-    indices: Sequence[Node],
-    starts: Sequence[Node],
-    stops: Sequence[Node | None],
-    inside: Callable[[list[Node]], Node],
-    outside: Node,
-) -> Node:
+    indices: Sequence[Formula],
+    starts: Sequence[Formula],
+    stops: Sequence[Formula | None],
+    inside: Callable[[list[Formula]], Formula],
+    outside: Formula,
+) -> Formula:
     """`inside(position in the box)` in a box, which has no stop where it runs to the end."""
     relative = [
         nodes.linear([(i, 1), (start, -1)]) for i, start in zip(indices, starts, strict=True)
@@ -78,7 +78,7 @@ def _within(
     return node
 
 
-def _sum(*sizes: Size) -> Node:
+def _sum(*sizes: Size) -> Formula:
     return nodes.linear((size_node(size), 1) for size in sizes)
 
 
@@ -103,11 +103,11 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
 
     increment = _increment(known, op)
 
-    def inside(place: list[Node]) -> Node:
+    def inside(place: list[Formula]) -> Formula:
         kept = [i for axis, i in enumerate(place) if axis not in box.dropped]
         return known.read(piece, kept) if increment is None else moved_to(increment, kept)
 
-    def element(place: Sequence[Node]) -> Node:
+    def element(place: Sequence[Formula]) -> Formula:
         old = known.read(dest, place)
         if increment is None:
             return _within(place, starts, stops, inside, old)
@@ -118,7 +118,7 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
     return True
 
 
-def _increment(known: Definitions, insert_slice: ir.Operation) -> Node | None:
+def _increment(known: Definitions, insert_slice: ir.Operation) -> Formula | None:
     """What an `insert_slice` adds, if its piece is the slice that it replaces plus something."""
     piece, taken = known.get(insert_slice.operands[0]), replaced_slice(insert_slice)
     old = None if taken is None else known.get(taken.result)
@@ -138,7 +138,7 @@ def replaced_slice(insert_slice: ir.Operation) -> ir.Operation | None:
     return None
 
 
-def _static(extent: Extent) -> Node | None:
+def _static(extent: Extent) -> Formula | None:
     return nodes.index(extent) if isinstance(extent, int) else None
 
 
@@ -158,7 +158,7 @@ def _pad(known: Definitions, op: ir.Operation) -> bool:
     return True
 
 
-def _extent(size: Node) -> Extent:
+def _extent(size: Formula) -> Extent:
     return int(size.data) if size.is_constant else Writer()(size)
 
 
@@ -177,8 +177,8 @@ def _concat(known: Definitions, op: ir.Operation) -> bool:
         known.replace(op.result, _concat_in_place(known, op, shape, ends, lengths))
         return True
 
-    def element(at: Sequence[Node], k: int = 0) -> Node:
-        def in_piece() -> Node:
+    def element(at: Sequence[Formula], k: int = 0) -> Formula:
+        def in_piece() -> Formula:
             shifted = nodes.linear([(at[axis], 1), (ends[k], -1)])
             return known.read(pieces[k], [*at[:axis], shifted, *at[axis + 1 :]])
 
@@ -197,7 +197,7 @@ def _concat_in_place(
     known: Definitions,
     op: ir.Operation,
     shape: Sequence[Extent],
-    starts: Sequence[Node],
+    starts: Sequence[Formula],
     lengths: Sequence[Size],
 ) -> Value:
     """Computes each of many pieces straight into its place."""

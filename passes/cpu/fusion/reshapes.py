@@ -10,7 +10,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import as_size
 from pullback.passes.builders import tensors
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.reading import size_node
 from pullback.passes.cpu.fusion.definitions import Definitions, points, ranges_of
 from pullback.passes.cpu.fusion.elements import define_splat
@@ -54,7 +54,7 @@ def _define_split(
     groups: Sequence[Sequence[int]],
     sizes: Sequence[Size],
 ) -> bool:
-    def position(at: Sequence[Node], group: Sequence[int]) -> Node:
+    def position(at: Sequence[Formula], group: Sequence[int]) -> Formula:
         total = nodes.index(0)
         for axis in group:
             scaled = nodes.operation("arith.muli", total.type, [total, size_node(sizes[axis])])

@@ -12,7 +12,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.reading import MAX_DEPTH, Reader, is_scalar_op, scalar
 from pullback.passes.cpu.formulas.rewriting import mover, reachable, rewriter
 from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
@@ -56,7 +56,7 @@ def absorb_scatter(
     if any(old in reachable([condition]) for condition, _ in checks):
         return False
 
-    def element(at: Sequence[Node]) -> Node:
+    def element(at: Sequence[Formula]) -> Formula:
         state = known.read(init, at)
         for point in points(repeats):
             positions = {d: at[axis] for d, axis in rows.items()}
@@ -98,7 +98,7 @@ def _perfect_nest(
     return (loops, [*contents, op]) if fits else None
 
 
-def _equal(a: Node, b: Node, size: Extent, element: ir.Type) -> Node:
+def _equal(a: Formula, b: Formula, size: Extent, element: ir.Type) -> Formula:
     """Compares positions along an axis, in lanes as narrow as the elements where that is exact."""
     if isinstance(size, int) and size < 2**31 and types.width(element) <= 32:
         a, b = (nodes.operation("arith.index_cast", types.integer(32), [x]) for x in (a, b))

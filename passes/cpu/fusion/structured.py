@@ -11,7 +11,7 @@ from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders import tensors
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import reachable
@@ -58,18 +58,18 @@ class _Absorber:
         loops = [index for index in axes if isinstance(index, int)]
         return len(loops) == len(axes) and sorted(loops) == sorted(self.moving - set(self.reduced))
 
-    def _read(self, value: Value, indices: Sequence[Node], repeated: bool) -> Node:
+    def _read(self, value: Value, indices: Sequence[Formula], repeated: bool) -> Formula:
         outside = defining_block(value) != self.view.op.block
         return self.known.read(value, indices, self.ranges, repeated=repeated or outside)
 
-    def _operand(self, access: Access, at: Sequence[Node], loops: set[int]) -> Node:
+    def _operand(self, access: Access, at: Sequence[Formula], loops: set[int]) -> Formula:
         if not types.is_tensor(access.value.type):
             return scalar(access.value)
         is_window = any(len(loops_in(index) & loops) > 1 for index in access.indices)
         indices = [affine(index, at) for index in access.indices]
         return self._read(access.value, indices, is_window or not loops <= access.loops)
 
-    def _gather(self, source: Value, indices: list[Node]) -> Node:
+    def _gather(self, source: Value, indices: list[Formula]) -> Formula:
         margin = 2 if all(isinstance(size, int) for size in self.space) else tuning.GATHER_MARGIN
         is_sparse = margin * estimate(self.space) <= estimate(self.known.extents.shape(source))
         moved = 0
@@ -81,7 +81,7 @@ class _Absorber:
         once = is_regular and estimate(self.space) <= estimate(self.known.extents.shape(source))
         return self._read(source, indices, not (is_sparse or once))
 
-    def _step(self, at: Sequence[Node], accumulators: Sequence[Node | None]) -> list[Node]:
+    def _step(self, at: Sequence[Formula], accumulators: Sequence[Formula | None]) -> list[Formula]:
         view = self.view
         inputs = [
             self._operand(access, at, self.moving) if view.reads(k) else None
@@ -93,9 +93,9 @@ class _Absorber:
         view, kept = self.view, self.moving - set(self.reduced)
 
         @cache
-        def results(*positions: Node) -> list[Node]:
+        def results(*positions: Formula) -> list[Formula]:
             at = list(positions)
-            state: Sequence[Node | None] = [
+            state: Sequence[Formula | None] = [
                 self._operand(out, at, kept) if is_used(accumulator) else None
                 for out, accumulator in zip(view.outs, view.accumulators, strict=True)
             ]
@@ -107,7 +107,7 @@ class _Absorber:
 
         for k, (out, result) in enumerate(zip(view.outs, view.results, strict=True)):
 
-            def element(indices: Sequence[Node], k: int = k, out: Access = out) -> Node:
+            def element(indices: Sequence[Formula], k: int = k, out: Access = out) -> Formula:
                 at = [nodes.index(0)] * view.loops
                 for loop, index in zip(out.indices, indices, strict=True):
                     if isinstance(loop, int):
@@ -135,7 +135,9 @@ class _Absorber:
             known.overwrite(out.value)
             known.replace(view.results[k], new)
 
-    def _live_results(self, values: Sequence[Node], accumulators: Sequence[Node]) -> list[int]:
+    def _live_results(
+        self, values: Sequence[Formula], accumulators: Sequence[Formula]
+    ) -> list[int]:
         """The results to keep. Exporters ask for the index of every maximum, and rarely use it."""
         used = [k for k, result in enumerate(self.view.results) if is_used(result)]
         needed = set(reachable(values[k] for k in used))
@@ -143,7 +145,7 @@ class _Absorber:
             return used
         return list(range(len(values)))
 
-    def _sums_onto_data(self, value: Node, accumulator: Node) -> bool:
+    def _sums_onto_data(self, value: Formula, accumulator: Formula) -> bool:
         out = self.view.outs[0]
         start = self.known.get(out.value)
         is_splat = start is not None and start.node is not None and not start.node.loops
@@ -152,7 +154,7 @@ class _Absorber:
             not is_splat and self._is_onto(out) and split is not None and split[0] == "arith.addf"
         )
 
-    def _write_sum_apart(self, value: Node, accumulator: Node) -> None:
+    def _write_sum_apart(self, value: Formula, accumulator: Formula) -> None:
         """Sums from zero and adds the initial value later, so that the sum need not wait for it."""
         known, out = self.known, self.view.outs[0]
         shape = known.extents.shape(out.value)
@@ -163,7 +165,7 @@ class _Absorber:
 
         self.ranges = ranges_of(shape)
 
-        def element(at: Sequence[Node]) -> Node:
+        def element(at: Sequence[Formula]) -> Formula:
             parts = [self._read(out.value, at, False), nodes.load(Source(total), at)]
             return nodes.operation("arith.addf", value.type, parts)
 

@@ -9,7 +9,7 @@ from pullback.passes.analysis.extents import estimate
 from pullback.passes.builders import tensors
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.reading import is_plain, positions_in
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.formulas.writing import Writer
@@ -25,22 +25,22 @@ from pullback.passes.ir.walk import position, producer, terminator, users
 _SHIFTS = ("tensor.extract_slice", "tensor.pad")
 
 
-def _reads(node: Node, dest: Value, but: Node | None = None) -> bool:
+def _reads(node: Formula, dest: Value, but: Formula | None = None) -> bool:
     """Whether a formula reads any element of `dest`, `but` the one that it will replace."""
     home = base_of(dest)
     return any(load is not but and base_of(load.data.value) == home for load in loads([node]))
 
 
-def _element(known: Definitions, value: Value) -> Node:
+def _element(known: Definitions, value: Value) -> Formula:
     return known.read(value, loops_over(known.extents.shape(value)))
 
 
-def _set_aside(known: Definitions, value: Value) -> Node:
+def _set_aside(known: Definitions, value: Value) -> Formula:
     """An element of `value`, from a tensor of its own that no update can disturb."""
     return nodes.load(Source(known.copy(value)), loops_over(known.extents.shape(value)))
 
 
-def _write(known: Definitions, node: Node, dest: Value, own: Node) -> Expr:
+def _write(known: Definitions, node: Formula, dest: Value, own: Formula) -> Expr:
     space = known.extents.shape(dest)
     return write_generic(known.extents, space, [Access.whole(Expr(dest))], [node], {own: 0})[0]
 
@@ -71,7 +71,7 @@ def write_carries(known: Definitions, loop: Loop, resized: set[int]) -> None:
     A large one whose neighbouring elements are read, as by a stencil, alternates two buffers.
     """
     end, values, carries = terminator(loop.body), loop.yielded, loop.carries
-    pending: dict[int, Node] = {}
+    pending: dict[int, Formula] = {}
     for slot, (carry, value) in enumerate(zip(carries, values, strict=True)):
         is_tensor = isinstance(carry.type, ir.RankedTensorType)
         if not is_tensor or slot in resized or not _is_elsewhere(known, value, carry):

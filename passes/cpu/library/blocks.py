@@ -9,9 +9,9 @@ from typing import NamedTuple
 from pullback.passes.builders.native.addresses import as_word, word
 from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
 from pullback.passes.builders.native.statements import blocks_of, loop, when
-from pullback.passes.cpu.library.offsets import PADDING, Group, Operand, are_adjacent, new_table
+from pullback.passes.cpu.library.offsets import PADDING, LoopGroup, Role, are_adjacent, new_table
 from pullback.passes.cpu.library.packing import Piece, pack, panel_size
-from pullback.passes.cpu.library.plan import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Plan, planned
+from pullback.passes.cpu.library.plan import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Blocking, planned
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.tiles import ROWS, Block, Panel, Tiles
 from pullback.passes.ir.expr import Expr, maximum, minimum, select
@@ -35,7 +35,7 @@ def multiply_part(
         for position in loop(*batch):
             left, right, out = (
                 matrix.at(problem.batch.offset(operand, position))
-                for matrix, operand in zip(problem[:3], Operand, strict=True)
+                for matrix, operand in zip(problem[:3], Role, strict=True)
             )
             for m, count in blocks_of(*rows, plan.rows):
                 # An empty sum still has its zeros to write.
@@ -46,7 +46,7 @@ def multiply_part(
 class _Blocks:
     """The tables of offsets that describe the current block."""
 
-    def __init__(self, tiles: Tiles, problem: Problem, plan: Plan, columns: Range) -> None:
+    def __init__(self, tiles: Tiles, problem: Problem, plan: Blocking, columns: Range) -> None:
         self.tiles, self.problem, self.plan, self.columns = tiles, problem, plan, columns
         self.left_rows, self.out_rows = new_table(MAX_ROWS + PADDING), new_table(MAX_ROWS)
         self.right_columns, self.out_columns = new_table(MAX_COLUMNS), new_table(MAX_COLUMNS)
@@ -61,16 +61,16 @@ class _Blocks:
         """Adds one block of the depth to these rows of the output."""
         problem, plan = self.problem, self.plan
         depth = minimum(problem.depth.extent - k, plan.depth)
-        problem.depth.tabulate(Operand.LEFT, k, depth, self.left_depth)
-        problem.depth.tabulate(Operand.RIGHT, k, depth, self.right_depth)
+        problem.depth.tabulate(Role.LEFT, k, depth, self.left_depth)
+        problem.depth.tabulate(Role.RIGHT, k, depth, self.right_depth)
         for n, columns in blocks_of(*self.columns, plan.columns):
-            problem.columns.tabulate(Operand.RIGHT, n, columns, self.right_columns)
-            problem.columns.tabulate(Operand.OUT, n, columns, self.out_columns)
+            problem.columns.tabulate(Role.RIGHT, n, columns, self.right_columns)
+            problem.columns.tabulate(Role.OUT, n, columns, self.out_columns)
             self._prepare_panels(right, columns, depth)
             for m, count in blocks_of(*rows, MAX_ROWS):
                 ahead = minimum(rows.stop - m, MAX_ROWS + PADDING)  # to prefetch, and fill vectors
-                problem.rows.tabulate(Operand.LEFT, m, ahead, self.left_rows)
-                problem.rows.tabulate(Operand.OUT, m, count, self.out_rows)
+                problem.rows.tabulate(Role.LEFT, m, ahead, self.left_rows)
+                problem.rows.tabulate(Role.OUT, m, count, self.out_rows)
                 packed = plan.packed_left.at((m - rows.start) / ROWS * plan.strip_step)
                 with when(plan.packs_left):
                     self._prepare_strips(left, count, depth, packed, n.eq(self.columns.start))
@@ -126,11 +126,11 @@ class _Blocks:
             original = right.at(self.right_columns.get(j) + self.right_depth.get())
             Panel(
                 packed(j).unless(j < first, original),
-                select(j < first, self.problem.depth.stride(0, Operand.RIGHT), tiles.width),
+                select(j < first, self.problem.depth.stride(0, Role.RIGHT), tiles.width),
                 self._is_dense(self.out_columns.at(j), count),
             ).write(self.panels, j / tiles.width)
 
-    def _fills(self, across: Group, cache_bytes: int) -> Expr:
+    def _fills(self, across: LoopGroup, cache_bytes: int) -> Expr:
         """Whether the factor that has this group is as large as a cache."""
         return across.extent * self.problem.depth.extent * self.tiles.element_bytes >= cache_bytes
 

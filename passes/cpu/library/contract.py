@@ -9,7 +9,7 @@ from pullback.passes.builders.native.calls import call_outlined
 from pullback.passes.builders.native.memory import Pointer, Variable, record
 from pullback.passes.builders.native.statements import ceil_div, loop, round_up, when
 from pullback.passes.cpu.library.blocks import Range, multiply_part
-from pullback.passes.cpu.library.offsets import Group
+from pullback.passes.cpu.library.offsets import LoopGroup
 from pullback.passes.cpu.library.pool import run_tasks, threads_for
 from pullback.passes.cpu.library.problem import Problem, kernel_name
 from pullback.passes.cpu.library.tiles import ROWS, Tiles
@@ -68,7 +68,7 @@ def define_kernel(symbols: Symbols, element: ir.Type) -> None:
 def _share(tiles: Tiles, problem: Problem, threads: Expr) -> tuple[Expr, Expr, Expr]:
     """How much of the batch, the rows and the columns one task gets."""
 
-    def chunk(group: Group, total: Expr, parts: Expr, tile: int) -> Expr:
+    def chunk(group: LoopGroup, total: Expr, parts: Expr, tile: int) -> Expr:
         return round_up(ceil_div(total, parts), select(group.grain > 1, group.grain, tile))
 
     batch, rows, columns = (group.extent for group in problem.shared)

@@ -42,7 +42,7 @@ _HUGE_PAGES_FROM, _LARGEST_PAGE, _MADV_HUGEPAGE = 4 << 20, 1 << 16, 14
 _SLACK = 2
 
 
-class Block(Word):
+class Header(Word):
     """The words in front of a block's data."""
 
     NEXT = -ALIGNMENT // 8  # in the list of all blocks
@@ -95,9 +95,9 @@ def _acquire(state: Expr, size: Expr) -> Value:
         with when(is_null(block.value)) as otherwise:
             block.value = _grow(state, capacity, size_class, peak)
         with otherwise():
-            store(Block.LINK.get(block.value), waiting)
+            store(Header.LINK.get(block.value), waiting)
         with when(~is_null(block.value)):
-            Block.IN_USE.set(block.value, 1)
+            Header.IN_USE.set(block.value, 1)
             Field.BYTES_IN_USE.set(state, in_use)
             Field.PEAK_BYTES.set(state, peak)
     return block.value
@@ -107,11 +107,11 @@ def _grow(state: Expr, capacity: Expr, size_class: Expr, peak: Expr) -> Expr:
     with when(Field.BYTES_HELD.get(state) + capacity > peak * _SLACK):
         _free_idle(state)
     start = system_allocate(capacity)
-    block = advance(start, -Block.NEXT)
+    block = advance(start, -Header.NEXT)
     with when(~is_null(start)):
-        Block.NEXT.set(block, Field.BLOCKS.get(state))
-        Block.BYTES.set(block, capacity)
-        Block.SIZE_CLASS.set(block, size_class)
+        Header.NEXT.set(block, Field.BLOCKS.get(state))
+        Header.BYTES.set(block, capacity)
+        Header.SIZE_CLASS.set(block, size_class)
         Field.BLOCKS.set(state, block)
         Field.BYTES_HELD.set(state, Field.BYTES_HELD.get(state) + capacity)
     return select(is_null(start), start, block)
@@ -119,11 +119,11 @@ def _grow(state: Expr, capacity: Expr, size_class: Expr, peak: Expr) -> Expr:
 
 def _release(state: Expr, block: Expr) -> None:
     with _locked(state):
-        waiting = _free_list(state, Block.SIZE_CLASS.get(block))
-        Block.LINK.set(block, load(waiting))
-        Block.IN_USE.set(block, 0)
+        waiting = _free_list(state, Header.SIZE_CLASS.get(block))
+        Header.LINK.set(block, load(waiting))
+        Header.IN_USE.set(block, 0)
         store(block, waiting)
-        Field.BYTES_IN_USE.set(state, Field.BYTES_IN_USE.get(state) - Block.BYTES.get(block))
+        Field.BYTES_IN_USE.set(state, Field.BYTES_IN_USE.get(state) - Header.BYTES.get(block))
 
 
 def _sweep(state: Expr, owned: Expr, kept: Expr, count: Expr) -> None:
@@ -135,7 +135,7 @@ def _sweep(state: Expr, owned: Expr, kept: Expr, count: Expr) -> None:
             found.value |= load(advance(kept, k)).eq(as_word(block))
         return found.value
 
-    for block in _unlinked(owned, Block.LINK, unless=is_kept):
+    for block in _unlinked(owned, Header.LINK, unless=is_kept):
         call_c(RELEASE, None, state, block)
 
 
@@ -144,9 +144,9 @@ def _reset(state: Expr) -> None:
     with when(Field.BYTES_IN_USE.get(state).ne(0)):
         block = Variable(Field.BLOCKS.get(state, pointer()))
         with as_long_as(lambda: ~is_null(block.value)):
-            with when(Block.IN_USE.get(block.value).ne(0)):
+            with when(Header.IN_USE.get(block.value).ne(0)):
                 call_c(RELEASE, None, state, block.value)
-            block.value = Block.NEXT.get(block.value, pointer())
+            block.value = Header.NEXT.get(block.value, pointer())
 
 
 def _free_all(state: Expr) -> None:
@@ -160,8 +160,8 @@ def _free_all(state: Expr) -> None:
 
 def _free_idle(state: Expr) -> None:
     blocks = Field.BLOCKS.address(state)
-    for block in _unlinked(blocks, Block.NEXT, unless=lambda b: Block.IN_USE.get(b).ne(0)):
-        call_c("free", None, Block.NEXT.address(block))
+    for block in _unlinked(blocks, Header.NEXT, unless=lambda b: Header.IN_USE.get(b).ne(0)):
+        call_c("free", None, Header.NEXT.address(block))
     Field.BYTES_HELD.set(state, Field.BYTES_IN_USE.get(state))
     for size_class in loop(0, SIZE_CLASSES):
         store(0, _free_list(state, size_class))
@@ -171,7 +171,7 @@ def _free_list(state: Expr, size_class: Expr) -> Expr:
     return advance(Field.FREE_BLOCKS.address(state), size_class)
 
 
-def _unlinked(head: Expr, link: Block, unless: Callable[[Expr], Expr]) -> Iterator[Expr]:
+def _unlinked(head: Expr, link: Header, unless: Callable[[Expr], Expr]) -> Iterator[Expr]:
     """Loops over the blocks that it takes out of a list."""
     slot = Variable(head)
     with as_long_as(lambda: load(slot.value).ne(0)):

@@ -22,19 +22,19 @@ PADDING = 16  # entries past a table's end that repeat its last: the most lanes 
 _STEP = 8  # entries written at once
 
 
-class Operand(IntEnum):
+class Role(IntEnum):
     LEFT = 0
     RIGHT = 1
     OUT = 2
 
 
-class Group(NamedTuple):
+class LoopGroup(NamedTuple):
     """A group of loops in memory: a header, then each loop's size and strides, innermost first."""
 
     words: Pointer
 
     @classmethod
-    def describe(cls, loops: Sequence[Sequence[Int]], extent: Int, grain: Int) -> "Group":
+    def describe(cls, loops: Sequence[Sequence[Int]], extent: Int, grain: Int) -> "LoopGroup":
         return cls(record([len(loops), extent, grain, *(n for entry in loops for n in entry)]))
 
     @property
@@ -65,7 +65,7 @@ class Group(NamedTuple):
             rest.value = quotient
         return total.value + rest.value * self.stride(outermost, operand)
 
-    def tabulate(self, operand: Operand, start: Expr, count: Expr, table: Pointer) -> None:
+    def tabulate(self, operand: Role, start: Expr, count: Expr, table: Pointer) -> None:
         call_outlined("pullback_tabulate", _tabulate, self.words, operand, start, count, table)
 
 
@@ -101,7 +101,7 @@ def are_adjacent(table: Pointer, lanes: int, mask: Expr | None = None) -> Expr:
 
 
 def _tabulate(words: Pointer, operand: Expr, start: Expr, count: Expr, table: Pointer) -> None:
-    group, done, last = Group(words), Variable(0), Variable(0)
+    group, done, last = LoopGroup(words), Variable(0), Variable(0)
     size, stride = group.size(0), group.stride(0, operand)
     with as_long_as(lambda: done.value < count):
         position = start + done.value

@@ -8,7 +8,7 @@ from pullback.passes.builders.native.addresses import Int, as_pointer, as_word, 
 from pullback.passes.builders.native.calls import call_c
 from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
 from pullback.passes.builders.native.statements import ceil_div, round_up, when
-from pullback.passes.cpu.library.offsets import PADDING, Operand
+from pullback.passes.cpu.library.offsets import PADDING, Role
 from pullback.passes.cpu.library.packing import panel_size
 from pullback.passes.cpu.library.problem import Problem
 from pullback.passes.cpu.library.tiles import LINE_BYTES, ROWS, Tiles
@@ -23,7 +23,7 @@ _MANY_USES = 120  # of each element
 _STACK_BYTES = 32 * KIB
 
 
-class Plan(NamedTuple):
+class Blocking(NamedTuple):
     """The most rows, columns and depth in a block, and where its packed factors go."""
 
     rows: Expr
@@ -37,12 +37,10 @@ class Plan(NamedTuple):
 
 
 @contextmanager
-def planned(tiles: Tiles, problem: Problem, rows: Expr, columns: Expr) -> Iterator[Plan]:
+def planned(tiles: Tiles, problem: Problem, rows: Expr, columns: Expr) -> Iterator[Blocking]:
     """A plan for that many rows and columns, whose memory lasts to the end of the block."""
-    packs_left = _pays_to_pack(tiles, problem, Operand.LEFT, columns, tiles.width)
-    packs_right = _pays_to_pack(tiles, problem, Operand.RIGHT, rows, ROWS) | (
-        problem.depth.rank > 1
-    )
+    packs_left = _pays_to_pack(tiles, problem, Role.LEFT, columns, tiles.width)
+    packs_right = _pays_to_pack(tiles, problem, Role.RIGHT, rows, ROWS) | (problem.depth.rank > 1)
 
     depth = Variable(_even_blocks(problem.depth.extent, MAX_DEPTH, tiles.lanes))
     in_half_of_l2 = as_word(tiles.target.l2_bytes // 2 // tiles.element_bytes) / depth.value
@@ -67,7 +65,7 @@ def planned(tiles: Tiles, problem: Problem, rows: Expr, columns: Expr) -> Iterat
 
     keeps_strips = packs_left & (columns > width.value)
     packed_right = Pointer.from_word(room.value, tiles.element)
-    yield Plan(
+    yield Blocking(
         rows=select(keeps_strips, height.value, rows),
         columns=width.value,
         depth=depth.value,
@@ -81,7 +79,7 @@ def planned(tiles: Tiles, problem: Problem, rows: Expr, columns: Expr) -> Iterat
         call_c("free", None, as_pointer(heap.value))
 
 
-def _pays_to_pack(tiles: Tiles, problem: Problem, factor: Operand, uses: Expr, tile: int) -> Expr:
+def _pays_to_pack(tiles: Tiles, problem: Problem, factor: Role, uses: Expr, tile: int) -> Expr:
     """Whether a factor is used very often, or by several tiles and lies badly for the caches."""
     step, depth = abs(problem.depth.stride(0, factor)) * tiles.element_bytes, problem.depth.extent
     # A step that is a multiple of a large power of two reaches only a few of the cache's sets.

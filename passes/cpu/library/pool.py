@@ -70,17 +70,17 @@ def threads_for(tasks: Expr) -> Expr:
 
 
 def define_pool(symbols: Symbols) -> None:
-    symbols.define(THREADS, [], lambda _: [_State().threads()], private=False)
-    worker = symbols.define("pullback_worker", [pointer()], lambda _: [_State().work()])
+    symbols.define(THREADS, [], lambda _: [_PoolState().threads()], private=False)
+    worker = symbols.define("pullback_worker", [pointer()], lambda _: [_PoolState().work()])
 
     def parallel(arguments: list[Expr]) -> list[Expr]:
-        _State().run(worker, *arguments)
+        _PoolState().run(worker, *arguments)
         return []
 
     symbols.define(PARALLEL, [pointer(), pointer(), word()], parallel, private=False)
 
 
-class _State:
+class _PoolState:
     def __init__(self) -> None:
         words = global_words("pullback_pool", 5 * _LINE)
         settings, job, progress, self.mutex, self.wakeup = (words.at(i * _LINE) for i in range(5))

@@ -7,7 +7,7 @@ from mlir import ir
 from pullback.passes.builders.native.addresses import Int, word
 from pullback.passes.builders.native.calls import call_c
 from pullback.passes.builders.native.memory import Pointer, record
-from pullback.passes.cpu.library.offsets import Group
+from pullback.passes.cpu.library.offsets import LoopGroup
 from pullback.passes.ir.expr import Expr
 
 
@@ -21,10 +21,10 @@ class Problem(NamedTuple):
     left: Pointer
     right: Pointer
     out: Pointer
-    batch: Group
-    rows: Group
-    columns: Group
-    depth: Group
+    batch: LoopGroup
+    rows: LoopGroup
+    columns: LoopGroup
+    depth: LoopGroup
     mask: Pointer
     accumulates: Expr
 
@@ -40,12 +40,12 @@ class Problem(NamedTuple):
     def read(cls, words: Pointer, element: ir.Type) -> "Problem":
         left, right, out = (Pointer.from_word(words.get(i), element) for i in range(3))
         batch, rows, columns, depth = (
-            Group(Pointer.from_word(words.get(i), word())) for i in range(3, 7)
+            LoopGroup(Pointer.from_word(words.get(i), word())) for i in range(3, 7)
         )
         mask = Pointer.from_word(words.get(7), word())
         return cls(left, right, out, batch, rows, columns, depth, mask, words.get(8).ne(0))
 
     @property
-    def shared(self) -> tuple[Group, Group, Group]:
+    def shared(self) -> tuple[LoopGroup, LoopGroup, LoopGroup]:
         """The groups that threads may share. Depth never is, so their count changes no sum."""
         return self.batch, self.rows, self.columns

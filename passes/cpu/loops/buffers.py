@@ -9,7 +9,7 @@ from pullback.dialect.signatures import DYNAMIC
 from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.reading import positions_in
 from pullback.passes.ir.expr import Expr, Size, emit, integer_attribute
 from pullback.passes.ir.slices import Slice, split_sizes
@@ -20,7 +20,7 @@ FOLDED_VIEWS = Trait(traits.SLICE, traits.CAST)
 CACHE_LINE = 64
 
 
-def through_views(buffer: Value, indices: Sequence[Node]) -> tuple[Value, Sequence[Node]]:
+def through_views(buffer: Value, indices: Sequence[Formula]) -> tuple[Value, Sequence[Formula]]:
     """The same element, of the buffer that `buffer` is a slice of."""
     while (op := producer(buffer)) is not None and op.name in FOLDED_VIEWS:
         if not isinstance(op.operands[0].type, ir.MemRefType):
@@ -42,7 +42,7 @@ def is_contiguous(buffer: Value) -> bool:
 
 
 @nodes.remembered
-def memory_stride(load: Node, along: int) -> int | None:
+def memory_stride(load: Formula, along: int) -> int | None:
     """How many elements a load moves per step of a loop, or None if that is not one number."""
     total = 0
     if load.moves_with(along):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node
+from pullback.passes.cpu.formulas.nodes import Formula, Has
 from pullback.passes.cpu.formulas.rewriting import rewriter
 from pullback.passes.cpu.loops.statements import Statement
 
@@ -18,7 +18,7 @@ def choose_rows(statements: Sequence[Statement], axis: int) -> list[Statement]:
     written = {place.data.value for statement in statements for place in statement.writes}
 
     @cache
-    def merged(condition: Node, a: Node, b: Node) -> Node | None:
+    def merged(condition: Formula, a: Formula, b: Formula) -> Formula | None:
         if a is b:
             return a
         if (a.kind, a.type, a.data, len(a.args)) != (b.kind, b.type, b.data, len(b.args)):
@@ -34,12 +34,12 @@ def choose_rows(statements: Sequence[Statement], axis: int) -> list[Statement]:
         args = [merge(condition, x, y) for x, y in zip(a.args, b.args, strict=True)]
         return None if None in args else nodes.rebuild(a, list(filter(None, args)))
 
-    def chosen_index(condition: Node, a: Node, b: Node) -> Node | None:
+    def chosen_index(condition: Formula, a: Formula, b: Formula) -> Formula | None:
         if a is not b and any(index.has or index.moves_with(axis) for index in (a, b)):
             return None
         return nodes.operation("arith.select", a.type, [condition, a, b])
 
-    def finish(node: Node) -> Node:
+    def finish(node: Formula) -> Formula:
         if node.kind != nodes.CHOOSE or node.args[0].has or node.args[0].moves_with(axis):
             return node
         return merged(*node.args) or node

@@ -10,7 +10,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import Accesses, Aliases
 from pullback.passes.analysis.extents import Axis, estimate
 from pullback.passes.cpu import tuning
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.loops.statements import Statement, separating_axes
 from pullback.passes.ir.walk import captures
 
@@ -22,7 +22,7 @@ class Footprint:
     """The accesses of some statements, by group of buffers."""
 
     def __init__(self, statement: Statement, aliases: Aliases) -> None:
-        self.accesses: dict[Value, set[Node]] = defaultdict(set)
+        self.accesses: dict[Value, set[Formula]] = defaultdict(set)
         for access in (*statement.reads, *statement.writes):
             self.accesses[aliases.group(access.data.value)].add(access)
         self.written = {aliases.group(access.data.value) for access in statement.writes}

@@ -7,7 +7,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Axis, as_size
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.rewriting import mover, reachable
 from pullback.passes.cpu.loops.buffers import flat_view, is_contiguous, memory_stride, strides_of
 from pullback.passes.cpu.loops.spans import Span
@@ -15,7 +15,7 @@ from pullback.passes.cpu.loops.statements import Move, Statement, relocated, roo
 from pullback.passes.ir import types
 
 
-def rows_join(statements: Sequence[Statement], inner: int) -> bool:
+def can_collapse(statements: Sequence[Statement], inner: int) -> bool:
     """Whether the loop `inner` and the one around it only ever walk memory as one would."""
     length = statements[0].space[inner]
     if (
@@ -26,12 +26,12 @@ def rows_join(statements: Sequence[Statement], inner: int) -> bool:
     ):
         return False
 
-    def runs_through(access: Node) -> bool:
+    def runs_through(access: Formula) -> bool:
         buffer, step = access.data.value, memory_stride(access, inner)
         is_plain = is_contiguous(buffer) and None not in strides_of(buffer)
         return is_plain and step is not None and memory_stride(access, inner - 1) == step * length
 
-    def is_fine(node: Node) -> bool:
+    def is_fine(node: Formula) -> bool:
         moves = node.moves_with(inner) or node.moves_with(inner - 1)
         return not moves or (node.kind == nodes.LOAD and runs_through(node))
 
@@ -39,13 +39,13 @@ def rows_join(statements: Sequence[Statement], inner: int) -> bool:
     return not any(node.kind in (nodes.LOOP, nodes.LOAD) for node in others)
 
 
-def join_rows(
+def collapse_loops(
     statements: Sequence[Statement], spans: Mapping[int, Span]
 ) -> tuple[Sequence[Statement], dict[int, Span]]:
     """Makes one loop of the innermost ones, as far as every access runs straight through them."""
-    joined = dict(spans)
-    while (inner := max(joined, default=0)) - 1 in joined and rows_join(statements, inner):
-        row = joined[inner]
+    collapsed = dict(spans)
+    while (inner := max(collapsed, default=0)) - 1 in collapsed and can_collapse(statements, inner):
+        row = collapsed[inner]
         if not isinstance(row.trips, int) or row.trips != statements[0].space[inner]:
             break
         accesses = (access for s in statements for access in (*s.reads, *s.writes))
@@ -53,12 +53,12 @@ def join_rows(
             a.data.value for a in accesses if a.moves_with(inner) and len(a.args) > 1
         )
         move = mover({inner - 1: nodes.index(0), inner: nodes.loop(inner - 1)})
-        del joined[inner]
-        joined[inner - 1] = span = joined[inner - 1].scaled(row.trips)
+        del collapsed[inner]
+        collapsed[inner - 1] = span = collapsed[inner - 1].scaled(row.trips)
         space = [*statements[0].space[: inner - 1], span.trips]
         flat = relocated(statements, {buffer: _flattening(buffer) for buffer in buffers})
         statements = [replace(statement.rewritten(move), space=space) for statement in flat]
-    return statements, joined
+    return statements, collapsed
 
 
 def _flattening(buffer: Value) -> Move:

@@ -12,7 +12,7 @@ from pullback.dialect import traits
 from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node, Source, is_comparison
+from pullback.passes.cpu.formulas.nodes import Formula, Has, Source, is_comparison
 from pullback.passes.cpu.formulas.rewriting import reachable
 
 
@@ -22,9 +22,9 @@ class Gates:
     def __init__(self) -> None:
         self._sparse: set[Source] = set()
 
-    def note_store(self, target: Node, value: Node, space: Sequence[Extent]) -> None:
+    def note_store(self, target: Formula, value: Formula, space: Sequence[Extent]) -> None:
         @cache
-        def is_mostly_zero(node: Node) -> bool:
+        def is_mostly_zero(node: Formula) -> bool:
             if node.kind == "arith.select":
                 condition, then, otherwise = node.args
                 is_rare = _is_rare(condition, space) or (then.is_constant and math.isnan(then.data))
@@ -37,7 +37,7 @@ class Gates:
         if value.has and is_mostly_zero(value):
             self._sparse.add(target.data)
 
-    def of_terms(self, terms: Sequence[Node]) -> Sequence[Node]:
+    def of_terms(self, terms: Sequence[Formula]) -> Sequence[Formula]:
         """Loads that are mostly zero. Where all of them are, so are `terms`, for certain."""
         if not self._sparse or any(term.has & Has.GUARD for term in terms):
             return ()
@@ -45,24 +45,24 @@ class Gates:
         gates = [node for node in always if self._is_sparse(node)]
         return gates if all(map(_zero_test(gates), terms)) else ()
 
-    def _is_sparse(self, node: Node) -> bool:
+    def _is_sparse(self, node: Formula) -> bool:
         return node.kind == nodes.LOAD and node.data in self._sparse
 
 
-def _is_zero(node: Node) -> bool:
+def _is_zero(node: Formula) -> bool:
     return node.is_constant and node.data == 0
 
 
-def _is_scale(node: Node) -> bool:
+def _is_scale(node: Formula) -> bool:
     return node.is_constant and node.data != 0 and math.isfinite(node.data)
 
 
-def _factors(node: Node) -> Sequence[Node]:
+def _factors(node: Formula) -> Sequence[Formula]:
     kind = nodes.unmasked(node).kind
     return node.args if kind == "arith.mulf" else node.args[:1] if kind == "arith.divf" else ()
 
 
-def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
+def _is_rare(condition: Formula, space: Sequence[Extent]) -> bool:
     """NaNs are rare, and so is being equal to the one value that a whole row is compared with."""
     if condition.kind in ("arith.andi", "arith.ori"):
         combine = any if condition.kind == "arith.andi" else all
@@ -74,11 +74,11 @@ def _is_rare(condition: Node, space: Sequence[Extent]) -> bool:
     return is_comparison(condition, "uno")
 
 
-def _zero_test(gates: Container[Node]) -> Callable[[Node], bool]:
+def _zero_test(gates: Container[Formula]) -> Callable[[Formula], bool]:
     """Tells whether a node is zero for certain, given that `gates` are."""
 
     @cache
-    def is_zero(node: Node) -> bool:
+    def is_zero(node: Formula) -> bool:
         if _is_zero(node) or node in gates:
             return True
         if node.kind == "arith.select":

@@ -7,10 +7,10 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import Aliases
 from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu import tuning
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
 from pullback.passes.cpu.loops.clusters import Footprint
-from pullback.passes.cpu.loops.collapsing import rows_join
+from pullback.passes.cpu.loops.collapsing import can_collapse
 from pullback.passes.cpu.loops.spans import spans_of
 from pullback.passes.cpu.loops.statements import Statement, roots_of
 from pullback.passes.cpu.loops.strategy import choose_strategy
@@ -34,7 +34,7 @@ class Nest:
         return {access.data.value for found in self.footprint.accesses.values() for access in found}
 
     @property
-    def everything(self) -> list[Node]:
+    def everything(self) -> list[Formula]:
         return list(reachable(roots_of(self.statements)))
 
     @property
@@ -42,9 +42,9 @@ class Nest:
         """About how many instructions one point takes."""
         return sum(map(cost, self.everything)) + 1
 
-    def fetched(self) -> list[Node]:
+    def fetched(self) -> list[Formula]:
         """The loads that no earlier store of the nest answers, and the targets of reductions."""
-        stored: set[Node] = set()
+        stored: set[Formula] = set()
         found = []
         for statement in self.statements:
             found += [load for load in statement.reads if load not in stored]
@@ -52,7 +52,7 @@ class Nest:
             stored.update(store.target for store in statement.stores if not store.combiner)
         return found
 
-    def in_memory(self) -> list[Node]:
+    def in_memory(self) -> list[Formula]:
         """The accesses that reach memory."""
         stores = (store for statement in self.statements for store in statement.stores)
         return [*self.fetched(), *(store.target for store in stores if store.kept)]
@@ -61,7 +61,7 @@ class Nest:
 def form_nests(statements: Sequence[Statement], aliases: Aliases) -> list[Nest]:
     """Puts each statement in the earliest nest that can take it."""
     short = (s for s in statements if s.long_loops < len(s.space))
-    if not all(rows_join([s], len(s.space) - 1) for s in short):
+    if not all(can_collapse([s], len(s.space) - 1) for s in short):
         statements = [statement.unrolled() for statement in statements]
     nests: list[Nest] = []
     for statement in statements:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from pullback.dialect.masks import Mask
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node
+from pullback.passes.cpu.formulas.nodes import Formula, Has
 from pullback.passes.cpu.formulas.reading import scalar
 from pullback.passes.cpu.formulas.rewriting import conditions, rewriter
 from pullback.passes.cpu.loops.accumulators import (
@@ -257,7 +257,7 @@ class _NestWriter:
         )
 
 
-def _one_factor(term: Node, loop: int) -> Node | None:
+def _one_factor(term: Formula, loop: int) -> Formula | None:
     """If a term is the masked product of two loads, the one that stays put along `loop`."""
     mask = nodes.mask_of(term)
     if mask is None or Mask.SIGNED_RESULT in mask or any(x.kind != nodes.LOAD for x in term.args):
@@ -303,7 +303,7 @@ def _hoist(writer: VectorWriter, body: Body, loops: Sequence[int]) -> None:
             writer(node)
 
 
-def _edge(test: Node, axis: int) -> Node:
+def _edge(test: Formula, axis: int) -> Formula:
     """The first position along `axis` at which a test of an index's sign has changed."""
     index = test.args[0]
     if nodes.stride(index, axis) == 1:

@@ -6,7 +6,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, Extents, estimate
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.rewriting import loads
 from pullback.passes.cpu.loops.statements import Store, separates, separating_axes
 
@@ -47,7 +47,7 @@ class LoopOrder:
     def _channel(
         self,
         stores: Sequence[Store],
-        reads: Sequence[Node],
+        reads: Sequence[Formula],
         order: Sequence[int],
         space: Sequence[Extent],
     ) -> int | None:
@@ -80,7 +80,7 @@ def _is_deep(stores: Sequence[Store], loop: int, space: Sequence[Extent]) -> boo
     )
 
 
-def _place_under_window(image: Node, loop: int, space: Sequence[Extent]) -> tuple[bool, int]:
+def _place_under_window(image: Formula, loop: int, space: Sequence[Extent]) -> tuple[bool, int]:
     """Loops go as the axes that they move, except that those of a small window go inside."""
     axis = next(k for k, index in enumerate(image.args) if index.moves_with(loop))
     sharing = [d for d in range(len(space)) if image.args[axis].moves_with(d)]

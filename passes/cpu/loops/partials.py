@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pullback.passes.analysis.extents import Extent, as_size, estimate
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.reductions import neutral
 from pullback.passes.cpu.loops.buffers import CACHE_LINE, allocate
 from pullback.passes.cpu.loops.statements import Statement, Store
@@ -35,11 +35,11 @@ class Partials:
         self._spacing = per_line + 2 if count < _FEW_ELEMENTS else 1
         self._buffer = allocate([tasks * self._spacing, *map(as_size, self._shape)], self._element)
 
-    def moved(self, task: Node, access: Node) -> Node:
+    def moved(self, task: Formula, access: Formula) -> Formula:
         """An access to the target, as one to the copy of a task."""
         return self._element_of(task, [access.args[axis] for axis in self._axes])
 
-    def clearing(self, task: Node) -> Statement:
+    def clearing(self, task: Formula) -> Statement:
         place = self._element_of(task, [*map(nodes.loop, range(len(self._shape)))])
         start = nodes.number(neutral(self._combiner, self._element), self._element)
         return self._statement(self._shape, Store(place, start))
@@ -50,7 +50,7 @@ class Partials:
         store = Store(place, self._element_of(nodes.loop(0), loops), self._combiner)
         return self._statement([self._tasks, *self._shape], store)
 
-    def _element_of(self, task: Node, indices: Sequence[Node]) -> Node:
+    def _element_of(self, task: Formula, indices: Sequence[Formula]) -> Formula:
         return nodes.load(Source(self._buffer), [nodes.linear([(task, self._spacing)]), *indices])
 
     def _statement(self, space: Sequence[Extent], store: Store) -> Statement:

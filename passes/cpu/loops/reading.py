@@ -11,7 +11,7 @@ from pullback.passes.analysis.aliases import Aliases, is_buffer
 from pullback.passes.analysis.extents import Extents
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
 from pullback.passes.cpu.formulas.reductions import as_reduction
 from pullback.passes.cpu.formulas.rewriting import mover, reachable
@@ -35,7 +35,7 @@ class StatementReader:
     def note_writes(self, buffers: Iterable[Value]) -> None:
         self._versions.update({self.aliases.group(buffer) for buffer in buffers})
 
-    def load(self, buffer: Value, indices: Sequence[Node]) -> Node:
+    def load(self, buffer: Value, indices: Sequence[Formula]) -> Formula:
         base, indices = through_views(buffer, indices)
         return nodes.load(Source(base, self._versions[self.aliases.group(base)]), indices)
 
@@ -44,7 +44,7 @@ class StatementReader:
         space = self.extents.loops(view.loops, view.operands)
         at = [nodes.index(0) if size == 1 else nodes.loop(d) for d, size in enumerate(space)]
 
-        def elements(accesses: Sequence[Access]) -> list[Node]:
+        def elements(accesses: Sequence[Access]) -> list[Formula]:
             return [
                 self.load(value, [affine(index, at) for index in indices])
                 if is_buffer(value)
@@ -71,7 +71,10 @@ class StatementReader:
 
 
 def _classify(
-    targets: Sequence[Node], previous: Sequence[Node], values: Sequence[Node], loops: Sequence[int]
+    targets: Sequence[Formula],
+    previous: Sequence[Formula],
+    values: Sequence[Formula],
+    loops: Sequence[int],
 ) -> tuple[list[Store], bool]:
     """The stores of an op, and whether the order of its points matters."""
     plain = [Store(target, value) for target, value in zip(targets, values, strict=True)]

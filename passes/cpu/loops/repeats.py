@@ -9,7 +9,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import Aliases, is_buffer
 from pullback.passes.analysis.extents import Axis, Extent, Extents
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.kernels import outline_kernel
 from pullback.passes.cpu.loops.clusters import Unit
 from pullback.passes.cpu.loops.statements import Statement
@@ -27,7 +27,7 @@ class Fingerprint:
     ) -> None:
         self._aliases = aliases
         self.values: dict[Value, int] = {}
-        self._nodes: dict[Node, int] = {}
+        self._nodes: dict[Formula, int] = {}
         self._parts: list[Hashable] = []
         self._versions: dict[Value, int] = {}
         statements = tuple(map(self._statement, cluster.statements))
@@ -49,7 +49,7 @@ class Fingerprint:
         space, gates = map(self._extent, statement.space), map(self._node, statement.gates)
         return tuple(space), tuple(stores), tuple(gates), statement.divisible, statement.ordered
 
-    def _node(self, node: Node) -> int:
+    def _node(self, node: Formula) -> int:
         if node not in self._nodes:
             args, data = tuple(map(self._node, node.args)), node.data
             if node.kind == nodes.VALUE:

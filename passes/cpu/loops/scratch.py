@@ -8,7 +8,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extents, as_size, estimate
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.loops.buffers import allocate
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.statements import Store
@@ -43,7 +43,7 @@ class Scratch:
     def allocate(self, copies: Size, *, on_stack: bool = False) -> Expr:
         return allocate([copies, *self.sizes], types.element(self.buffer.type), on_stack=on_stack)
 
-    def moved(self, storage: Value, copy: Node, row: Node, access: Node) -> Node:
+    def moved(self, storage: Value, copy: Formula, row: Formula, access: Formula) -> Formula:
         """An access to the buffer, as one to that row of the strip in a copy in `storage`."""
         indices = [row if axis == self.tiled else access.args[axis] for axis in self.axes]
         return nodes.load(Source(storage, access.data.version), [copy, *indices])
@@ -53,7 +53,7 @@ def find_scratch(
     nests: Sequence[Nest], tiling: Tiling, private: Collection[Value], extents: Extents
 ) -> list[Scratch]:
     """The `private` buffers of which each tile touches a part of its own."""
-    accesses: dict[Value, list[Node]] = defaultdict(list)
+    accesses: dict[Value, list[Formula]] = defaultdict(list)
     for access in (access for nest in nests for access in nest.in_memory()):
         if access.data.value in private:
             accesses[access.data.value].append(access)
@@ -77,7 +77,7 @@ def fits_on_stack(scratch: Sequence[Scratch]) -> bool:
     return is_static and bits // 8 <= _MAX_STACK_BYTES
 
 
-def _axes_of_shared_loops(accesses: Sequence[Node], depth: int) -> list[int] | None:
+def _axes_of_shared_loops(accesses: Sequence[Formula], depth: int) -> list[int] | None:
     """For each of the outer `depth` loops, an axis that every access indexes by just that loop."""
     columns = [set(column) for column in zip(*(access.args for access in accesses), strict=True)]
     wanted = [{nodes.loop(loop)} for loop in range(depth)]

@@ -7,7 +7,7 @@ from pullback.dialect.masks import Mask
 from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node
+from pullback.passes.cpu.formulas.nodes import Formula, Has
 from pullback.passes.cpu.formulas.rewriting import loads, reachable
 from pullback.passes.cpu.loops.nests import Body, write_nest
 from pullback.passes.cpu.loops.spans import Span, add, each, remainder
@@ -20,7 +20,7 @@ from pullback.passes.ir.expr import Expr, Size
 _TESTS_AT_ONCE = 8
 
 
-def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
+def rare_change(body: Body, spans: Mapping[int, Span]) -> Formula | None:
     """A condition that seldom holds, and without which `body` leaves memory as it is."""
     if all(statement.gates for statement in body):
         gates = (gate for statement in body for gate in statement.gates)
@@ -37,7 +37,7 @@ def rare_change(body: Body, spans: Mapping[int, Span]) -> Node | None:
     return test if all(map(test.moves_with, spans)) and _is_contiguous(test, last) else None
 
 
-def _counts(gate: Node, is_signed: bool) -> Node:
+def _counts(gate: Formula, is_signed: bool) -> Formula:
     """Whether a term counts. In a signed sum, a live zero does."""
     if not is_signed:
         return nodes.compare("une", gate, nodes.number(0, gate.type))
@@ -46,13 +46,13 @@ def _counts(gate: Node, is_signed: bool) -> Node:
     return nodes.compare("ne", nodes.operation("arith.bitcast", bits, [gate]), dead)
 
 
-def _any(tests: Iterable[Node]) -> Node:
+def _any(tests: Iterable[Formula]) -> Formula:
     return reduce(
         lambda a, b: nodes.operation("arith.ori", types.boolean(), [a, b]), dict.fromkeys(tests)
     )
 
 
-def _replaces(store: Store) -> Node | None:
+def _replaces(store: Store) -> Formula | None:
     """When a step of a search, such as an argmax, may replace what it has found."""
     value, old = store.value, store.replaced
     if value.has & (Has.GUARD | Has.CHOICE):
@@ -65,11 +65,11 @@ def _replaces(store: Store) -> Node | None:
     return nodes.compare(predicate, value.args[value.args[0] is old], old)
 
 
-def _is_contiguous(test: Node, loop: int) -> bool:
+def _is_contiguous(test: Formula, loop: int) -> bool:
     return all(vector_stride(load, loop) == 1 for load in loads([test]) if load.moves_with(loop))
 
 
-def write_where(writer: VectorWriter, body: Body, spans: Mapping[int, Span], test: Node) -> None:
+def write_where(writer: VectorWriter, body: Body, spans: Mapping[int, Span], test: Formula) -> None:
     """Runs the loops that move `test` first, and the others only where it holds."""
     moving = [loop for loop in spans if test.moves_with(loop)]
     if not moving:
@@ -91,7 +91,7 @@ def write_where(writer: VectorWriter, body: Body, spans: Mapping[int, Span], tes
     one_by_one(start, trips)
 
 
-def _if_any(writer: VectorWriter, test: Node, build: Callable[[], None]) -> None:
+def _if_any(writer: VectorWriter, test: Formula, build: Callable[[], None]) -> None:
     def inside() -> Values:
         with writer.scope():
             build()

@@ -11,12 +11,12 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, estimate
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Has, Node, Source
+from pullback.passes.cpu.formulas.nodes import Formula, Has, Source
 from pullback.passes.cpu.formulas.rewriting import loads, mover, rewriter
 from pullback.passes.cpu.target import target
 from pullback.passes.ir import types
 
-Move = Callable[[Node], Node]
+Move = Callable[[Formula], Formula]
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class Store:
     the same nest do, the value need not be `kept` in memory.
     """
 
-    target: Node
-    value: Node
+    target: Formula
+    value: Formula
     combiner: str | None = None
     kept: bool = True
 
     @property
-    def replaced(self) -> Node:
+    def replaced(self) -> Formula:
         """The load of what the target holds before this store."""
         buffer, version = self.target.data
         return nodes.load(Source(buffer, version - 1), self.target.args)
@@ -43,14 +43,14 @@ class Store:
         """Whether it would lose too many digits if all its terms went into one accumulator."""
         return self.combiner == "arith.addf" and self.value.type == types.f32()
 
-    def increment(self) -> Node | None:
+    def increment(self) -> Formula | None:
         """What is added to the target, if that is all that happens to it."""
         if self.combiner is not None:
             return self.value if self.combiner == "arith.addf" else None
         is_sum = self.value.kind == "arith.addf" and self.value.args[0] is self.replaced
         return self.value.args[1] if is_sum else None
 
-    def followed_by(self, term: Node) -> "Store":
+    def followed_by(self, term: Formula) -> "Store":
         """A reduction with one more term."""
         assert self.combiner
         name, operands = self.combiner, [self.value, term]
@@ -58,7 +58,7 @@ class Store:
             name, operands = "math.fma", [*term.args, self.value]
         return replace(self, value=nodes.operation(name, term.type, operands))
 
-    def is_fusable_with(self, term: Node) -> bool:
+    def is_fusable_with(self, term: Formula) -> bool:
         """Whether one instruction can multiply out a term and add it."""
         is_dot = (self.combiner, term.kind) == ("arith.addf", "arith.mulf")
         return is_dot and types.width(term.type) >= 32 and target().has_fma
@@ -70,7 +70,7 @@ class Store:
         both = [self.replaced, self.value]
         return Store(self.target, nodes.operation(self.combiner, self.value.type, both))
 
-    def rewritten(self, rewrite: Callable[[Node], Node]) -> "Store":
+    def rewritten(self, rewrite: Callable[[Formula], Formula]) -> "Store":
         return Store(rewrite(self.target), rewrite(self.value), self.combiner, self.kept)
 
 
@@ -88,17 +88,17 @@ class Statement:
     stores: Sequence[Store]
     divisible: int
     ordered: bool
-    gates: Sequence[Node] = ()
+    gates: Sequence[Formula] = ()
 
     @cached_property
-    def reads(self) -> list[Node]:
+    def reads(self) -> list[Formula]:
         return loads(store.value for store in self.stores)
 
     @property
-    def writes(self) -> list[Node]:
+    def writes(self) -> list[Formula]:
         return [store.target for store in self.stores]
 
-    def rewritten(self, rewrite: Callable[[Node], Node]) -> "Statement":
+    def rewritten(self, rewrite: Callable[[Formula], Formula]) -> "Statement":
         stores = [store.rewritten(rewrite) for store in self.stores]
         return replace(self, stores=stores, gates=[*map(rewrite, self.gates)])
 
@@ -114,7 +114,7 @@ class Statement:
 
     @cached_property
     def long_loops(self) -> int:
-        """How many loops remain once the short innermost ones are written out."""
+        """How many loops remain once the short innermost ones are unrolled."""
         count = len(self.space)
         while count > 1 and not (self.ordered and count > self.divisible):
             outer, inner = self.space[: count - 1], self.space[count - 1 :]
@@ -132,7 +132,7 @@ class Statement:
         count = self.long_loops
         if count == len(self.space):
             return self
-        merged: dict[Node, Store] = {}
+        merged: dict[Formula, Store] = {}
         for point in itertools.product(*(range(estimate([size])) for size in self.space[count:])):
             move = mover({count + k: nodes.index(i) for k, i in enumerate(point)})
             for store in (store.rewritten(move) for store in self.stores):
@@ -146,13 +146,13 @@ class Statement:
         return Statement(self.op, self.serial, self.space[:count], stores, divisible, self.ordered)
 
 
-def _are_apart(targets: Sequence[Node], loops: int) -> bool:
+def _are_apart(targets: Sequence[Formula], loops: int) -> bool:
     """Whether no two of `targets` are ever one element, at the same or different points."""
     patterns = {tuple(None if i.is_constant else i for i in place.args) for place in targets}
     return len(patterns) == 1 and separates(targets[0], range(loops))
 
 
-def separating_axes(access: Node, loop: int) -> list[int]:
+def separating_axes(access: Formula, loop: int) -> list[int]:
     """The axes along which an access is at different elements whenever `loop` is elsewhere."""
     return [
         axis
@@ -161,18 +161,18 @@ def separating_axes(access: Node, loop: int) -> list[int]:
     ]
 
 
-def separates(access: Node, loops: Iterable[int]) -> bool:
+def separates(access: Formula, loops: Iterable[int]) -> bool:
     return all(separating_axes(access, loop) for loop in loops)
 
 
-def roots_of(statements: Sequence[Statement]) -> list[Node]:
+def roots_of(statements: Sequence[Statement]) -> list[Formula]:
     return [node for s in statements for store in s.stores for node in (store.target, store.value)]
 
 
 def relocated(statements: Sequence[Statement], moves: Mapping[Value, Move]) -> list[Statement]:
     """The statements, with each access to a buffer in `moves` replaced by what that makes of it."""
 
-    def moved(node: Node) -> Node:
+    def moved(node: Formula) -> Formula:
         move = moves.get(node.data.value) if node.kind == nodes.LOAD else None
         return move(node) if move else node
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.rewriting import cost, reachable
 from pullback.passes.cpu.loops.buffers import memory_stride
 from pullback.passes.cpu.loops.spans import Span
@@ -33,14 +33,14 @@ def choose_strategy(statements: Sequence[Statement], spans: Mapping[int, Span]) 
     return min([model.in_scalars(), *vectors], key=lambda strategy: strategy.cost)
 
 
-def register_width(everything: Sequence[Node]) -> int:
+def register_width(everything: Sequence[Formula]) -> int:
     """The lanes of one register, for the narrowest floats that are computed."""
     floats = {types.width(node.type) for node in everything if types.is_float(node.type)}
     widths = floats or {types.width(node.type) for node in everything if node.kind == nodes.LOAD}
     return target().vector_bytes * 8 // max(min(widths, default=64), 32)
 
 
-def splits_at(condition: Node, axis: int) -> bool:
+def splits_at(condition: Formula, axis: int) -> bool:
     """Whether a condition changes only at one position along a loop, known before it starts."""
     return (
         condition.kind == nodes.NEGATIVE
@@ -94,7 +94,7 @@ class _Model:
         total = vectors * (self.body + flushes) + points / self.width * scattered + 2
         return Strategy(order, axis, self.width, self._lanes(axis, scattered), total / points)
 
-    def _by_lane(self, access: Node, axis: int) -> int:
+    def _by_lane(self, access: Formula, axis: int) -> int:
         """The extra instructions of an access that has to be made one lane at a time."""
         return 2 * self.width * (access.moves_with(axis) and vector_stride(access, axis) != 1)
 
@@ -151,7 +151,7 @@ class _Model:
         return width * min(most, 1 << (needed - 1).bit_length())
 
 
-def _between_flushes(place: Node, order: Sequence[int], trips: Mapping[int, int]) -> int:
+def _between_flushes(place: Formula, order: Sequence[int], trips: Mapping[int, int]) -> int:
     """How many terms an accumulator gathers in a register, before it goes to memory."""
     count = 1
     for loop in reversed(order):

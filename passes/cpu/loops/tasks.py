@@ -13,7 +13,7 @@ from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.reading import size_node
 from pullback.passes.cpu.kernels import kernel_region
 from pullback.passes.cpu.library.pool import announce_tasks
-from pullback.passes.cpu.loops.collapsing import join_rows
+from pullback.passes.cpu.loops.collapsing import collapse_loops
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.nests import Body, write_nest
 from pullback.passes.cpu.loops.partials import Partials
@@ -80,7 +80,7 @@ def _write(
         elif is_minor:
             write_nest(writer, body, spans, Strategy(list(spans)))
         else:
-            write_nest(writer, *join_rows(body, spans))
+            write_nest(writer, *collapse_loops(body, spans))
 
 
 def _write_alone(statement: Statement) -> None:

@@ -8,7 +8,7 @@ from mlir import ir
 
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
-from pullback.passes.cpu.formulas.nodes import Node
+from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.loops.buffers import memory_stride, strides_of
 from pullback.passes.cpu.loops.spans import add
@@ -70,7 +70,7 @@ def across_lanes(combiner: str, vector: Expr) -> Expr:
     return emit("vector.reduction", vector.element, [vector, *start], **attributes)
 
 
-def vector_stride(access: Node, axis: int) -> int | None:
+def vector_stride(access: Formula, axis: int) -> int | None:
     """The stride of an access along a loop, if vector instructions can take it."""
     is_row_major = strides_of(access.data.value)[-1:] == [1]
     return memory_stride(access, axis) if is_row_major else None
@@ -126,10 +126,10 @@ class VectorWriter(Writer):
         length = self.lanes if self.count == self.lanes else self.lanes // 2
         return [range(k, k + length) for k in range(0, self.lanes, length)]
 
-    def varies(self, node: Node) -> bool:
+    def varies(self, node: Formula) -> bool:
         return self.lanes > 1 and node.moves_with(self.axis)
 
-    def vector(self, node: Node) -> Expr:
+    def vector(self, node: Formula) -> Expr:
         """A node in every lane, whether or not it varies."""
         if self.lanes == 1 or node.moves_with(self.axis):
             return self(node)
@@ -140,7 +140,7 @@ class VectorWriter(Writer):
             else emit("vector.broadcast", type, [self(node)])
         )
 
-    def build(self, node: Node) -> Expr:
+    def build(self, node: Formula) -> Expr:
         if not self.varies(node):
             return super().build(node)
         kind, args, type = node.kind, node.args, wide(node.type, self.lanes)
@@ -169,11 +169,11 @@ class VectorWriter(Writer):
             )[0]
         return emit(kind, type, [*map(self.vector, args)], **dict(node.data))
 
-    def _wide_side(self, node: Node) -> list[Expr]:
+    def _wide_side(self, node: Formula) -> list[Expr]:
         with self.scope():
             return [self.vector(node)]
 
-    def fetch(self, load: Node) -> Expr:
+    def fetch(self, load: Formula) -> Expr:
         """Reads memory, even if this load has been built before."""
         if not self.varies(load):
             return self.load(load)
@@ -192,7 +192,7 @@ class VectorWriter(Writer):
         spread = emit("vector.load", type, [buffer, *_Lane(self, lowest).all(load.args)])
         return shuffle(spread, spread, [(trip - self.trips[lowest]) * step for trip in self.trips])
 
-    def store(self, target: Node, value: Expr) -> None:
+    def store(self, target: Formula, value: Expr) -> None:
         buffer = target.data.value
         if not self.varies(target):
             create("memref.store", [], [value, buffer, *self.all(target.args)])
@@ -205,7 +205,7 @@ class VectorWriter(Writer):
                 place = _Lane(self, k).all(target.args)
                 create("memref.store", [], [lane(value, k), buffer, *place])
 
-    def _lane_by_lane(self, node: Node, build: Callable[["_Lane", Node], Expr]) -> Expr:
+    def _lane_by_lane(self, node: Formula, build: Callable[["_Lane", Formula], Expr]) -> Expr:
         parts = [build(_Lane(self, k), node) for k in self._first_lanes]
         type = wide(node.type, self.lanes)
         return emit("vector.from_elements", type, [parts[trip] for trip in self.trips])
@@ -218,7 +218,7 @@ class _Lane(Writer):
         super().__init__()
         self._vectors, self._position = vectors, position
 
-    def build(self, node: Node) -> Expr:
+    def build(self, node: Formula) -> Expr:
         vectors = self._vectors
         built = vectors.known.get(node)
         if not vectors.varies(node):

@@ -12,7 +12,7 @@ from pullback.passes.cpu.library.heap import ALIGNMENT
 _STAGGER_FROM, _STAGGER = 4096, 5 * ALIGNMENT
 
 
-class Request(NamedTuple):
+class Reservation(NamedTuple):
     """`size` bytes, from step `first` to step `last` inclusive."""
 
     first: int
@@ -20,7 +20,7 @@ class Request(NamedTuple):
     size: int
 
 
-def pack(requests: Sequence[Request]) -> tuple[list[int], int]:
+def pack(requests: Sequence[Reservation]) -> tuple[list[int], int]:
     """An offset for each request, and the bytes in all. Each takes the tightest gap there is."""
     offsets, gaps = [0] * len(requests), _Gaps()
     held: list[tuple[int, int, int]] = []

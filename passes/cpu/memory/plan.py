@@ -17,7 +17,7 @@ from pullback.passes.builders.native.memrefs import address_of, buffer_at
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries, is_entry
 from pullback.passes.cpu.library import heap
-from pullback.passes.cpu.memory.arena import Request, pack
+from pullback.passes.cpu.memory.arena import Reservation, pack
 from pullback.passes.cpu.memory.lifetimes import (
     SMALL_BYTES,
     Lifetime,
@@ -27,7 +27,7 @@ from pullback.passes.cpu.memory.lifetimes import (
     static_bytes,
     within,
 )
-from pullback.passes.cpu.memory.reuse import lend
+from pullback.passes.cpu.memory.reuse import reuse_results
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values, branch
@@ -97,7 +97,7 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
         else:
             on_heap.append(lifetime)
     requests = [
-        Request(
+        Reservation(
             order.start[x.first], order.end(x.last), static_bytes(x.allocation.result.type) or 0
         )
         for x in in_arena
@@ -105,15 +105,15 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
     # Replacing an allocation erases it, and other lifetimes may name it until all are placed.
     addresses = [(x.allocation, _on_heap(symbols, x, order)) for x in on_heap]
     if in_arena:
-        loans = lend(function, order, requests)
+        reused = reuse_results(function, order, requests)
         offsets, total = pack(
-            [r._replace(size=0) if k in loans else r for k, r in enumerate(requests)]
+            [r._replace(size=0) if k in reused else r for k, r in enumerate(requests)]
         )
         with at_start(body(function)):
             arena = _reserve(symbols, total)
         for k, (lifetime, offset) in enumerate(zip(in_arena, offsets, strict=True)):
             with before(lifetime.allocation):
-                address = loans[k].address() if k in loans else advance(arena, offset // 8)
+                address = reused[k].address() if k in reused else advance(arena, offset // 8)
                 addresses.append((lifetime.allocation, address))
     _place_all(addresses)
     for op in on_stack:
@@ -186,7 +186,7 @@ def _owned_by_list(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
             kept.put(position, address_of(holder))
         _call_heap(symbols, heap.SWEEP, owned, kept, len(holders))
         block = _acquire(symbols, op)
-        heap.Block.LINK.set(block, owned.get())
+        heap.Header.LINK.set(block, owned.get())
         owned.put(0, block)
     if not lifetime.is_returned:
         with after(lifetime.last):

@@ -15,7 +15,7 @@ from pullback.dialect.value import Value
 from pullback.passes.builders.native.addresses import as_pointer, as_word
 from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.cpu.library.heap import ALIGNMENT
-from pullback.passes.cpu.memory.arena import Request
+from pullback.passes.cpu.memory.arena import Reservation
 from pullback.passes.cpu.memory.bufferize import RESULTS_PASSED_IN
 from pullback.passes.cpu.memory.lifetimes import Order, first_use, static_bytes
 from pullback.passes.ir.expr import Expr
@@ -24,7 +24,7 @@ from pullback.passes.ir.walk import attribute, body
 MIN_BYTES = 1 << 20  # a smaller temporary is better off in the arena, which stays in cache
 
 
-class Loan(NamedTuple):
+class Reuse(NamedTuple):
     result: Value
     offset: int
 
@@ -33,34 +33,36 @@ class Loan(NamedTuple):
 
 
 @dataclass
-class _Lender:
+class _IdleResult:
     result: Value
     needed_at: int
     size: int
-    used: int = ALIGNMENT  # a loan's address is rounded down
+    used: int = ALIGNMENT  # an address is rounded down
 
 
-def lend(function: ir.Operation, order: Order, requests: Sequence[Request]) -> dict[int, Loan]:
-    """Loans for some of the requests, by position, among those that are live at the peak."""
+def reuse_results(
+    function: ir.Operation, order: Order, requests: Sequence[Reservation]
+) -> dict[int, Reuse]:
+    """Places for some of the requests, by position, among those that are live at the peak."""
     count = attribute(function, RESULTS_PASSED_IN)
     results = list(body(function).arguments)[::-1][: count.value if count else 0]
-    lenders = [
-        _Lender(result, first_use(result, order), size)
+    idle = [
+        _IdleResult(result, first_use(result, order), size)
         for result in results
         if (size := static_bytes(result.type) or 0) > MIN_BYTES
     ]
-    lenders.sort(key=lambda lender: lender.needed_at)
-    peak, loans = _busiest_step(requests), {}
+    idle.sort(key=lambda host: host.needed_at)
+    peak, reused = _busiest_step(requests), {}
     for k, (first, last, size) in sorted(enumerate(requests), key=lambda pair: -pair[1].size):
         if first <= peak <= last and size >= MIN_BYTES:
-            able = (x for x in lenders if x.needed_at > last and x.used + size <= x.size)
-            if lender := next(able, None):
-                loans[k] = Loan(lender.result, lender.used)
-                lender.used += -(-size // ALIGNMENT) * ALIGNMENT
-    return loans
+            able = (x for x in idle if x.needed_at > last and x.used + size <= x.size)
+            if host := next(able, None):
+                reused[k] = Reuse(host.result, host.used)
+                host.used += -(-size // ALIGNMENT) * ALIGNMENT
+    return reused
 
 
-def _busiest_step(requests: Sequence[Request]) -> int:
+def _busiest_step(requests: Sequence[Reservation]) -> int:
     changes = sorted(
         change for first, last, size in requests for change in ((first, size), (last + 1, -size))
     )

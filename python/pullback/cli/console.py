@@ -11,7 +11,7 @@ from pathlib import Path
 from pullback.compiler.isolation import worker
 from pullback.compiler.output import write_file
 from pullback.compiler.source.diagnostics import Diagnostic
-from pullback.compiler.source.file import FileError, Source
+from pullback.compiler.source.file import FileError, SourceFile
 from pullback.dialect.errors import Error, InvalidIR, Place
 
 _WIDTH = 240  # a line that holds a model's weights can take a gigabyte
@@ -41,8 +41,12 @@ def version() -> str:
     return f"Pullback {metadata.version('pullback')}" + (f", MLIR {mlir.version}" if mlir else "")
 
 
-def read_input(path: str) -> Source:
-    return Source.of_stream(sys.stdin.buffer, "<stdin>") if path == "-" else Source.of_path(path)
+def read_input(path: str) -> SourceFile:
+    return (
+        SourceFile.of_stream(sys.stdin.buffer, "<stdin>")
+        if path == "-"
+        else SourceFile.of_path(path)
+    )
 
 
 def write_output(path: str, content: bytes) -> None:
@@ -77,7 +81,7 @@ def load_plugin(path: str) -> None:
         raise InvalidIR(message, Place(path, line, 0)) from None
 
 
-def show(*diagnostics: Diagnostic, source: Source | None = None) -> None:
+def show(*diagnostics: Diagnostic, source: SourceFile | None = None) -> None:
     previous = None
     for severity, message, place in diagnostics:
         text = f"{severity}: {message}\n"
@@ -90,12 +94,12 @@ def show(*diagnostics: Diagnostic, source: Source | None = None) -> None:
     sys.stderr.flush()
 
 
-def _line_at(place: Place, source: Source | None) -> bytes | None:
+def _line_at(place: Place, source: SourceFile | None) -> bytes | None:
     if source is not None and source.name == place.file and not source.is_bytecode:
         return source.line(place.line)
     with suppress(Error, OSError, ValueError):  # locations may name the file that was compiled
         if Path(place.file).is_file():
-            return Source.of_path(place.file).line(place.line)
+            return SourceFile.of_path(place.file).line(place.line)
     return None
 
 

@@ -15,7 +15,7 @@ from pullback.cli.flags import Flags
 from pullback.compiler.isolation.fork import Child
 from pullback.compiler.source.bytecode import to_bytecode
 from pullback.compiler.source.diagnostics import Diagnostic, Reported, reporting
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import ops_with_rules, parse
 from pullback.dialect.context import new_context, problems
 from pullback.passes.declaration import Pass
@@ -23,7 +23,7 @@ from pullback.passes.pipeline import Nested, Upstream
 
 
 class Driver:
-    def __init__(self, flags: Flags, source: Source, child: Child) -> None:
+    def __init__(self, flags: Flags, source: SourceFile, child: Child) -> None:
         self.flags = flags
         self.source = source
         self.child = child
@@ -34,7 +34,7 @@ class Driver:
         with new_context(allow_unregistered=self.flags.allow_unregistered_dialect):
             self._check(passes)
             if self.flags.irdl_file:
-                dialects = parse(Source.of_path(self.flags.irdl_file), self.child)
+                dialects = parse(SourceFile.of_path(self.flags.irdl_file), self.child)
                 with self._step("IRDL", "loading the IRDL file"):
                     irdl.load_dialects(dialects)  # type: ignore[attr-defined]
             with self._timed("Parser"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pullback.compiler.source.diagnostics import Diagnostic
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.dialect.errors import InvalidIR, Place
 
 _COMMENT = re.compile(
@@ -24,7 +24,9 @@ class _Expectation:
     met: bool = False
 
 
-def differences(source: Source, emitted: list[Diagnostic], only_expected: bool) -> list[Diagnostic]:
+def differences(
+    source: SourceFile, emitted: list[Diagnostic], only_expected: bool
+) -> list[Diagnostic]:
     """An error for each difference between `emitted` and what the comments of `source` expect."""
     expectations = list(_expectations(source))
     errors = []
@@ -49,7 +51,7 @@ def differences(source: Source, emitted: list[Diagnostic], only_expected: bool) 
     return errors
 
 
-def _expectations(source: Source) -> Iterator[_Expectation]:
+def _expectations(source: SourceFile) -> Iterator[_Expectation]:
     lines = source.content.decode(errors="replace").split("\n")
     comments = {n: found for n, line in enumerate(lines, 1) if (found := _COMMENT.search(line))}
     for number, comment in comments.items():

@@ -4,11 +4,11 @@ import argparse
 
 from pullback.cli import console, function_tool
 from pullback.cli.values import BadInput
-from pullback.compiler.driver import Program
+from pullback.compiler.driver import Compilation
 from pullback.compiler.isolation import fork
 from pullback.compiler.output import write_file
 from pullback.compiler.source.bytecode import to_bytecode
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.compiler.standalone import standalone_files
 from pullback.passes.ir.functions import Symbols
@@ -48,13 +48,13 @@ def _export(arguments: list[str]) -> bool:
     return function_tool.run_on_input(options, _write)
 
 
-def _write(options: argparse.Namespace, source: Source, child: fork.Child) -> bool:
+def _write(options: argparse.Namespace, source: SourceFile, child: fork.Child) -> bool:
     with opened(source) as module:
         symbols = Symbols(module)
         name = function_tool.chosen(symbols, options.function)
         if options.vjp:
             name, _ = function_tool.add_adjoint(symbols, name, options.wrt)
-        program = Program(to_bytecode(module), name, choose_pipeline(options.pipeline))
+        program = Compilation(to_bytecode(module), name, choose_pipeline(options.pipeline))
     with child.doing(f"compiling @{name}"):
         files = standalone_files(program, options.output, options.name)
     for path, content in files.items():

@@ -10,7 +10,7 @@ from pullback.cli import console
 from pullback.cli.values import BadInput
 from pullback.compiler.isolation import fork
 from pullback.compiler.source.diagnostics import Diagnostic
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.dialect.errors import Error, InvalidIR
 from pullback.dialect.requests import Vjp
 from pullback.dialect.signatures import floats, resolve_wrt, vjp_type
@@ -64,7 +64,7 @@ def positions(text: str) -> tuple[int, ...]:
 
 
 def run_on_input(
-    options: argparse.Namespace, task: Callable[[argparse.Namespace, Source, fork.Child], bool]
+    options: argparse.Namespace, task: Callable[[argparse.Namespace, SourceFile, fork.Child], bool]
 ) -> bool:
     """Runs a task in a child process, and shows its error with the source line."""
     for plugin in options.load_plugin:

@@ -9,7 +9,7 @@ from pullback.cli.expectations import differences
 from pullback.cli.flags import Flags
 from pullback.compiler.isolation.fork import InternalError
 from pullback.compiler.source.diagnostics import Diagnostic, Reported
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import run_forked
 from pullback.dialect.context import definition
 from pullback.dialect.errors import Error
@@ -56,7 +56,7 @@ def _answer(flags: Flags) -> str | None:
     return definition() if flags.print_irdl else None
 
 
-def _process(flags: Flags, passes: Sequence[Pass], source: Source) -> tuple[bytes, bool]:
+def _process(flags: Flags, passes: Sequence[Pass], source: SourceFile) -> tuple[bytes, bool]:
     """The output for one part of the input, and whether that part succeeded."""
     output, diagnostics = b"", list[Diagnostic]()
     try:

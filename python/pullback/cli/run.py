@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.cli import console, function_tool, values
-from pullback.compiler.driver import Program, compile_function
+from pullback.compiler.driver import compile_function
 from pullback.compiler.isolation import fork
 from pullback.compiler.measurement import Stopwatch, measure
 from pullback.compiler.source.bytecode import to_bytecode
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.dialect.errors import CheckFailed
 from pullback.passes.ir.functions import Symbols
@@ -75,7 +75,7 @@ def _run(arguments: list[str]) -> bool:
     return function_tool.run_on_input(options, _execute)
 
 
-def _execute(options: argparse.Namespace, source: Source, child: fork.Child) -> bool:
+def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child) -> bool:
     with opened(source) as module:
         symbols = Symbols(module)
         name = function_tool.chosen(symbols, options.function)

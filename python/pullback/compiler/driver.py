@@ -46,7 +46,7 @@ Variables = dict[str, Library]
 
 
 @dataclass(frozen=True)
-class Program:
+class Compilation:
     """A function of a module, and the pipeline to compile it with.
 
     It `is_foreign` if it may hold IR that we did not write. MLIR and LLVM abort on some of that.
@@ -115,7 +115,7 @@ class Program:
         """Ready to call, from the cache in memory or on disk if it is there."""
         digest = hashlib.sha256(self.bytecode).hexdigest()
         key = repr((digest, self.name, self.pipeline, target(), len(ADDITIONS)))
-        compile = partial(self.safely, Program.compile)
+        compile = partial(self.safely, Compilation.compile)
         # A plugin's rules may be others in the next process, and no key would show it.
         build = compile if ADDITIONS else partial(disk_cache.cached, key, compile)
         loaded = _recent.pop(key, None) or _Loaded.of(build())
@@ -128,7 +128,7 @@ class Program:
 def compile_function(
     bytecode: bytes, name: str, pipeline: str | None = None, *, is_foreign: bool = False
 ) -> Executable:
-    return Program(bytecode, name, choose_pipeline(pipeline), is_foreign).executable()
+    return Compilation(bytecode, name, choose_pipeline(pipeline), is_foreign).executable()
 
 
 def link(artifact: Artifact, name: str) -> Executable:

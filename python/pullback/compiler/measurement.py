@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pullback.compiler.driver import Program, assemble, link
+from pullback.compiler.driver import Compilation, assemble, link
 from pullback.dialect.errors import Place
 from pullback.passes.ad.differentiate import Differentiate
 from pullback.passes.cpu.memory.plan import PlanMemory
@@ -82,7 +82,7 @@ class Stopwatch:
         self.seconds[stage] += time.perf_counter() - start
 
 
-def measure(program: Program, arguments: Sequence[object], watch: Stopwatch) -> Report:
+def measure(program: Compilation, arguments: Sequence[object], watch: Stopwatch) -> Report:
     """Compiles with the tuned pipeline and no cache, and calls for a tenth of a second."""
     with program.opened() as module:
         signature = Signature.of(Symbols(module)[program.name])

@@ -7,16 +7,16 @@ from typing import Any
 
 from mlir import ir
 
-from pullback.compiler.driver import Program, Variables
+from pullback.compiler.driver import Compilation, Variables
 from pullback.compiler.hooks import renumber_hooks
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.dialect.context import new_context
 from pullback.dialect.errors import UnknownFunction
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of
 from pullback.passes.to_llvm import choose_pipeline
-from pullback.runtime.callbacks import Callback
+from pullback.runtime.callbacks import Registration
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.signature import Signature
 
@@ -29,11 +29,11 @@ class LoadedFunction:
         bytecode: bytes,
         name: str,
         pipeline: str | None = None,
-        hooks: Sequence[Callback] = (),
+        hooks: Sequence[Registration] = (),
         variables: Variables | None = None,
     ) -> None:
         self.__name__ = name
-        self.program = Program(bytecode, name, choose_pipeline(pipeline), is_foreign=True)
+        self.program = Compilation(bytecode, name, choose_pipeline(pipeline), is_foreign=True)
         self.hooks = hooks  # the code calls them by number, for as long as they live
         self._variables = variables
         self._executable: Executable | None = None
@@ -68,13 +68,13 @@ class LoadedFunction:
 
     def ir(self, stage: str = "input") -> str:
         """The function as text, after a stage of its pipeline such as "lower" or "bufferize"."""
-        return self.program.safely(Program.ir_after, stage)
+        return self.program.safely(Compilation.ir_after, stage)
 
 
 def _restored(
     bytecode: bytes, name: str, pipeline: str, functions: Mapping[int, Callable[..., Any]]
 ) -> LoadedFunction:
-    hooks = {number: Callback(function) for number, function in functions.items()}
+    hooks = {number: Registration(function) for number, function in functions.items()}
     if hooks:
         with new_context(allow_unregistered=True):
             module = from_bytecode(bytecode)
@@ -119,14 +119,14 @@ class Module(Mapping[str, LoadedFunction]):
 
 def load(path: str | os.PathLike[str], *, pipeline: str | None = None) -> Module:
     """Reads a file of MLIR text or bytecode."""
-    return _read(Source.of_path(path), pipeline)
+    return _read(SourceFile.of_path(path), pipeline)
 
 
 def parse(text: str | bytes, *, pipeline: str | None = None) -> Module:
     """Reads MLIR text, or bytecode."""
-    return _read(Source.of_text(text, "<string>"), pipeline)
+    return _read(SourceFile.of_text(text, "<string>"), pipeline)
 
 
-def _read(source: Source, pipeline: str | None) -> Module:
+def _read(source: SourceFile, pipeline: str | None) -> Module:
     with opened(source) as module:
         return Module(module, pipeline)

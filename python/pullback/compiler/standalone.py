@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.compiler.c_header import c_header, check_callable_from_c
 from pullback.compiler.codegen import FULL, LLVMModule, externals_of
-from pullback.compiler.driver import Program
+from pullback.compiler.driver import Compilation
 from pullback.compiler.externals import library_module
 from pullback.dialect.context import verify
 from pullback.dialect.errors import Unsupported
@@ -21,7 +21,7 @@ from pullback.runtime.signature import Signature
 FORMATS = {".mlir": "upstream MLIR", ".ll": "LLVM IR", ".o": "an object file"}
 
 
-def standalone_files(program: Program, path: str, name: str | None = None) -> dict[str, bytes]:
+def standalone_files(program: Compilation, path: str, name: str | None = None) -> dict[str, bytes]:
     """What to write to `path`, in the format of its suffix, and to the C header beside it.
 
     `name` renames the function.
@@ -62,7 +62,7 @@ def _as_mlir(module: ir.Operation, name: str) -> bytes:
     return str(module).encode()
 
 
-def _as_llvm(module: ir.Operation, program: Program, name: str) -> LLVMModule:
+def _as_llvm(module: ir.Operation, program: Compilation, name: str) -> LLVMModule:
     type = type_of(Symbols(module)[program.name])
     *stages, conversion = program.stages
     for stage in stages:

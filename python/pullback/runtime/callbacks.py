@@ -16,13 +16,13 @@ from pullback.runtime.arrays import Array, conform, view
 from pullback.runtime.signature import ArrayType
 
 MISSING = -1  # an id that no callback has
-_registered: "weakref.WeakValueDictionary[int, Callback]" = weakref.WeakValueDictionary()
+_registered: "weakref.WeakValueDictionary[int, Registration]" = weakref.WeakValueDictionary()
 _freed: list[int] = []
 _unused = itertools.count()
 _bytes_at = c_function("PyBytes_FromStringAndSize", py_object, c_void_p, c_ssize_t)
 
 
-class Callback:
+class Registration:
     """Registers `function` until this object dies, so keep it with the code that names its id.
 
     The function gets a copy of each input, and returns one array for each result.

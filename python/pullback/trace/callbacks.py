@@ -9,7 +9,7 @@ from pullback.dialect.errors import BadType, Place, user_place
 from pullback.passes.builders import runtime_calls
 from pullback.passes.ir.expr import Expr
 from pullback.runtime.arrays import Array, as_array
-from pullback.runtime.callbacks import Callback
+from pullback.runtime.callbacks import Registration
 from pullback.trace import trees
 from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import DType, element_type, supported
@@ -39,7 +39,7 @@ def call_python(
     traced = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, Tracer)}
     specs, returned = trees.flatten(like, lambda branch: isinstance(branch, Spec))
     specs = [Spec(spec.shape, supported(spec.dtype)) for spec in specs]
-    call = _Call(
+    call = _OnArrays(
         function,
         structure,
         # An array may be overwritten before the call runs.
@@ -51,11 +51,11 @@ def call_python(
     )
     dtypes = call.dtypes
 
-    def build(callback: Callback, inputs: list[Expr], shapes: list[Any]) -> list[Expr]:
+    def build(callback: Registration, inputs: list[Expr], shapes: list[Any]) -> list[Expr]:
         like = [(indices(s), element_type(dtype)) for s, dtype in zip(shapes, dtypes, strict=True)]
         return runtime_calls.call_python(callback.id, inputs, like, pure=pure, batching=batching)
 
-    arguments = Callback(call), [*traced.values()], [list(spec.shape) for spec in specs]
+    arguments = Registration(call), [*traced.values()], [list(spec.shape) for spec in specs]
     nodes = add_equation(build, arguments, specs, is_ordered=not pure)
     for node in nodes:
         node.depends = node.depends | DATA if pure else DATA
@@ -72,7 +72,7 @@ class _Argument(NamedTuple):
     is_python_number: bool
 
 
-class _Call:
+class _OnArrays:
     """A function as the runtime calls it: from arrays to arrays, whose integers are signless."""
 
     def __init__(

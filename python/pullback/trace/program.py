@@ -17,7 +17,7 @@ from pullback.dialect.declaration import OPS
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import walk
 from pullback.passes.ir.functions import Symbols, refresh_type
-from pullback.runtime.callbacks import Callback
+from pullback.runtime.callbacks import Registration
 from pullback.trace.dtypes import DType, supported
 from pullback.trace.emission import MODULE, emit_module, literal
 from pullback.trace.graph import Array, Body
@@ -67,10 +67,10 @@ class Program:
             run = _remembered if len(self._bytecode) <= _BYTES_REMEMBERED else _after
             self._bytecode = run(step, self._bytecode)
         self._name = name
-        used = [x for x in body.arguments() if isinstance(x, Callback | LoadedFunction)]
+        used = [x for x in body.arguments() if isinstance(x, Registration | LoadedFunction)]
         self._is_foreign = any(isinstance(x, LoadedFunction) for x in used)
         # The code calls hooks by number, for as long as these are alive.
-        self._hooks = [h for x in used for h in ([x] if isinstance(x, Callback) else x.hooks)]
+        self._hooks = [h for x in used for h in ([x] if isinstance(x, Registration) else x.hooks)]
         self._inputs = [node.dtype for node in (*body.parameters, *body.captures)]
         self._results = [node.dtype for node in body.results]
 

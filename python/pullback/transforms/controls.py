@@ -10,7 +10,7 @@ from pullback.dialect.controls import Checkpoint, Hook
 from pullback.dialect.errors import BadType, BadValue, Place, user_place
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
-from pullback.runtime.callbacks import Callback
+from pullback.runtime.callbacks import Registration
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
@@ -54,10 +54,10 @@ def hook(y: T, fn: Callable[[Any], Any]) -> T:
     if not is_float(array.dtype):
         raise BadType(f"cannot hook {array.spec}: only floats have cotangents")
 
-    def build(value: Expr, callback: Callback) -> Any:
+    def build(value: Expr, callback: Registration) -> Any:
         return Hook(value, callback.id).emit().result
 
-    hooked = record(build, array, Callback(partial(_run_hook, fn, place)), like=array.spec)
+    hooked = record(build, array, Registration(partial(_run_hook, fn, place)), like=array.spec)
     hooked.weak = array.weak
     hooked.node.share_value(array.node)
     return hooked  # type: ignore[return-value]

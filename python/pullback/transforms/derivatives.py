@@ -21,7 +21,7 @@ from pullback.transforms.wrapping import P, Transformed, as_positions, resolve_p
 Argnums = int | Sequence[int]
 
 
-class Derivative(Transformed):
+class Differentiated(Transformed):
     """A transform with `argnums` and `has_aux`."""
 
     def __init__(
@@ -87,7 +87,7 @@ def value_and_grad(
     return Gradient(value_and_grad, fun, argnums=argnums, has_aux=has_aux, weights=weights)
 
 
-class Gradient(Derivative):
+class Gradient(Differentiated):
     _is_copy = False
 
     def __init__(

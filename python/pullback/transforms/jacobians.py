@@ -12,7 +12,7 @@ from pullback.trace.primitives import asarray, elementwise, iota
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, in_modes
 from pullback.trace.tracer import Tracer
 from pullback.transforms.batching import vmap
-from pullback.transforms.derivatives import Argnums, Derivative
+from pullback.transforms.derivatives import Argnums, Differentiated
 from pullback.transforms.linearization import Linearization
 from pullback.transforms.wrapping import P
 
@@ -36,7 +36,7 @@ def hessian(fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) 
     return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
 
 
-class Jacobian(Derivative):
+class Jacobian(Differentiated):
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = REVERSE if self._transform is jacrev else FORWARD
         linear = self.linearize(mode, args, kwargs)

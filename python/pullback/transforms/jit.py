@@ -18,7 +18,7 @@ from pullback.trace.staging import Staged, Staging, symbol_for
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, is_weak
 from pullback.trace.trees import Static
-from pullback.transforms.signatures import Key, Signature, Signatures
+from pullback.transforms.signatures import CallSignature, Key, Signatures
 from pullback.transforms.wrapping import P, Transformed, as_positions
 
 R = TypeVar("R")
@@ -95,7 +95,7 @@ class Compiled(NamedTuple):
 
     @classmethod
     def of(
-        cls, staged: Staged, signature: Signature, args: Sequence[Any], kwargs: Any
+        cls, staged: Staged, signature: CallSignature, args: Sequence[Any], kwargs: Any
     ) -> "Compiled":
         modes, structure, leaves = signature
         statics = [x for x in zip(structure.paths(), leaves, strict=True) if type(x[1]) is Static]
@@ -146,7 +146,7 @@ class Jitted(Transformed, Generic[P, R]):
         super().__init__(jit, function, **options)
         static = [*options["static_argnums"], *options["static_argnames"]]
         self._signatures = Signatures(function, self.__name__, static, options["dynamic_axes"])
-        self._programs: dict[Signature, Compiled] = {}
+        self._programs: dict[CallSignature, Compiled] = {}
         self._shortcut: Shortcut | None = None
         self._compiles = 0
 
@@ -205,7 +205,7 @@ class Jitted(Transformed, Generic[P, R]):
             self._keep(signature, compiled := Compiled.of(staged, signature, args, kwargs))
         return compiled, values
 
-    def _keep(self, signature: Signature, compiled: Compiled) -> None:
+    def _keep(self, signature: CallSignature, compiled: Compiled) -> None:
         programs = list(self._programs.items())  # in one step, as other threads may be here too
         if self._programs.setdefault(signature, compiled) is not compiled:
             return  # another thread was first, which is no recompile

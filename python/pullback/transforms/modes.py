@@ -21,7 +21,7 @@ class _Outer(threading.local):
 _outer = _Outer()
 
 
-class Mode:
+class ModeSwitch:
     """Turns some flags on and others off, as a context manager or as a decorator."""
 
     def __init__(self, *, on: int = 0, off: int = 0) -> None:
@@ -60,7 +60,7 @@ class Mode:
         return cast(F, functools.wraps(function)(wrapper))
 
 
-class Switch(Mode):
+class Switch(ModeSwitch):
     """Sets one flag. PyTorch's works as a bare statement too, so ours warns if it is unused."""
 
     _unused = False
@@ -85,7 +85,7 @@ class Switch(Mode):
 
 
 @overload
-def no_grad() -> Mode: ...
+def no_grad() -> ModeSwitch: ...
 @overload
 def no_grad(function: F, /) -> F: ...
 def no_grad(function: Any = None, /) -> Any:
@@ -94,35 +94,39 @@ def no_grad(function: Any = None, /) -> Any:
     Like every mode, it is a context manager and a decorator. `grad(f)` called inside it still
     differentiates `f`.
     """
-    return Mode(off=REVERSE) if function is None else Mode(off=REVERSE)(function)
+    return ModeSwitch(off=REVERSE) if function is None else ModeSwitch(off=REVERSE)(function)
 
 
 @overload
-def enable_grad() -> Mode: ...
+def enable_grad() -> ModeSwitch: ...
 @overload
 def enable_grad(function: F, /) -> F: ...
 def enable_grad(function: Any = None, /) -> Any:
     """Lets cotangents through again, inside `no_grad`."""
-    return Mode(on=REVERSE) if function is None else Mode(on=REVERSE)(function)
+    return ModeSwitch(on=REVERSE) if function is None else ModeSwitch(on=REVERSE)(function)
 
 
-def set_grad_enabled(mode: bool) -> Mode:
+def set_grad_enabled(mode: bool) -> ModeSwitch:
     """`enable_grad()` if `mode`, else `no_grad()`."""
     return Switch(REVERSE, mode)
 
 
-def set_forward_grad_enabled(mode: bool) -> Mode:
+def set_forward_grad_enabled(mode: bool) -> ModeSwitch:
     """Lets tangents through whatever is computed inside, or stops them. Cotangents pass."""
     return Switch(FORWARD, mode)
 
 
 @overload
-def inference_mode(mode: bool = True) -> Mode: ...
+def inference_mode(mode: bool = True) -> ModeSwitch: ...
 @overload
 def inference_mode(mode: F) -> F: ...
 def inference_mode(mode: Any = True) -> Any:
     """Stops both cotangents and tangents. `inference_mode(False)` turns both on."""
-    chosen = Mode(on=INFERENCE, off=DERIVATIVES) if mode else Mode(on=DERIVATIVES, off=INFERENCE)
+    chosen = (
+        ModeSwitch(on=INFERENCE, off=DERIVATIVES)
+        if mode
+        else ModeSwitch(on=DERIVATIVES, off=INFERENCE)
+    )
     return chosen(mode) if callable(mode) else chosen
 
 

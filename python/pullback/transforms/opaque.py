@@ -97,7 +97,7 @@ def apply_forward(forward: Callable[..., Any], ctx: Any, args: Sequence[Any], ke
     returned, refusal = _attempt(forward, ctx, args)
     if refusal is None:
         return returned
-    runs = _Forward(forward, partial(ctx.__class__, ctx.needs_input_grad), keep)
+    runs = _ForwardRuns(forward, partial(ctx.__class__, ctx.needs_input_grad), keep)
     try:
         examples = [*map(_stand_in, args)]
         with untraced(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -165,7 +165,7 @@ def _run_rule(
     ]
 
 
-class _Forward:
+class _ForwardRuns:
     """The runs of an untraced `forward`. Each gives a ticket, which a rule trades for its `ctx`."""
 
     def __init__(self, forward: Callable[..., Any], new_context: Any, keep: bool) -> None:
@@ -173,7 +173,7 @@ class _Forward:
         self._contexts: OrderedDict[int, Any] = OrderedDict()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Forward, (self._forward, self.new_context, self._keep)
+        return _ForwardRuns, (self._forward, self.new_context, self._keep)
 
     def run(self, *args: Any) -> tuple[Any, int]:
         returned, ticket = self._forward(ctx := self.new_context(), *args), next(_tickets)

@@ -26,7 +26,7 @@ _NUMBERS = (bool, int, float)
 _COMPILED_IN = (Indirect, *trees.SYMBOLS)
 
 
-class Signature(NamedTuple):
+class CallSignature(NamedTuple):
     """`structure` nests `(args, kwargs)`. A leaf is `(shape, dtype)`, a number's type or Static.
 
     The labels of a pandas object follow its dtype.
@@ -85,7 +85,9 @@ class Signatures:
             return [key]
         raise BadValue(f"{self._name} has no argument {key!r}")
 
-    def of(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Signature, list[Any]]:
+    def of(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[CallSignature, list[Any]]:
         """The signature of a call, and its run-time values."""
         if static := self.static:
             args = tuple([Static(x, k) if k in static else x for k, x in enumerate(args)])
@@ -109,7 +111,7 @@ class Signatures:
                 values.append(array)
         if self._dynamic:
             types = [*map(self._without_sizes, types, structure.paths())]
-        return Signature(state.modes, structure, tuple(types)), values
+        return CallSignature(state.modes, structure, tuple(types)), values
 
     def _array(self, leaf: Any, structure: trees.Structure, position: int) -> Any:
         if isinstance(leaf, Tracer):
@@ -140,7 +142,7 @@ class Signatures:
         name = self._names[key] if isinstance(key, int) and key < len(self._names) else key
         return f"'{name}{''.join(f'[{step!r}]' for step in steps)}'"
 
-    def change(self, old: Signature, new: Signature) -> str:
+    def change(self, old: CallSignature, new: CallSignature) -> str:
         """What differs between two signatures, and how to avoid that."""
         if old.structure != new.structure:
             before, now = _by_argument(old), _by_argument(new)
@@ -156,7 +158,7 @@ class Signatures:
         return "the gradient mode changed"
 
 
-def _by_argument(signature: Signature) -> dict[Key, trees.Structure]:
+def _by_argument(signature: CallSignature) -> dict[Key, trees.Structure]:
     parts = signature.structure.children()
     return {k: x for part in parts for k, x in zip(part.entries(), part.children(), strict=True)}
 

@@ -180,3 +180,35 @@ def test_tanh_keeps_its_relative_accuracy():
     np.testing.assert_allclose(slope(x), np.cosh(x) ** -2, rtol=1e-14)
     curvature = pullback.vmap(pullback.grad(pullback.grad(np.tanh)))
     np.testing.assert_allclose(curvature(x), -2 * np.tanh(x) / np.cosh(x) ** 2, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("function", "is_near_a_pole"),
+    [
+        (lambda x: 1 / (1 + np.exp(-x)), False),
+        (lambda x: x / np.sqrt(np.sum(x * x) + 1e-6), False),
+        (lambda x: np.log1p(np.abs(x)), False),
+        (lambda x: np.log(np.exp(x)), True),  # which underflows
+        (lambda x: 1 / (1 - np.exp(x)), True),
+        (lambda x: x / np.sqrt(np.sum(x) + 1e-6), True),
+    ],
+)
+def test_zeros_are_signed_only_behind_a_pole_that_can_be_reached(function, is_near_a_pole):
+    gradient = pullback.jit(pullback.grad(lambda x: np.sum(np.cos(function(x)) * x)))
+    assert ("signed" in gradient.lower(np.ones(20)).ir("differentiate")) == is_near_a_pole
+
+
+def test_a_missing_step_gives_no_nan_through_a_recurrence():
+    def loss(w, rows, kept):
+        def step(h, inputs):
+            row, is_kept = inputs
+            return np.where(is_kept, np.tanh((row + h) @ w), h), None
+
+        return np.sum(pullback.scan(step, np.full(40, 0.1), (rows, kept))[0])
+
+    rng = np.random.default_rng(0)
+    w, rows, kept = rng.normal(size=(40, 40)) / 6, rng.normal(size=(30, 40)), np.arange(30) % 4 > 0
+    gradient = pullback.jit(pullback.grad(loss))
+    expected = gradient(w, rows, kept)
+    rows[~kept] = NAN
+    np.testing.assert_allclose(gradient(w, rows, kept), expected, atol=1e-12, equal_nan=False)

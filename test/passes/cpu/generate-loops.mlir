@@ -71,7 +71,7 @@ func.func @columns(%x: memref<40x128xf32>, %sums: memref<128xf32>) {
   return
 }
 
-// Short rows that are contiguous are joined end to end.
+// Loops over short, contiguous rows are collapsed into one.
 // CHECK-LABEL: func.func @short_rows(
 // CHECK:         memref.reinterpret_cast {{.*}} to memref<960xf32>
 // CHECK:         scf.for

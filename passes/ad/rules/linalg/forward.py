@@ -10,7 +10,7 @@ from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import forward
 from pullback.passes.ad.engine.spaces import derivative_element, zero_derivative
 from pullback.passes.ad.rules.linalg.kinds import Extremum, Map, classify, is_contraction
-from pullback.passes.ad.rules.linalg.replay import Point, Replay
+from pullback.passes.ad.rules.linalg.replay import BodyReplay, Point
 from pullback.passes.ad.rules.linalg.winners import Winners
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
@@ -24,7 +24,7 @@ Tangents = Sequence[tuple[Value, Access]]  # a body argument, and the tangent of
 @forward("linalg.generic")
 def structured(ctx: Forward, operation: ir.Operation) -> list[Expr | None]:
     op = Structured(operation)
-    replay = Replay(op)
+    replay = BodyReplay(op)
     tangents = [
         (argument, access.on(tangent))
         for k, (argument, access) in enumerate(zip(op.arguments, op.operands, strict=True))
@@ -58,7 +58,7 @@ def _push(
     return zero if found is None else found
 
 
-def _map(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
+def _map(ctx: Forward, replay: BodyReplay, k: int, tangents: Tangents) -> Expr:
     op, out = replay.op, replay.op.outs[k]
     extras = [access for _, access in tangents]
 
@@ -72,7 +72,7 @@ def _map(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
     return replay.generic(extras, out.on(start), lambda point, zero: zero + push(point))
 
 
-def _sum(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
+def _sum(ctx: Forward, replay: BodyReplay, k: int, tangents: Tangents) -> Expr:
     op, out = replay.op, replay.op.outs[k]
     contracts = is_contraction(op)
 
@@ -88,7 +88,7 @@ def _sum(ctx: Forward, replay: Replay, k: int, tangents: Tangents) -> Expr:
     return functools.reduce(add, groups, ctx.dense(out.value))
 
 
-def _extremum(ctx: Forward, replay: Replay, k: int, kind: Extremum, tangents: Tangents) -> Expr:
+def _extremum(ctx: Forward, replay: BodyReplay, k: int, kind: Extremum, tangents: Tangents) -> Expr:
     out = replay.op.outs[k]
     initial = ctx.tangent(out.value)
     winners = Winners(replay, k, kind, init_competes=initial is not None)

@@ -39,7 +39,7 @@ class Point:
         return self._elements[id(access)]
 
 
-class Replay:
+class BodyReplay:
     """Primal operands that the new body turns out not to need are not read, and so not saved."""
 
     def __init__(self, op: Structured) -> None:

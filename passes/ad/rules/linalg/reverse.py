@@ -16,7 +16,7 @@ from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ad.engine.spaces import add, derivative_element
 from pullback.passes.ad.rules.linalg.gathers import gather_form, loops_of_values
 from pullback.passes.ad.rules.linalg.kinds import Extremum, Sum, classify, is_contraction
-from pullback.passes.ad.rules.linalg.replay import Point, Replay
+from pullback.passes.ad.rules.linalg.replay import BodyReplay, Point
 from pullback.passes.ad.rules.linalg.winners import Winners
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.analysis.structured import Structured
@@ -35,7 +35,7 @@ def structured(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None
 
 class _Adjoint:
     def __init__(self, ctx: Reverse, op: Structured, cotangents: Sequence[Expr | None]) -> None:
-        self.ctx, self.op, self.replay = ctx, op, Replay(op)
+        self.ctx, self.op, self.replay = ctx, op, BodyReplay(op)
         self.cotangents, self.kinds = cotangents, classify(op)
         self.extras: list[Access] = []
         self.seeds: list[tuple[Value, Access, Winners | None]] = []

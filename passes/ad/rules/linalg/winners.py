@@ -2,7 +2,7 @@
 
 from pullback.dialect import traits
 from pullback.passes.ad.rules.linalg.kinds import Extremum
-from pullback.passes.ad.rules.linalg.replay import Point, Replay
+from pullback.passes.ad.rules.linalg.replay import BodyReplay, Point
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.builders import tensors
 from pullback.passes.builders.arrays import elementwise
@@ -21,7 +21,9 @@ class Winners:
     The initial value competes only if it is active: otherwise it is the identity, or a bound.
     """
 
-    def __init__(self, replay: Replay, result: int, kind: Extremum, *, init_competes: bool) -> None:
+    def __init__(
+        self, replay: BodyReplay, result: int, kind: Extremum, *, init_competes: bool
+    ) -> None:
         op = replay.op
         self.kind, self.replay, self.out = kind, replay, op.outs[result]
         self.reduced = op.reduced(self.out)

@@ -61,14 +61,14 @@ class _Worker:
             os.waitpid(self.pid, 0)
 
 
-class _State:
+class _WorkerState:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.worker: _Worker | None = None
         self.may_fork = False
 
 
-_state = _State()
+_state = _WorkerState()
 
 
 def fork_this_process() -> None:

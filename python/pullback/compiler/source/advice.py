@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from pullback.compiler.source.diagnostics import Diagnostic
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.dialect.declaration import OPS
 
 _REMEDIES = {
@@ -32,7 +32,7 @@ _UNKNOWN_DIALECT = re.compile(
 _BARE_OP = re.compile(rb'//[^\n]*|"(?:[^"\\\n]++|\\.)*+"|(?<![\w.@%#!^$])(ad\.\w++)(?!\s*[=,}])')
 
 
-def advised(diagnostic: Diagnostic, source: Source) -> Diagnostic:
+def advised(diagnostic: Diagnostic, source: SourceFile) -> Diagnostic:
     message = diagnostic.message.strip()
     if unknown := _UNKNOWN_DIALECT.search(message):
         name = unknown["op"] or unknown["dialect"] or unknown["stored"]
@@ -49,7 +49,7 @@ def advised(diagnostic: Diagnostic, source: Source) -> Diagnostic:
     return diagnostic._replace(message=message)
 
 
-def _quoted_name(diagnostic: Diagnostic, source: Source) -> str | None:
+def _quoted_name(diagnostic: Diagnostic, source: SourceFile) -> str | None:
     """The name of the generic op that ends where the diagnostic points."""
     if diagnostic.place is None or not (line := source.line(diagnostic.place.line)):
         return None

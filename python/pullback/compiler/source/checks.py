@@ -7,7 +7,7 @@ from mlir import ir
 
 from pullback.compiler.limits import Limits
 from pullback.compiler.source.diagnostics import NOT_UTF8
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.dialect.errors import InvalidIR, Place
 from pullback.dialect.signatures import DYNAMIC
 from pullback.passes.ir import types
@@ -17,7 +17,7 @@ from pullback.passes.ir.walk import attribute, blocks
 _TOKEN = re.compile(rb'([({\[]|<(?!=))|([)}\]]|>(?!=))|->|//[^\n]*|"(?:[^"\\\n]++|\\.)*+"?')
 
 
-def check_brackets(source: Source) -> None:
+def check_brackets(source: SourceFile) -> None:
     """MLIR's parser recurses on every bracket, with no limit of its own."""
     depth = 0
     for token in _TOKEN.finditer(source.content):

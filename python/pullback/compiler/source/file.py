@@ -37,7 +37,7 @@ class ForbiddenFile(FileError, PermissionError):
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     name: str
     content: bytes
     limits: Limits

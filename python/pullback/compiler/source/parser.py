@@ -12,7 +12,7 @@ from pullback.compiler.source.advice import advised, remedy
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.compiler.source.checks import check_brackets, check_ops
 from pullback.compiler.source.diagnostics import NOT_UTF8, Diagnostic, Report, Reported, reporting
-from pullback.compiler.source.file import Source
+from pullback.compiler.source.file import SourceFile
 from pullback.dialect.context import new_context, problems, reported_errors
 from pullback.dialect.errors import InvalidIR
 from pullback.passes.ad.engine.registry import RULES
@@ -25,7 +25,7 @@ _UNNAMED = "-"  # the file name that the bindings give to text in memory
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[ir.Operation]:
+def opened(source: SourceFile) -> Iterator[ir.Operation]:
     """The verified module, in a fresh context. This process reads only bytecode that we wrote."""
     bytecode = worker.call(_vet, source, ops_with_rules())
     with new_context(allow_unregistered=True):
@@ -37,12 +37,15 @@ def opened(source: Source) -> Iterator[ir.Operation]:
 
 
 def ops_with_rules() -> frozenset[str]:
-    """A plugin's rule for an op is what admits that op, if MLIR does not know its dialect."""
+    """A plugin's rule for an op makes that op legal, if MLIR does not know its dialect."""
     return frozenset(name for name in RULES if not name.endswith(".*"))
 
 
 def run_forked(
-    source: Source, task: Callable[[fork.Child], T], report: Report, log: IO[bytes] | None = None
+    source: SourceFile,
+    task: Callable[[fork.Child], T],
+    report: Report,
+    log: IO[bytes] | None = None,
 ) -> T:
     """Runs a task that calls `parse` on `source`. A crash of the parser is bad input."""
     errors: list[Diagnostic] = []
@@ -65,7 +68,7 @@ def run_forked(
         raise InvalidIR(f"'{source.name}' is malformed, at an unknown line: {crash}") from None
 
 
-def parse(source: Source, child: fork.Child, admitted: frozenset[str] = frozenset()) -> ir.Module:
+def parse(source: SourceFile, child: fork.Child, known: frozenset[str] = frozenset()) -> ir.Module:
     """Parses in the current context, within the limits. Diagnostics go to the child's parent."""
 
     def report(diagnostic: Diagnostic) -> None:
@@ -74,8 +77,8 @@ def parse(source: Source, child: fork.Child, admitted: frozenset[str] = frozense
         child.report(advised(diagnostic, source))
 
     context: Any = ir.Context.current
-    admitted = frozenset(name for name in admitted if not context.is_registered_operation(name))
-    is_picky = bool(admitted) and not context.allow_unregistered_dialects
+    known = frozenset(name for name in known if not context.is_registered_operation(name))
+    is_picky = bool(known) and not context.allow_unregistered_dialects
     context.allow_unregistered_dialects |= is_picky
     with child.doing(_PARSER, source.limits.seconds_for(len(source.content))):
         if not source.is_bytecode:
@@ -86,23 +89,23 @@ def parse(source: Source, child: fork.Child, admitted: frozenset[str] = frozense
         _name_file(ops, _UNNAMED if source.is_bytecode else source.name)
         check_ops(ops, source.limits)
         for op in ops if is_picky else ():
-            if op.name not in admitted and not context.is_registered_operation(op.name):
+            if op.name not in known and not context.is_registered_operation(op.name):
                 raise InvalidIR.at(op, remedy(op.name))
     return module
 
 
-def _vet(source: Source, admitted: frozenset[str]) -> bytes:
+def _vet(source: SourceFile, known: frozenset[str]) -> bytes:
     diagnostics: list[Diagnostic] = []
     try:
-        return run_forked(source, partial(_convert, source, admitted=admitted), diagnostics.append)
+        return run_forked(source, partial(_convert, source, known=known), diagnostics.append)
     except Reported:
         first = next(found for found in diagnostics if found.severity == "error")
         raise InvalidIR(first.message, first.place) from None
 
 
-def _convert(source: Source, child: fork.Child, admitted: frozenset[str]) -> bytes:
+def _convert(source: SourceFile, child: fork.Child, known: frozenset[str]) -> bytes:
     with new_context():
-        module = parse(source, child, admitted)
+        module = parse(source, child, known)
         with child.doing(_PARSER, source.limits.seconds_for(len(source.content))):
             return to_bytecode(module.operation)
 

@@ -16,7 +16,7 @@ from numpy._core._multiarray_umath import _ARRAY_API
 from pullback.dialect.capi import c_function, pointer_in
 from pullback.runtime.calling import states
 from pullback.runtime.calling.results import Outputs
-from pullback.runtime.calling.trampoline import MAX_SLOTS, Kind, Plan
+from pullback.runtime.calling.trampoline import MAX_SLOTS, CallPlan, Kind
 from pullback.runtime.signature import ArrayType
 
 _METH_FASTCALL = 0x80
@@ -69,16 +69,16 @@ def fast_call(
         return id(value)
 
     header = {
-        Plan.ENTRY: entry,
-        Plan.ARGUMENTS: len(inputs),
-        Plan.RESULTS: len(outputs.static),
-        Plan.NEW_ARRAY: _NUMPY_API[_PY_ARRAY_EMPTY],
-        Plan.IDLE_STATES: keep(states.idle),
-        Plan.RAISE_FAILURE: keep(states.State.raise_if_failed),
-        Plan.COMPLETE: keep(outputs.complete) if outputs.dynamic_slots else 0,
-        Plan.DTYPE_NAME: keep("dtype"),
-        Plan.NO_INDEX: keep(()),
-        Plan.NONE: keep(None),
+        CallPlan.ENTRY: entry,
+        CallPlan.ARGUMENTS: len(inputs),
+        CallPlan.RESULTS: len(outputs.static),
+        CallPlan.NEW_ARRAY: _NUMPY_API[_PY_ARRAY_EMPTY],
+        CallPlan.IDLE_STATES: keep(states.idle),
+        CallPlan.RAISE_FAILURE: keep(states.CallState.raise_if_failed),
+        CallPlan.COMPLETE: keep(outputs.complete) if outputs.dynamic_slots else 0,
+        CallPlan.DTYPE_NAME: keep("dtype"),
+        CallPlan.NO_INDEX: keep(()),
+        CallPlan.NONE: keep(None),
     }
     words: list[Any] = [header[field] for field in sorted(header)]
     for example, kind, expected in zip(examples, kinds, inputs, strict=True):

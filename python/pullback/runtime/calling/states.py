@@ -28,7 +28,7 @@ _FAILURES: dict[int, type[errors.Error]] = {
 _ATTENTION_SECONDS = 0.2
 
 
-class State(c_int64 * STATE_WORDS):  # type: ignore[misc]
+class CallState(c_int64 * STATE_WORDS):  # type: ignore[misc]
     """The words that `Field` names, and the host's side of them."""
 
     def __init__(self) -> None:
@@ -79,16 +79,16 @@ class State(c_int64 * STATE_WORDS):  # type: ignore[misc]
             timer.start()
 
 
-_all: list[State] = []
+_all: list[CallState] = []
 # The last to finish is the next to run, as its memory is the warmest.
-idle: list[State] = []
+idle: list[CallState] = []
 
 
-def borrow() -> State:
+def borrow() -> CallState:
     try:
         return idle.pop()
     except IndexError:
-        return State()
+        return CallState()
 
 
 def release_idle(free_all: Callable[[], int]) -> None:

@@ -32,7 +32,7 @@ _LARGEST_SINGLE = float.fromhex("0x1.fffffep127")
 _EQUAL, _C_CONTIGUOUS, _C_ORDER = 2, 0x38, 0
 
 
-class Plan(Word):
+class CallPlan(Word):
     ENTRY = 0
     ARGUMENTS = auto()
     RESULTS = auto()
@@ -47,7 +47,7 @@ class Plan(Word):
     END = auto()
 
 
-class Parameter(Word):
+class ParameterPlan(Word):
     TYPE = 0
     KIND = auto()
     DTYPE = auto()
@@ -73,7 +73,7 @@ class Kind(IntEnum):
     INTEGER = auto()
 
 
-class _View(Word):
+class _PyBuffer(Word):
     """`Py_buffer`."""
 
     DATA = 0
@@ -112,10 +112,10 @@ class _Call:
         self.arguments, self.count = arguments, count
         self.plan = as_pointer(_api("PyLong_AsLongLong", _api("PyTuple_GetItem", owner, 0)))
         self.slots, self.numbers = on_stack(MAX_SLOTS, word()), on_stack(MAX_SLOTS, word())
-        self.view = on_stack(_View.END, word()).address
+        self.view = on_stack(_PyBuffer.END, word()).address
         self.filled = Variable(0)  # how many slots
-        self.next_record = Variable(Plan.END.address(self.plan))
-        self.accepts = Variable(count.eq(Plan.ARGUMENTS.get(self.plan)))
+        self.next_record = Variable(CallPlan.END.address(self.plan))
+        self.accepts = Variable(count.eq(CallPlan.ARGUMENTS.get(self.plan)))
 
     def build(self) -> Expr:
         """Makes the call, or returns None to leave it to the general path."""
@@ -125,13 +125,13 @@ class _Call:
         with when(self.accepts.value):
             results.value = self.allocate_results()
             # Only now: allocating may run other threads.
-            self.require(_api("PyList_Size", Plan.IDLE_STATES.get(self.plan)) > 0)
+            self.require(_api("PyList_Size", CallPlan.IDLE_STATES.get(self.plan)) > 0)
         with when(self.accepts.value) as otherwise:
             returned.value = self.run(results.value)
         with otherwise():
             _release(results.value)
             call_c("PyErr_Clear", None)
-            returned.value = _retain(Plan.NONE.get(self.plan))
+            returned.value = _retain(CallPlan.NONE.get(self.plan))
         return returned.value
 
     def require(self, condition: Expr) -> Expr:
@@ -150,13 +150,15 @@ class _Call:
     def argument(self, position: Expr) -> None:
         value, record = load(advance(self.arguments, position)), self.next_record.value
         _release(type := _api("PyObject_Type", value))
-        with when(self.require(type.eq(Parameter.TYPE.get(record)))):
-            with when(Parameter.KIND.get(record).eq(Kind.BUFFER)) as otherwise:
+        with when(self.require(type.eq(ParameterPlan.TYPE.get(record)))):
+            with when(ParameterPlan.KIND.get(record).eq(Kind.BUFFER)) as otherwise:
                 self.buffer(value, record)
             with otherwise():
-                self.number(value, Parameter.KIND.get(record), self.numbers.at(position).address)
+                self.number(
+                    value, ParameterPlan.KIND.get(record), self.numbers.at(position).address
+                )
         self.next_record.value = advance(
-            Parameter.SIZES.address(record), Parameter.RANK.get(record)
+            ParameterPlan.SIZES.address(record), ParameterPlan.RANK.get(record)
         )
 
     def number(self, value: Expr, kind: Expr, cell: Expr) -> None:
@@ -171,18 +173,18 @@ class _Call:
                 self.require(abs(double) <= _LARGEST_SINGLE)
 
     def buffer(self, value: Expr, record: Expr) -> None:
-        int32, rank = types.integer(32), Parameter.RANK.get(record)
-        dtype = _api("PyObject_GetAttr", value, Plan.DTYPE_NAME.get(self.plan))
-        compared = [dtype, Parameter.DTYPE.get(record), _int(_EQUAL)]
+        int32, rank = types.integer(32), ParameterPlan.RANK.get(record)
+        dtype = _api("PyObject_GetAttr", value, CallPlan.DTYPE_NAME.get(self.plan))
+        compared = [dtype, ParameterPlan.DTYPE.get(record), _int(_EQUAL)]
         has_dtype = _api("PyObject_RichCompareBool", *compared, result=int32).eq(1)
         _release(dtype)
         with when(self.require(has_dtype)), when(self.require(self.open(value))):
-            self.fill(data := _View.DATA.get(self.view))
-            self.require((data & (Parameter.ALIGNMENT.get(record) - 1)).eq(0))
+            self.fill(data := _PyBuffer.DATA.get(self.view))
+            self.require((data & (ParameterPlan.ALIGNMENT.get(record) - 1)).eq(0))
             self.require(as_word(load(advance(self.view, _RANK_IN_VIEW, int32), int32)).eq(rank))
             for axis in self.while_accepting(rank):
-                wanted = load(advance(Parameter.SIZES.address(record), axis))
-                actual = load(advance(_View.SHAPE.get(self.view, pointer()), axis))
+                wanted = load(advance(ParameterPlan.SIZES.address(record), axis))
+                actual = load(advance(_PyBuffer.SHAPE.get(self.view, pointer()), axis))
                 with when(wanted < 0) as otherwise:
                     self.fill(actual)
                 with otherwise():
@@ -196,7 +198,7 @@ class _Call:
     def data(self, value: Expr) -> Expr:
         """The address of an object that is known to have a buffer."""
         self.open(value)
-        address = _View.DATA.get(self.view)
+        address = _PyBuffer.DATA.get(self.view)
         call_c("PyBuffer_Release", None, self.view)
         return address
 
@@ -205,7 +207,7 @@ class _Call:
 
     def allocate_results(self) -> Expr:
         """A tuple of new arrays, for the results of static shape."""
-        count = Plan.RESULTS.get(self.plan)
+        count = CallPlan.RESULTS.get(self.plan)
         results = _api("PyTuple_New", count)
         self.require(results.ne(0))
         for position in self.while_accepting(count):
@@ -213,41 +215,41 @@ class _Call:
             rank = Result.RANK.get(record).astype(types.integer(32))
             dtype = _retain(Result.DTYPE.get(record))  # the array takes a reference over
             arguments = [rank, Result.SIZES.get(record), dtype, _int(_C_ORDER)]
-            array = call_pointer(Plan.NEW_ARRAY.get(self.plan, pointer()), word(), *arguments)
+            array = call_pointer(CallPlan.NEW_ARRAY.get(self.plan, pointer()), word(), *arguments)
             _api("PyTuple_SetItem", results, position, array)
             with when(self.require(array.ne(0))):
                 self.fill(self.data(array))
         return results
 
     def run(self, results: Expr) -> Expr:
-        idle, returned = Plan.IDLE_STATES.get(self.plan), Variable(results)
+        idle, returned = CallPlan.IDLE_STATES.get(self.plan), Variable(results)
         waiting = _api("PyList_Size", idle)
         owner = _api("PyList_GetItem", idle, waiting - 1)  # states are immortal
         _api("PyList_SetSlice", idle, waiting - 1, waiting, 0)
         state = as_pointer(self.data(owner))
         thread = _api("PyEval_SaveThread")
-        call_pointer(Plan.ENTRY.get(self.plan, pointer()), None, state, self.slots)
+        call_pointer(CallPlan.ENTRY.get(self.plan, pointer()), None, state, self.slots)
         call_c("PyEval_RestoreThread", None, thread)
         with when(Field.STATUS.get(state).ne(0)) as otherwise:
             _release(results)
-            returned.value = self.call_python(Plan.RAISE_FAILURE, _retain(owner))
+            returned.value = self.call_python(CallPlan.RAISE_FAILURE, _retain(owner))
             Field.STATUS.set(state, 0)  # even if a signal handler got in first
         with otherwise():
             self.unwrap_scalars(results)
-            with when(Plan.COMPLETE.get(self.plan).ne(0)):
+            with when(CallPlan.COMPLETE.get(self.plan).ne(0)):
                 written = _api("PyLong_FromLong", self.slots.at(self.filled.value).to_word())
-                returned.value = self.call_python(Plan.COMPLETE, results, written)
+                returned.value = self.call_python(CallPlan.COMPLETE, results, written)
         _api("PyList_Append", idle, owner)
         return returned.value
 
     def unwrap_scalars(self, results: Expr) -> None:
-        for position in loop(0, Plan.RESULTS.get(self.plan)):
+        for position in loop(0, CallPlan.RESULTS.get(self.plan)):
             with when(Result.IS_SCALAR.get(self.result_record(position)).ne(0)):
                 array = _api("PyTuple_GetItem", results, position)
-                scalar = _api("PyObject_GetItem", array, Plan.NO_INDEX.get(self.plan))
+                scalar = _api("PyObject_GetItem", array, CallPlan.NO_INDEX.get(self.plan))
                 _api("PyTuple_SetItem", results, position, scalar)
 
-    def call_python(self, function: Plan, *stolen: Expr) -> Expr:
+    def call_python(self, function: CallPlan, *stolen: Expr) -> Expr:
         """Calls with arguments whose references it takes over."""
         arguments = _api("PyTuple_New", len(stolen))
         for position, argument in enumerate(stolen):

@@ -14,7 +14,7 @@ _EXPORTED = 1
 _SUPPORT_LIBRARIES = (b"libm.so.6", b"libgcc_s.so.1") if sys.platform == "linux" else ()
 
 
-class _Definition(ctypes.Structure):
+class _SymbolAddress(ctypes.Structure):
     _fields_ = (("name", c_void_p), ("address", c_uint64), ("flags", c_uint8), ("arch", c_uint8))
 
 
@@ -42,7 +42,7 @@ class Library:
             raise_if_error(error, f"open {library.decode()}")
             api.OrcJITDylibAddGenerator(main, search)
         if externals:
-            definitions = (_Definition * len(externals))()
+            definitions = (_SymbolAddress * len(externals))()
             for definition, (name, address) in zip(definitions, externals.items(), strict=True):
                 definition.name = api.OrcLLJITMangleAndIntern(jit, name.encode())
                 definition.address, definition.flags = address, _EXPORTED
