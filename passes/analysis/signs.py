@@ -11,7 +11,7 @@ from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir.walk import constant_value, defining_block, position, producer
 
 _SEARCH_LIMIT = 48  # values per question, which keeps a pass linear
-_NEVER_NEGATIVE = Trait("math.absf math.exp math.exp2 math.sqrt")
+_NEVER_NEGATIVE = Trait("math.absf math.exp math.exp2")
 _SAME_ELEMENTS = Trait(traits.VIEW, "arith.extf tensor.extract")
 
 
@@ -53,6 +53,8 @@ class _Search:
             return self._of_structured(Structured(op), position(value))
         if name in _SAME_ELEMENTS:
             return self.sign(operands[0])
+        if name == "math.sqrt":
+            return max(Sign.NOT_NEGATIVE, self.sign(operands[0]))
         if name in _NEVER_NEGATIVE or (name == "arith.mulf" and operands[0] == operands[1]):
             return Sign.NOT_NEGATIVE
         if name in ("arith.mulf", "arith.divf"):  # which may underflow

@@ -13,27 +13,27 @@ from pullback.passes.ir import surgery
 from pullback.passes.ir.walk import blocks, is_used, ops
 
 
-class _Entry:
+class _OpKey:
     """An op, as a key. The bindings hash an op by its contents, so equal ops would collide."""
 
-    def __init__(self, op: ir.Operation, parent: "_Entry | None") -> None:
+    def __init__(self, op: ir.Operation, parent: "_OpKey | None") -> None:
         self.op = op
         self.needs = [parent] if parent else []
         self.uses: Iterable[Value] = op.operands
-        self.blocks: list[list[_Entry]] = []
+        self.blocks: list[list[_OpKey]] = []
 
 
 class _Liveness:
     def __init__(self, root: ir.Operation) -> None:
-        self.nodes: list[_Entry] = []
+        self.nodes: list[_OpKey] = []
         self.values: set[Value] = set()
-        self.live: set[_Entry] = set()
-        self._producers: dict[Value, _Entry] = {}
+        self.live: set[_OpKey] = set()
+        self._producers: dict[Value, _OpKey] = {}
         self._sources: defaultdict[Value, list[Value]] = defaultdict(list)
         self.root = self._add(root, None)
 
-    def _add(self, op: ir.Operation, parent: _Entry | None) -> _Entry:
-        node = _Entry(op, parent)
+    def _add(self, op: ir.Operation, parent: _OpKey | None) -> _OpKey:
+        node = _OpKey(op, parent)
         self.nodes.append(node)
         self._producers.update(dict.fromkeys(op.results, node))
         if len(op.regions):
@@ -46,7 +46,7 @@ class _Liveness:
                 node.needs += [contents[-1] for contents in node.blocks if contents]
         return node
 
-    def mark(self, nodes: list[_Entry], values: list[Value]) -> None:
+    def mark(self, nodes: list[_OpKey], values: list[Value]) -> None:
         while nodes or values:
             if values:
                 if (value := values.pop()) not in self.values:
@@ -59,7 +59,7 @@ class _Liveness:
                 nodes += node.needs
                 values += node.uses
 
-    def sweep(self, node: _Entry) -> None:
+    def sweep(self, node: _OpKey) -> None:
         """Erases what is dead inside an op, last first, so that nothing erased has a use left."""
         op, trimmed = node.op, None
         if op.name in traits.CONTROL_FLOW:

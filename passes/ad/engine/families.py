@@ -40,7 +40,7 @@ def elementwise(*keys: Key) -> Callable[[Rule], Rule]:
     def decorate(rule: Rule) -> Rule:
         @reverse(*keys)
         def pull(ctx: Reverse, op: ir.Operation, cotangent: Expr) -> None:
-            point = _Partials(ctx, op, rule)
+            point = _Slopes(ctx, op, rule)
             d = point.derivative(point.guarded_cotangent(cotangent), op.result)
             for operand, term in point.terms:
                 if ctx.is_active(operand):
@@ -50,7 +50,7 @@ def elementwise(*keys: Key) -> Callable[[Rule], Rule]:
 
         @forward(*keys)
         def push(ctx: Forward, op: ir.Operation) -> list[Expr | None]:
-            point = _Partials(ctx, op, rule)
+            point = _Slopes(ctx, op, rule)
             parts = [
                 term(point.derivative(point.guarded_tangent(tangent), operand)).value
                 for operand, term in point.terms
@@ -63,7 +63,7 @@ def elementwise(*keys: Key) -> Callable[[Rule], Rule]:
     return decorate
 
 
-class _Partials:
+class _Slopes:
     """An elementwise op that is being differentiated."""
 
     def __init__(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.cli import console, function_tool, values
-from pullback.compiler.driver import compile_function
+from pullback.compiler.driver import Compilation, compile_function
 from pullback.compiler.isolation import fork
 from pullback.compiler.measurement import Stopwatch, measure
 from pullback.compiler.source.bytecode import to_bytecode
@@ -95,7 +95,7 @@ def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child)
         results = [np.asarray(result) for result in function(*arguments)]
         _deliver(results, signature, options.output)
         if options.report:
-            print(f"\n{measure(Program(bytecode, name, 'tuned'), arguments, Stopwatch())}")
+            print(f"\n{measure(Compilation(bytecode, name, 'tuned'), arguments, Stopwatch())}")
         if adjoint_function is not None:
             _check_gradients(function, adjoint_function, arguments, wrt, options.tolerance)
     return True
