@@ -68,7 +68,7 @@ class Workload:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="thresholds; the default is all of them")
-    parser.add_argument("--tries", type=int, default=2, help="workloads for each setting")
+    parser.add_argument("--tries", type=int, default=5, help="workloads for each setting")
     options = parser.parse_args()
     workloads = [*map(Workload, WORKLOADS)]
     for name in options.names or THRESHOLDS:

@@ -55,7 +55,7 @@ class _Search:
             return self.sign(operands[0])
         if name == "math.sqrt":
             return max(Sign.NOT_NEGATIVE, self.sign(operands[0]))
-        if name in _NEVER_NEGATIVE or (name == "arith.mulf" and operands[0] == operands[1]):
+        if name in _NEVER_NEGATIVE or (name == "arith.mulf" and _are_same(*operands)):
             return Sign.NOT_NEGATIVE
         if name in ("arith.mulf", "arith.divf"):  # which may underflow
             return min(Sign.NOT_NEGATIVE, *map(self.sign, operands))
@@ -71,3 +71,13 @@ class _Search:
         # By induction: the output has this sign at first, and each step keeps it.
         first = self._known[op.accumulators[result]] = self.sign(out.value)
         return first if first and self.sign(op.yielded[result]) >= first else Sign.ANY
+
+
+def _are_same(a: Value, b: Value) -> bool:
+    """Whether two values are one, or the same element of one tensor."""
+    block = defining_block(a)
+    are_arguments = not (producer(a) or producer(b)) and block == defining_block(b)
+    if not are_arguments or block.owner.name != "linalg.generic":
+        return bool(a == b)
+    ins = Structured(block.owner.operation).ins
+    return max(position(a), position(b)) < len(ins) and ins[position(a)].is_same(ins[position(b)])
