@@ -38,8 +38,8 @@ def watched(value: float, compared: set[float]) -> float:
 class Workload:
     def __init__(self, name: str) -> None:
         loss, arguments = WORKLOADS[name][1](np, pullback)
-        staged, values = pullback.jit(pullback.value_and_grad(loss)).stage_afresh(arguments, {})
-        self.name, self.values, self.program = name, values, staged.function().program
+        traced, values = pullback.jit(pullback.value_and_grad(loss)).snapshot(arguments, {})
+        self.name, self.values, self.program = name, values, traced.staged.function().program
         self.compared: dict[str, set[float]] = {name: set() for name in THRESHOLDS}
         self.code = self.compile({k: watched(v, self.compared[k]) for k, v in THRESHOLDS.items()})
 

@@ -30,3 +30,19 @@ def run_python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Gains an item whenever a function is traced. The function's own writes cannot tell that."""
+    from pullback.frontends.python.tiers import Attempt
+
+    found, trace = [], Attempt.__init__
+    monkeypatch.setattr(Attempt, "__init__", lambda *args: found.append(None) or trace(*args))
+    return found
+
+
+@pytest.fixture
+def plain_pipeline(monkeypatch):
+    """It compiles faster. Set PULLBACK_PIPELINE=tuned to run the same cases on the other."""
+    monkeypatch.setenv("PULLBACK_PIPELINE", os.environ.get("PULLBACK_PIPELINE", "plain"))

@@ -84,7 +84,7 @@ def outcome(function, point):
 
 def faults(function, points, tolerance=0, scale=0):
     """Each call must give NumPy's result or class of error, or say that it cannot be traced."""
-    compiled = pullback.jit(function)
+    compiled = pullback.jit(function, strict=True)
     for point in points:
         expected, found = outcome(function, point), outcome(compiled, point)
         if isinstance(found, NotTraceable | BadWrite | GuardFailed):

@@ -126,7 +126,7 @@ def test_traced_bounds_clamp_as_numpys_do(step):
 
 
 def test_a_traced_step():
-    compiled = pullback.jit(lambda x, step: x[1::step])
+    compiled = pullback.jit(lambda x, step: x[1::step], strict=True)
     for step in (1, 4, 2**63 - 1):
         np.testing.assert_array_equal(compiled(X, step), X[1::step])
     with pytest.raises(ValueError, match="cannot be zero"):

@@ -30,11 +30,3 @@ def test_what_is_made_of_constants_is_known_under_jit():
         return x[pnp.arange(100) % 40 == 1][: sizes.sum()]
 
     assert pullback.jit(f)(np.arange(100.0)).tolist() == [1, 41]
-
-
-def test_a_write_that_would_not_reach_an_ordinary_array_is_refused():
-    def f(x):
-        pnp.asarray(np.zeros(2))[0] = x
-
-    with pytest.raises(pullback.Error, match="view of an ordinary ndarray"):
-        pullback.jit(f)(1.0)

@@ -2,12 +2,16 @@
 
 import itertools
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
-from pullback import fori_loop, jit, while_loop
+import pullback
+from pullback import fori_loop, while_loop
 from pullback.dialect.errors import GuardFailed, NotInt64, SliceOutOfBounds
+
+jit = partial(pullback.jit, strict=True)
 
 EDGES = [0, 1, -1, 2, -3, 10, 62, 63, 64, 2**31, 3037000500, -(2**32), 2**62, 2**63 - 1, -(2**63)]
 X = np.arange(1.0, 6.0)

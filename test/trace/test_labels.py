@@ -1,10 +1,14 @@
 """What is computed from pandas objects has pandas' values, or is refused."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import pullback
-from pullback import grad, jacfwd, jacrev, jit, vmap
+from pullback import grad, jacfwd, jacrev, vmap
+
+jit = partial(pullback.jit, strict=True)
 
 pd = pytest.importorskip("pandas")
 

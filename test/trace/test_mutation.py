@@ -1,15 +1,18 @@
 """Writes have NumPy's effect on every alias, or are refused."""
 
-import math
+import queue
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 import pullback
 import pullback.numpy as pnp
-from pullback import fori_loop, jit
+from pullback import fori_loop
 from pullback.trace.layout import reshape
+
+jit = partial(pullback.jit, strict=True)
 
 X = np.arange(1.0, 7.0).reshape(2, 3)
 
@@ -126,20 +129,6 @@ def test_a_reshaped_array_may_be_written_if_its_base_is_not_read_again():
     np.testing.assert_array_equal(jit(f)(X), [0, 4, 6, 8, 10, 12])
 
 
-def write_argument(x):
-    x[0] = 0
-
-
-def write_view_of_argument(x):
-    row = x[0]
-    row += 1
-
-
-def write_outer_array(x):
-    y = x.copy()
-    fori_loop(0, 2, lambda i, c: y.__setitem__(i, 0), None)
-
-
 def read_base_of_reshape(x):
     y = x.copy()
     flat(y)[0] = 0
@@ -153,35 +142,11 @@ def read_reshape_of_base(x):
     return z
 
 
-def add_into_ndarray(x):
-    y = np.zeros(3)
-    y += x[0]
-
-
-def assign_into_ndarray(x):
-    np.zeros(3)[0] = x[0, 0]
-
-
-def escape_from_loop(x):
-    kept = []
-    fori_loop(0, 2, lambda i, c: kept.append(x[i]), None)
-    return kept[0] * 2
-
-
 @pytest.mark.parametrize(
     ("function", "builtin", "message"),
     [
-        (write_argument, ValueError, "cannot write to an argument"),
-        (write_view_of_argument, ValueError, "cannot write to an argument"),
-        (write_outer_array, ValueError, "from outside this body of fori_loop"),
         (read_base_of_reshape, ValueError, "may share memory"),
         (read_reshape_of_base, ValueError, "may share memory"),
-        (add_into_ndarray, ValueError, "pullback.numpy.zeros"),
-        (assign_into_ndarray, TypeError, "pullback.numpy.zeros"),
-        (escape_from_loop, RuntimeError, "outside the body of fori_loop"),
-        (lambda x: np.array([x[0, 0], x[0, 1]]), TypeError, "pullback.numpy"),
-        (lambda x: math.sin(x[0, 0]), TypeError, "instead of math's"),
-        (lambda x: 1 if x[0, 0] > 0 else 0, TypeError, "pullback.cond"),
         (lambda x: x * 1j, NotImplementedError, "complex numbers"),
         (lambda x: np.fft.fft(x), NotImplementedError, "numpy.fft.fft cannot be traced"),
         (lambda x: np.exp(x, subok=False), NotImplementedError, "subok"),
@@ -199,8 +164,9 @@ def test_what_cannot_be_honoured_is_refused_at_the_users_line(function, builtin,
 
 
 def test_a_tracer_that_outlives_its_function_is_refused():
-    kept = []
-    jit(lambda x: kept.append(x * 2))(X)
+    kept = queue.SimpleQueue()
+    pullback.grad(lambda x: kept.put(x * 2) or x.sum())(X)
+    kept = [kept.get()]
     for use in (
         lambda: kept[0] + 1,
         lambda: jit(lambda x: x + kept[0])(X),
@@ -211,8 +177,10 @@ def test_a_tracer_that_outlives_its_function_is_refused():
 
 
 def test_a_long_chain_of_views_is_no_deep_recursion():
+    links = [None] * sys.getrecursionlimit()
+
     def f(x):
-        for _ in range(sys.getrecursionlimit()):
+        for _ in iter(links):
             x = x[...]
         return x
 

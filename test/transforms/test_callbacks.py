@@ -2,6 +2,7 @@
 
 import copy
 import math
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -197,11 +198,10 @@ def test_each_lane_has_its_own_effects():
     assert world.log == plain.log
 
 
-def test_an_effect_has_no_value_while_tracing():
-    world = World()
-    with pytest.raises(TypeError, match="cannot become a Python number"):
-        pullback.grad(lambda x: x * float(world.draw()))(1.0)
-    assert world.log == []
+def test_an_effect_happens_once_though_its_value_is_converted():
+    world, plain = World(), World()
+    assert pullback.grad(lambda x: x * float(world.draw()))(1.0) == plain.draw()
+    assert world.log == plain.log
 
 
 class Solve(pullback.Function):
@@ -233,6 +233,7 @@ def test_a_function_that_cannot_be_traced_runs_in_a_loop(steps, factorizations):
 
     gradient = pullback.jit(pullback.grad(lambda d: loss(d, Solve.apply)))
     np.testing.assert_allclose(gradient(X), pullback.grad(loss)(X, dense), atol=1e-12)
+    gradient(X), gradient(X)  # after which the count is no longer compiled in
     Solve.factorizations = 0
     gradient(X)
     assert Solve.factorizations == factorizations
@@ -246,7 +247,7 @@ class Sine(pullback.Function):
 
     @staticmethod
     def backward(ctx, d):
-        return d * np.array([math.cos(x) for x in ctx.saved_tensors[0].tolist()]), None
+        return d * np.array([math.cos(Decimal(x)) for x in ctx.saved_tensors[0].tolist()]), None
 
 
 def test_only_the_backward_may_be_untraceable():

@@ -5,6 +5,7 @@ import pytest
 
 import pullback
 from pullback import cond, fori_loop, jit, scan, while_loop
+from pullback.transforms.carries import Carry
 
 X = np.array([0.5, -1.0, 2.0, 0.25])
 
@@ -86,15 +87,15 @@ def test_loops_run_over_dynamic_axes():
             np.testing.assert_allclose(got, expected)
 
 
-def test_a_nest_of_sums_from_python_numbers_is_traced_once():
-    traces = []
+def test_a_nest_of_sums_from_python_numbers_is_traced_once(monkeypatch):
+    bodies, accept = [], Carry.accept
+    monkeypatch.setattr(Carry, "accept", lambda *args: bodies.append(None) or accept(*args))
 
     def nest(x, depth):
-        traces.append(depth)
         return fori_loop(0, 2, lambda _, total: total + nest(x, depth - 1), 0.0) if depth else x
 
     assert jit(lambda x: nest(x, 5) * np.float32(1))(np.float64(0.1)) == pytest.approx(3.2, 1e-15)
-    assert traces == [5, 4, 3, 2, 1, 0]
+    assert len(bodies) == 5
 
 
 def test_a_python_number_in_the_carry_takes_the_dtype_of_the_body():
@@ -119,7 +120,6 @@ def test_a_carry_in_python_is_never_the_callers_array():
         (lambda x: fori_loop(0, 2, lambda i, c: (c, c), x), "must be nested as"),
         (lambda x: fori_loop(0, 2, lambda i, c: None, x), "must be nested as"),
         (lambda x: fori_loop(0, 2.0, lambda i, c: c, x), "must be integers"),
-        (lambda x: fori_loop(0, 2, lambda i, c: c + X[i], x), r"asarray\(array\)\[i\]"),
         (lambda x: scan(lambda c, y: c, 0.0, x), "must return a pair"),
         (lambda x: scan(lambda c, y: (c, y), 0.0, (x, x[1:])), r"must be equal, got \(4, 3\)"),
         (lambda x: scan(lambda c, y: (c, y), 0.0), "xs or a length"),

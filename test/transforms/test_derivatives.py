@@ -170,7 +170,7 @@ def test_a_python_integer_for_a_result_is_a_constant():
     assert [grad(lambda x: max(x, 0))(x) for x in (-1.0, 1.0)] == [0, 1]
 
 
-def test_an_argument_that_is_overwritten_under_another_name_is_refused():
+def test_an_argument_that_is_overwritten_under_another_name_is_read_first():
     state = np.ones(3)
 
     def f(x, weights):
@@ -178,9 +178,9 @@ def test_an_argument_that_is_overwritten_under_another_name_is_refused():
         state[:] += 1
         return value
 
-    for call in (lambda: grad(f)(X, state), lambda: vjp(f, X, state)):
-        with pytest.raises(ValueError, match="overwrote one of its arguments"):
-            call()
+    np.testing.assert_array_equal(grad(f)(X, state), [1, 1, 1])
+    np.testing.assert_array_equal(vjp(f, X, state)[1]()[0], [2, 2, 2])
+    np.testing.assert_array_equal(state, [3, 3, 3])
 
 
 def test_without_jit_any_method_works_on_what_is_not_differentiated():
@@ -272,9 +272,6 @@ def test_check_grads_finds_a_wrong_derivative_in_either_mode():
         (lambda: grad(lambda x: x, argnums=1)(1.0), "names argument 1"),
         (lambda: grad(lambda x: x, argnums=(0, -1))(1.0), "twice"),
         (lambda: grad(lambda x: x, argnums="x"), "must be an integer"),
-        (lambda: grad(lambda x: math.sin(x))(1.0), "drop its derivative"),
-        (lambda: grad(lambda x: np.asarray(x).sum())(X), "drop its derivative"),
-        (lambda: grad(lambda x: x.item())(1.0), "drop its derivative"),
         (lambda: grad(lambda x: np.fft.rfft(x)[0].real)(X), "cannot be traced"),
         (lambda: jvp(np.sin, X, X), "as tuples"),
         (lambda: jvp(np.sin, (X,), (M,)), r"must be float64\[3\]"),
@@ -284,7 +281,6 @@ def test_check_grads_finds_a_wrong_derivative_in_either_mode():
         (lambda: vmap(np.sin)(1.0), "array of rank 0"),
         (lambda: vmap(np.sin, None)(X), "axis_size"),
         (lambda: vmap(np.sin, out_axes=None)(X), "depends on a mapped argument"),
-        (lambda: vmap(lambda x: x if x > 0 else 0)(X), "under jit or vmap"),
     ],
 )
 def test_misuse_is_refused_at_the_users_line(call, message):

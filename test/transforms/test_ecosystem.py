@@ -98,8 +98,8 @@ def test_pickled_weights_stay_the_functions_or_are_refused():
 
 
 def test_an_error_inside_scipy_names_the_users_line():
-    with pytest.raises(TypeError, match="ordinary ndarray") as caught:
-        grad(lambda x: linalg.expm(x).sum())(np.eye(2))
+    with pytest.raises(pullback.Error, match=r"scipy\.linalg\.schur cannot be traced") as caught:
+        grad(lambda x: linalg.schur(x)[0].sum())(np.eye(2))
     assert caught.value.place.file == __file__
 
 

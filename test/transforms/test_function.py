@@ -128,7 +128,7 @@ def test_a_saved_value_cannot_hide_from_a_second_derivative_as_a_number():
 
     sin = custom(lambda ctx, d: d * ctx.slope, forward)
     assert_allclose(grad(sin)(0.3), np.cos(0.3))
-    with pytest.raises(pullback.Error, match="a Function that cannot be traced"):
+    with pytest.raises(pullback.Error, match="needs a value that the custom function"):
         grad(grad(sin))(0.3)
 
 

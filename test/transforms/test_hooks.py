@@ -87,7 +87,8 @@ def test_a_replacement_has_no_derivative_unless_it_is_the_cotangent_itself():
 def test_code_that_calls_a_lowered_function_keeps_its_hooks_alive():
     seen = []
     inner = [jit(grad(lambda x: hook(x, seen.append) * x)).lower(1.0)]
-    outer = jit(lambda x: inner.pop()(x))
+    outer = jit(lambda x: inner[0](x)).lower(1.0)
     outer(1.0)
+    inner.clear()
     gc.collect()
     assert (outer(2.0), seen) == (4, [1, 2])

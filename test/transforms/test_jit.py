@@ -5,12 +5,14 @@ import dataclasses
 import warnings
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import pullback
-from pullback import jit
+
+jit = partial(pullback.jit, strict=True)
 
 X = np.arange(6.0).reshape(2, 3)
 Pair = namedtuple("Pair", "first second")
@@ -23,33 +25,22 @@ class Layer:
     power: int = dataclasses.field(default=1, metadata={"static": True})
 
 
-def counting(function, **options):
-    traces = []
-
-    def counted(*args, **kwargs):
-        traces.append(None)
-        return function(*args, **kwargs)
-
-    counted.__wrapped__ = function
-    return jit(counted, **options), traces
-
-
-def test_python_numbers_are_run_time_values():
-    f, traces = counting(lambda x, scale, count, flag: np.where(flag, x * scale, count))
+def test_python_numbers_are_run_time_values(traces):
+    f = jit(lambda x, scale, count, flag: np.where(flag, x * scale, count))
     np.testing.assert_array_equal(f(X, 2.0, 3, True), 2 * X)
     np.testing.assert_array_equal(f(X, 5.0, 4, False), np.full((2, 3), 4.0))
     assert len(traces) == 1
 
 
-def test_a_new_shape_or_dtype_compiles_and_a_new_layout_does_not():
-    f, traces = counting(lambda x: x + x)
+def test_a_new_shape_or_dtype_compiles_and_a_new_layout_does_not(traces):
+    f = jit(lambda x: x + x)
     for x in (X, np.asfortranarray(X), X[::-1], X.astype("f4"), X.T, X):
         np.testing.assert_array_equal(f(x), x + x, strict=True)
     assert len(traces) == 3
 
 
-def test_static_arguments_go_by_position_or_name_and_by_type():
-    f, traces = counting(lambda x, n, *, op="add": getattr(np, op)(x, n), static_argnums=1)
+def test_static_arguments_go_by_position_or_name_and_by_type(traces):
+    f = jit(lambda x, n, *, op="add": getattr(np, op)(x, n), static_argnums=1)
     ints = np.arange(3)
     assert f(ints, 1).dtype == np.int64
     assert f(ints, 1.0).dtype == np.float64
@@ -82,11 +73,11 @@ def test_results_share_no_memory():
     np.testing.assert_array_equal(f(X)[2], np.arange(100))
 
 
-def test_dynamic_axes_serve_every_size():
+def test_dynamic_axes_serve_every_size(traces):
     def loss(w, batch):
         return np.sum((batch["x"] @ w - batch["y"]) ** 2) / batch["x"].shape[0]
 
-    f, traces = counting(pullback.value_and_grad(loss), dynamic_axes={"batch": 0})
+    f = jit(pullback.value_and_grad(loss), dynamic_axes={"batch": 0})
     w = np.ones(3)
     for n in (1, 2, 7):
         batch = {"x": np.arange(3.0 * n).reshape(n, 3), "y": np.ones(n)}
@@ -112,14 +103,14 @@ def test_repeated_compiles_warn_once_and_name_the_argument(argument, cause):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for n in range(1, 12):
-            f.lower(1.0, argument(n))
+            f(1.0, argument(n))
     [warning] = caught
     assert cause in str(warning.message)
     assert warning.filename == __file__
 
 
-def test_a_transform_of_a_jitted_function_is_jitted_with_its_options():
-    f, traces = counting(lambda x, n: np.sum(x[:n] ** 3), static_argnums=1, dynamic_axes={0: 0})
+def test_a_transform_of_a_jitted_function_is_jitted_with_its_options(traces):
+    f = jit(lambda x, n: np.sum(x[:n] ** 3), static_argnums=1, dynamic_axes={0: 0})
     second, lanes = pullback.hessian(f), pullback.vmap(f, (0, None))
     for x in (X[1], X[1, :2]):
         np.testing.assert_allclose(second(x, 1).diagonal()[:2], [18, 0])
@@ -222,11 +213,9 @@ def test_a_lowered_function_holds_what_was_captured():
         (lambda: jit(lambda x: x, static_argnums=1), "has no argument 1"),
         (lambda: jit(lambda x: x, dynamic_axes={"y": 0}), "has no argument 'y'"),
         (lambda: jit(lambda x: x, dynamic_axes={0: 2})(X), "axis 2 of argument 'x'"),
-        (lambda: jit(lambda x: len(x), dynamic_axes={0: 0})(X), r"use \.shape\[0\]"),
         (lambda: jit(lambda x: object())(X), "holds a object"),
         (lambda: jit(lambda x: x)(X + 1j), "complex numbers"),
         (lambda: jit(lambda x: x)(np.array(["a"])), "dtype <U1"),
-        (lambda: jit(lambda n: np.zeros(n))(3), "static_argnums"),
         (lambda: jit(lambda x: x)(X.view(np.matrix)), "a matrix cannot be traced"),
         (lambda: jit(np.sin, dynamic_axes=0), "maps arguments to axes"),
         (lambda: jit(3), "takes a function"),

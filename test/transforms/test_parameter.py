@@ -1,13 +1,17 @@
 """Parameters are read at each call, and differentiated on request."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import pullback
-from pullback import Parameter, grad, jit
+from pullback import Parameter, grad
+
+jit = partial(pullback.jit, strict=True)
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -20,12 +24,11 @@ def test_a_parameter_acts_as_an_array():
     assert_allclose(np.concatenate([2 * w, w.T, np.exp(w)[:1]]), [8, -4, 2, 4, -2, 1, np.exp(4)])
 
 
-def test_updates_neither_recompile_nor_go_stale():
-    w, traces = Parameter(X.copy()), []
+def test_updates_neither_recompile_nor_go_stale(traces):
+    w = Parameter(X.copy())
 
     @jit
     def f(x):
-        traces.append(None)
         return np.sum(w * 2) + w.value @ x + w[0] + w.sum()
 
     assert_allclose(f(X), 3 * X.sum() + X @ X + X[0])
@@ -90,8 +93,6 @@ W = Parameter(X.copy())
         (lambda: setattr(W, "value", X.astype("f4")), "cannot take a value of float32"),
         (lambda: jit(lambda x: setattr(W, "value", x))(X), "cannot write to a Parameter"),
         (lambda: jit(lambda x: W.__isub__(x))(X), "cannot write to a Parameter"),
-        (lambda: jit(lambda x: x + np.asarray(W))(X), "ordinary ndarray"),
-        (lambda: grad(lambda: np.asarray(W).sum(), None, weights=[W])(), "ordinary ndarray"),
         (lambda: grad(np.sum, weights=[X]), "must hold Parameters"),
         (lambda: grad(np.sum, None), "nothing to differentiate"),
         (lambda: grad(np.sum, weights=[Parameter([1])])(X), r"weights\[0\], which has dtype int"),
@@ -100,3 +101,40 @@ W = Parameter(X.copy())
 def test_misuse_is_refused(call, message):
     with pytest.raises(pullback.Error, match=message):
         call()
+
+
+def test_a_weight_is_an_array_to_numpy():
+    assert_allclose(grad(lambda: np.asarray(W).sum(), None, weights=[W])(), [np.ones(3)])
+
+
+def test_a_read_in_another_thread_is_refused():
+    w = Parameter(X.copy())
+
+    def loss():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(np.sum, w).result() + w[0]
+
+    with pytest.raises(pullback.Error, match="another thread"):
+        grad(loss, None, weights=[w])()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit])
+def test_a_view_taken_beforehand_is_refused(wrap):
+    w = Parameter(np.eye(3))
+    for taken in (w.T, w.value):
+        with pytest.raises(pullback.Error, match="a view of a weight"):
+            wrap(grad(lambda: np.sum(taken @ X), None, weights=[w]))()  # noqa: B023
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit])
+def test_a_write_to_its_array_after_a_read_is_refused(wrap):
+    w = Parameter(array := X.copy())
+
+    def loss(x):
+        value = w @ x
+        array[:] = 0
+        return value
+
+    with pytest.raises(pullback.Error, match="shares memory"):
+        wrap(grad(loss))(X)
+    assert_allclose(array, X)

@@ -45,6 +45,7 @@ class Status(IntEnum):
     INT64 = auto()  # a Python integer does not fit
     SLICE = auto()
     SIZE = auto()  # NumPy allows a size that the code was not compiled for
+    GUARD = auto()  # Python takes a path that was not compiled
     MEMORY = auto()
     LINALG = auto()
     HOST = auto()  # the host has an exception to raise

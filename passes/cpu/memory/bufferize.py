@@ -1,6 +1,7 @@
 """From tensors to buffers."""
 
 import math
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -19,9 +20,11 @@ from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.cpu.memory.variables import lower_variables
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
-from pullback.passes.ir.clone import set_operands
-from pullback.passes.ir.expr import as_index, create, emit, integer_attribute
+from pullback.passes.ir.clone import Mapping, set_operands
+from pullback.passes.ir.control import Values, while_loop
+from pullback.passes.ir.expr import Expr, as_index, create, emit, integer_attribute
 from pullback.passes.ir.functions import Symbols, refresh_type, type_of
+from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
@@ -57,6 +60,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
         inline_remaining(module)
         lower_variables(module)
         lower_host_calls(Symbols(module))
+        rewrite(module, ["scf.while"], _tensors_first)
         _fill_splats(module)
         _keep_unwritten_elements(module)
         _unshare_destinations(module)
@@ -85,6 +89,39 @@ def expand_copies(module: ir.Operation) -> None:
 
 def _is_static(type: ir.Type) -> bool:
     return None not in types.static_shape(type)
+
+
+def _tensors_first(loop: ir.Operation) -> Values | None:
+    """Upstream copies a tensor on every trip unless it has one position in both regions."""
+    test, step = blocks(loop)
+    carried, forwarded = (
+        sorted(range(len(values)), key=lambda k: not types.is_tensor(values[k].type))
+        for values in (list(loop.operands), list(loop.results))
+    )
+    count = sum(types.is_tensor(value.type) for value in loop.operands)
+    if carried[:count] == forwarded[:count] or (sorted(carried), sorted(forwarded)) == (
+        carried,
+        forwarded,
+    ):
+        return None
+
+    def picked(values: Sequence[Value], order: list[int]) -> list[Value]:
+        return [values[k] for k in order]
+
+    def restored(values: Sequence[Value], order: list[int]) -> list[Value]:
+        return [values[order.index(k)] for k in range(len(order))]
+
+    def condition(carries: list[Expr]) -> tuple[Value, Values]:
+        going_on, *values = Mapping().inline(test, restored(carries, carried))
+        return going_on, picked(values, forwarded)
+
+    results = while_loop(
+        picked(list(loop.operands), carried),
+        condition,
+        lambda values: picked(Mapping().inline(step, restored(values, forwarded)), carried),
+        [value.type for value in picked(list(loop.results), forwarded)],
+    )
+    return restored(results, forwarded)
 
 
 def _fill_splats(module: ir.Operation) -> None:

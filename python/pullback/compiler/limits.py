@@ -33,6 +33,10 @@ class Limits:
         "Memory for the parser, or the passes of `pullback-opt`, beyond 64 times the input's size.",
         default=4 * GIB,
     )
+    unrolled_ops: int = option(
+        "Operations that one Python loop adds to a trace, where it cannot stay a loop.",
+        default=50_000,
+    )
 
     @classmethod
     def current(cls) -> Self:

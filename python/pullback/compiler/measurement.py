@@ -42,6 +42,15 @@ class Kernel(NamedTuple):
     place: Place | None
 
 
+class Tier(NamedTuple):
+    """How a loop or a branch of the user's runs, and why if it is not compiled."""
+
+    place: Place | None
+    construct: str
+    tier: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Report:
     """`stages` holds seconds by name. `saved` and `kernels` have the largest first."""
@@ -51,6 +60,7 @@ class Report:
     saved: list[Saved]
     kernels: list[Kernel]
     seconds: float
+    tiers: Sequence[Tier] = ()
 
     def __repr__(self) -> str:
         stages = [f"{_duration(seconds):>10}  {name}" for name, seconds in self.stages.items()]
@@ -68,6 +78,11 @@ class Report:
         for _, rows in sections[1:]:
             if len(rows) > _ROWS:
                 rows[_ROWS:] = [f"{'':10}  and {len(rows) - _ROWS} smaller"]
+        tiers = [
+            f"{t.tier:>10}  {t.construct:7} {_source(t.place)}{t.reason and f'  ({t.reason})'}"
+            for t in self.tiers
+        ]
+        sections += [("Loops and branches:", tiers)] * bool(tiers)
         return "\n\n".join("\n".join([title, *rows]) for title, rows in sections)
 
 

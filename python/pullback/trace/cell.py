@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pullback.dialect.errors import BadWrite, Place, user_place
-from pullback.trace.graph import Node
+from pullback.trace.graph import Node, current_scope
 from pullback.trace.state import DERIVATIVES, in_modes, state
 
 _UNCLEAR = (
-    "this array may share memory with one that was written{}; NumPy decides that by memory "
-    "layout, which traced arrays lack. Call .copy() on one of them first"
+    "this array may share memory with one that was written{}; that depends on memory layout or on "
+    "the path taken, which a trace cannot know. Call .copy() on one of them first"
 )
 
 
@@ -30,11 +30,12 @@ class Cell:
     With rank 0, a cell stands for a Python number if it is `weak`, for an array if it
     `is_ndarray`, and otherwise for a NumPy scalar. One with `labels` stands for a pandas object.
     `order` lists the axes as NumPy would lay them out in memory, outermost first, if that is known.
+    `aliases` are the arrays that it may be, depending on a branch or on the trips of a loop.
     """
 
     __slots__ = (
         *("_node", "_owner", "_spoiled", "_view"),
-        *("frozen", "is_ndarray", "labels", "order", "weak"),
+        *("aliases", "frozen", "is_ndarray", "labels", "order", "weak"),
     )
 
     def __init__(self, node: Node, *, weak: bool = False, frozen: str | None = None) -> None:
@@ -42,6 +43,7 @@ class Cell:
         self._owner = state.scope
         self._view: View | None = None
         self._spoiled: Place | bool = False
+        self.aliases: tuple[Cell, ...] = ()
         self.weak = weak
         self.frozen = frozen
         self.is_ndarray = False
@@ -120,14 +122,18 @@ class Cell:
     def assign(self, new: "Cell") -> None:
         """Overwrites every element, with `new` of the same shape and dtype."""
         node, root = new.node, self._writable_root()
+        for alias in root.aliases:
+            alias._spoil()
         if self is root:
-            self._node = node
+            self.rebind(node)
             return
         view = self._view
         assert view is not None
         if view.write is None:
-            root._spoiled, self._view = user_place() or True, None
-            self._node = node
+            if self._owner is not state.scope:
+                raise BadWrite(_UNCLEAR.format(""))
+            root._spoil()
+            self._view, self._node = None, node
             return
         with in_modes(DERIVATIVES):  # the elements that stay keep their derivatives
             view.base.assign(view.write(view.base, new))
@@ -139,10 +145,38 @@ class Cell:
             cell = cell._view.base
         if cell.frozen is not None:
             raise BadWrite(f"cannot write to {cell.frozen}")
-        if cell._owner is not state.scope:
-            cell.node.check_visible()
-            raise BadWrite(
-                f"cannot write to an array from outside this {state.scope and state.scope.name}; "
-                "pass it in and return it, as the carry of a loop, or write to a .copy()"
-            )
+        for scope in current_scope().outwards():
+            if scope is cell._owner:
+                return cell
+            if scope.written is None:
+                break
+        cell.node.check_visible()
+        raise BadWrite(
+            f"cannot write to an array from outside this {scope.name}; "
+            "pass it in and return it, or write to a .copy()"
+        )
+
+    def rebind(self, node: Node) -> None:
+        """Changes what an array that is no view holds, in a way that its scope can undo."""
+        if self._owner is not state.scope and state.scope.written is not None:
+            state.scope.written.setdefault(id(self), (self, self._node))
+        self._node = node
+
+    def _spoil(self) -> None:
+        if not self._spoiled:
+            self._spoiled = user_place() or True
+            current_scope().trace.spoiled.append(self)
+
+    @property
+    def root(self) -> "Cell":
+        """The array that owns the elements."""
+        cell = self
+        while cell._view is not None:
+            cell = cell._view.base
         return cell
+
+    def may_be(self, other: "Cell") -> None:
+        """Says that two arrays may share memory, so that a write to one spoils the other."""
+        a, b = self.root, other.root
+        if a is not b and all(alias is not b for alias in a.aliases):
+            a.aliases, b.aliases = (*a.aliases, b), (*b.aliases, a)

@@ -163,6 +163,8 @@ class Trace:
         # Arguments that the user does not pass, each with the way to get it at a call.
         self.hidden: dict[Node, Callable[[], Array]] = {}
         self.captured: dict[object, Node] = {}
+        self.spoiled: list[Any] = []  # the cells that can no longer be read, in order
+        self.recorded = 0  # how many equations
         self._snapshots: dict[int, Array] = {}
         self._caller = users_frame() if eager else None
 
@@ -211,7 +213,10 @@ class Scope:
     """A function or a loop body while it is being traced.
 
     `levels` has the mode, REVERSE or FORWARD, of each derivative that will be taken of it.
+    `written` has the earlier node of each array from outside that was written, if that is allowed.
     """
+
+    written: dict[int, tuple[Any, Node]] | None = None
 
     def __init__(self, name: str, trace: Trace, parent: "Scope | None") -> None:
         self.levels: list[int] = [*parent.levels] if parent else []

@@ -18,7 +18,7 @@ from pullback.trace.tracer import Size, Tracer
 
 T = TypeVar("T")
 
-ARGUMENT = "an argument, since the caller's array would not change; write to a .copy() of it"
+ARGUMENT = "this argument, since the caller's array would not change; write to a .copy() of it"
 _PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
 
 
@@ -127,6 +127,12 @@ class Inner(Scope):
         body = Body.of([], self.equations, [result._node for result in results], effects=False)
         is_tied = body.is_ordered or any(node.scope is self for node in body.captures)
         return None if is_tied else body
+
+    def outside(self, result: Tracer, refusal: str) -> Tracer:
+        """A result as the outer scope computes it, or an error if it depends on a parameter."""
+        if (body := self.apart([result])) is None:
+            raise BadValue(refusal)
+        return self.results_of(lambda body: body(), body, results=[result])[0]
 
     def owns(self, size: Size) -> bool:
         return isinstance(size, Tracer) and size._node.scope is self

@@ -62,6 +62,7 @@ def add_equation(
         node.equation, node.place = equation, equation.place
         equation.results.append(node)
     scope.equations.append(equation)
+    scope.trace.recorded += 1
     return equation.results
 
 
@@ -77,7 +78,7 @@ def constant(array: Array) -> Node:
             node = _literal(array)
         else:
             node = hidden_argument(Spec(array.shape, dtype), lambda: array)
-            node.value = array
+            node.value, node.depends = array, 0
         trace.captured[id(array)] = node
     return node
 
@@ -103,7 +104,7 @@ def _scalar(value: Array) -> Node:
         if len(trace.hidden) >= _PASSED_SCALARS:
             return _literal(value)
         trace.captured[key] = hidden_argument(Spec((), value.dtype), lambda: value)
-        trace.captured[key].value = value
+        trace.captured[key].value, trace.captured[key].depends = value, 0
     return trace.captured[key]
 
 

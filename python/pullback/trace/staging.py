@@ -14,7 +14,6 @@ from pullback.runtime.calling.executable import Executable
 from pullback.runtime.calling.results import Results
 from pullback.trace import trees
 from pullback.trace.dtypes import is_float, is_supported, supported
-from pullback.trace.errors import blaming_the_caller
 from pullback.trace.graph import Array, Body, Node, Spec, Trace
 from pullback.trace.nesting import ARGUMENT, traced_leaf
 from pullback.trace.primitives import measure_unknown_sizes
@@ -125,14 +124,3 @@ def with_values(trace: Staging, arguments: Iterable[Any]) -> list[Any]:
         return trace.argument(Spec(leaf.shape, leaf.dtype), value=leaf)
 
     return [trees.replace_leaves(trace_leaf, argument) for argument in arguments]
-
-
-def eagerly(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Traces `function` for this one call, and runs it. Machine code is reused by its IR."""
-    with blaming_the_caller():
-        with Staging(eager=True).running() as trace:
-            named = dict(zip(kwargs, with_values(trace, kwargs.values()), strict=True))
-            result = function(*with_values(trace, args), **named)
-            staged = trace.finish(result, symbol_for(function))
-            arguments = [node.value for node in trace.root.parameters]
-        return staged(arguments)

@@ -24,25 +24,20 @@ Shape: TypeAlias = tuple[Size, ...]
 Binary = Callable[["Tracer", Any], Any]
 
 _BRANCH = (
-    "Python cannot branch on a traced value under jit or vmap, or in the body of a loop or cond; "
-    "use np.where, pullback.cond or pullback.while_loop, or make the argument static with "
-    "static_argnums"
+    "Python needs the truth of a traced value here, in code that has no source or is a library's; "
+    "use np.where or pullback.cond, or make the argument static with static_argnums"
 )
 _INDEX = (
-    "a traced value is used as a Python integer. To index an ordinary array with it, write "
-    "pullback.numpy.asarray(array)[i]; for a range, use pullback.fori_loop; and for a size, "
-    "pullback.numpy.zeros and its kind, or static_argnums"
+    "a traced integer is used where only a Python integer will do; "
+    "make the argument that it comes from static with static_argnums"
 )
 _NUMBER = (
-    "a traced array cannot become a Python number, which would drop its derivative. Use NumPy's "
-    "functions instead of math's, and make arrays that you assign to with pullback.numpy.zeros "
-    "or np.zeros_like(a traced array)"
+    "a traced array cannot become a Python number here, which would drop its derivative; "
+    "give the code that asks for one a derivative with pullback.Function"
 )
 _ARRAY = (
-    "a traced array cannot become an ordinary ndarray, which would drop its derivative. NumPy "
-    "does not dispatch np.array([x, y]), np.asarray(x), ordinary[x] or assignment into np.zeros: "
-    "use `import pullback.numpy as np`, and np.asarray(ordinary)[x]. For ordinary.dot(x) write "
-    "ordinary @ x, and for SciPy's logsumexp, cho_solve and the like, pullback.numpy.scipy"
+    "a traced array cannot become an ordinary ndarray here, which would drop its derivative; "
+    "give the code that asks for one a derivative with pullback.Function"
 )
 _ACCUMULATING = {
     *("sum", "prod", "mean", "var", "std", "trace", "einsum", "reduce", "reduceat", "accumulate"),

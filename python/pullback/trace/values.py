@@ -9,8 +9,11 @@ from pullback.trace.program import Program
 from pullback.trace.state import untraced
 
 
-def value_of(node: Node) -> Array | None:
-    """None if it depends on an argument of `jit`, a loop's carry, a lane of `vmap` or an effect."""
+def value_of(node: Node, *, compiles: bool = True) -> Array | None:
+    """None if it depends on an argument of `jit`, a loop's carry, a lane of `vmap` or an effect.
+
+    Unless it `compiles`, also None if NumPy cannot compute it.
+    """
     if node.scope is None:
         return node.value
     pending = [node]
@@ -18,7 +21,7 @@ def value_of(node: Node) -> Array | None:
         last = pending[-1]
         if last.value is not None:
             pending.pop()
-        elif (inputs := _inputs(last)) is None:
+        elif (inputs := _inputs(last)) is None or not (compiles or last.recipe):
             return None
         elif missing := [earlier for earlier in inputs if earlier.value is None]:
             pending += missing
@@ -42,7 +45,7 @@ def constant_value(node: Node) -> Array | None:
 
 
 def _inputs(node: Node) -> Sequence[Node] | None:
-    can_run = node.scope and node.scope.trace.eager and node.equation
+    can_run = node.scope and (node.scope.trace.eager or not node.depends) and node.equation
     origin = node.recipe or (can_run if can_run and not can_run.is_ordered else None)
     return None if origin is None else origin.inputs
 

@@ -7,6 +7,9 @@ from typing import Any
 
 from pullback.dialect.errors import BadAxis, BadType, BadValue
 from pullback.dialect.requests import Vmap
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.carries import publish_invariant
+from pullback.frontends.python.session import Region
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.trace import layout, sizes, trees
@@ -18,6 +21,9 @@ from pullback.trace.primitives import full, record_many
 from pullback.trace.staging import symbol_for
 from pullback.trace.tracer import Size, Tracer
 from pullback.transforms.wrapping import Transformed
+
+_UNMAPPED = "out_axes is None for a result that depends on a mapped argument"
+_WRITES = "the lanes of vmap would store different values outside the function; return them instead"
 
 
 def vmap(
@@ -39,7 +45,7 @@ class Mapped(Transformed):
         in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
         positional, by_position = trees.branches_under(in_axes, args, "in_axes")
         branches = [*by_position, (0, kwargs)]
-        scope, arrays, axes = Inner("function given to vmap"), [], []
+        scope, arrays, axes = Region("function given to vmap", is_conditional=False), [], []
         scope.is_batched = True
 
         def lane(axis: Any, leaf: Any) -> Tracer:
@@ -53,16 +59,19 @@ class Mapped(Transformed):
             for axis, branch in branches
         ]
         size = self._batch_size([x.shape[axis] for x, axis in zip(arrays, axes, strict=True)])
-        with scope.entered():
-            returned = self.__wrapped__(*positional.unflatten(given), **named)
+        with scope.running():
+            returned = call(self.__wrapped__, *positional.unflatten(given), **named)
             results, structure = traced_leaves(returned, "the result of vmap")
+        publish_invariant(scope, _WRITES)
         _, branches = trees.branches_under(self._options["out_axes"], returned, "out_axes")
         out_axes = [axis for axis, branch in branches for _ in trees.flatten(branch)[0]]
         pairs = list(zip(results, out_axes, strict=True))
         lanes = [result for result, axis in pairs if axis is not None]
         batched = iter(self._request(scope, arrays, axes, size, lanes))
         return structure.unflatten(
-            obeying_modes(_shared(scope, result) if axis is None else _placed(next(batched), axis))
+            obeying_modes(
+                scope.outside(result, _UNMAPPED) if axis is None else _placed(next(batched), axis)
+            )
             for result, axis in pairs
         )
 
@@ -111,9 +120,3 @@ def _placed(batched: Tracer, axis: Any) -> Tracer:
     order = list(range(1, batched.ndim))
     order.insert(_axis(axis, batched.ndim, "out_axes"), 0)
     return layout.transpose(batched, order)
-
-
-def _shared(scope: Inner, result: Tracer) -> Tracer:
-    if (body := scope.apart([result])) is None:
-        raise BadValue("out_axes is None for a result that depends on a mapped argument")
-    return scope.results_of(lambda body: body(), body, results=[result])[0]

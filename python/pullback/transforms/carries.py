@@ -4,10 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pullback.dialect.errors import BadType
-from pullback.passes.analysis import shapes
-from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.slices import Slice, cast
 from pullback.trace import sizes, trees
 from pullback.trace.graph import Node, Spec
 from pullback.trace.nesting import Inner, converted, traced_leaf, traced_leaves
@@ -81,17 +77,3 @@ def _only_accumulates(scope: Inner, old: Node, new: Tracer, carry: Sequence[Trac
     uses = [equation for equation in scope.equations if old in equation.inputs]
     is_one_step = [use.results for use in uses] == [[new.node]] and not uses[0].bodies
     return is_one_step and all(array.node is not old for array in carry)
-
-
-def keeping_sizes(updated: Sequence[Expr], carries: Sequence[Expr]) -> list[Expr]:
-    """Makes it plain in the IR that no size changes, which the tapes of an adjoint rely on."""
-
-    def keep(new: Expr, old: Expr) -> Expr:
-        if None not in types.static_shape(old.type):
-            return new
-        wanted = shapes.shape(old)
-        if all(map(shapes.same_size, shapes.shape(new), wanted)):
-            return new
-        return cast(Slice.box([0] * old.rank, wanted).extract(new), old.type)
-
-    return list(map(keep, updated, carries))

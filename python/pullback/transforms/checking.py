@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.errors import BadValue, UsageError
+from pullback.frontends.python.calls import call
 from pullback.runtime.arrays import as_array
 from pullback.runtime.finite_differences import Arrays, FiniteDifferences, random_like
 from pullback.trace import trees
@@ -48,7 +49,7 @@ def check_grads(
     def flat(*floats: Any) -> Arrays:
         replaced = dict(zip(point, floats, strict=True))
         arguments = structure.unflatten(replaced.get(*entry) for entry in enumerate(leaves))
-        return _floats(f(*arguments))
+        return _floats(call(f, *arguments))
 
     if not point or not flat(*point.values()):
         raise BadValue("check_grads needs a function with a float argument and a float result")

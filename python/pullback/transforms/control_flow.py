@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback.dialect.controls import CheckpointLoop
-from pullback.dialect.errors import BadType, BadValue
+from pullback.dialect.errors import BadType, BadValue, BadWrite
+from pullback.frontends.python.branches import record_branch
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.carries import Carries, Merge
+from pullback.frontends.python.loops import like_carries
+from pullback.frontends.python.session import Region
+from pullback.frontends.python.tiers import eagerly
 from pullback.passes.builders import tensors
 from pullback.passes.ir import control, types
 from pullback.passes.ir.expr import Expr
@@ -15,13 +21,12 @@ from pullback.trace import layout, sizes, trees
 from pullback.trace.dispatch import direct, obeying_modes
 from pullback.trace.dtypes import BOOL, INT64, element_type
 from pullback.trace.emission import Emitter, conform, indices, type_of
-from pullback.trace.graph import Body, Spec
+from pullback.trace.graph import Spec
 from pullback.trace.nesting import Inner, private_copy, traced_leaf, traced_leaves
 from pullback.trace.primitives import astype, known, record, record_many, result_type
-from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 from pullback.trace.tracer import Size, Tracer
-from pullback.transforms.carries import Carry, keeping_sizes
+from pullback.transforms.carries import Carry
 
 C = TypeVar("C")
 
@@ -49,7 +54,7 @@ def fori_loop(
         return carry
 
     def step(i: Tracer, carry: Any) -> Any:
-        return body_fun(i, carry), None
+        return call(body_fun, i, carry), None
 
     return _counted("fori_loop", _bound(lower), _bound(upper), step, init_val, checkpoint)[0]  # type: ignore[no-any-return]
 
@@ -89,7 +94,7 @@ def scan(
         rows = obeying_modes([layout.read_box(x, _row(x, position)) for x in arrays])
         for row in rows:
             row.frozen = "an element of the xs of scan; write to a .copy() of it"
-        return _pair(f(carry, structure.unflatten(rows)))
+        return _pair(call(f, carry, structure.unflatten(rows)))
 
     return _counted("scan", 0, count, step, init, checkpoint, reverse)
 
@@ -142,15 +147,21 @@ def _counted(
 ) -> tuple[Any, Any]:
     """Traces a loop whose `step(i, carry)` returns the next carry, and outputs to be stacked."""
     carry, values = Carry(name, init), sizes.counter(lower, upper)
-    updated = None
-    while updated is None:
-        with (scope := Inner(f"body of {name}")).entered():
+    count = sizes.larger(upper - lower, 0)
+    written = Carries(trips=count if isinstance(count, int) else None)
+    updated = more = None
+    while updated is None or more is None:
+        with (scope := written.region(f"body of {name}")).running():
             counter = scope.parameter(Spec((), INT64), weak=True)
             counter.node.polynomial = values
-            new, y = step(counter, carry.parameters(scope))
+            given = carry.parameters(scope)
+            written.enter(scope)
+            new, y = step(counter, given)
             outputs, structure = traced_leaves(y, f"the y of {name}")
             outputs = obeying_modes(outputs)
             updated = carry.accept(scope, new)
+        more = written.accept(scope)
+    first, updated = len(updated), updated + more
     stacks = [
         _empty([sizes.as_size(upper), *(_hoisted(s, scope) for s in y.shape)], y) for y in outputs
     ]
@@ -163,15 +174,18 @@ def _counted(
         def iteration(i: Expr, carries: list[Expr]) -> list[Expr]:
             if checkpoint:
                 CheckpointLoop().emit()
-            return keeping_sizes(body(i.astype(types.integer(64)), *carries), carries)
+            return like_carries(body(i.astype(types.integer(64)), *carries), carries, specs)
 
+        inits = [conform(x, type_of(spec)) for x, spec in zip(inits, specs, strict=True)]
         return list(control.for_op([*indices(bounds), 1], inits, iteration).results)
 
-    inits = [*carry.initial(), *stacks]
-    specs = [array.spec for array in inits]
+    inits = carry.initial()
+    specs = [*(x.spec for x in inits), *written.specs, *(stack.spec for stack in stacks)]
+    inits += [*written.initial, *stacks]
     results = record_many(build, scope.body(updated), [lower, upper], inits, like=specs)
-    split = len(results) - len(stacks)
-    return carry.final(results[:split]), structure.unflatten(results[split:])
+    last = len(results) - len(stacks)
+    written.publish(scope, results[first:last], count, runs=sizes.is_nonnegative(count - 1))
+    return carry.final(results[:first]), structure.unflatten(results[last:])
 
 
 def _empty(shape: Sequence[Size], model: Tracer) -> Tracer:
@@ -205,24 +219,40 @@ def while_loop(cond_fun: Callable[[C], Any], body_fun: Callable[[C], C], init_va
         while cond_fun(value):
             value = private_copy(body_fun(value), value)
         return value
-    carry, updated = Carry("while_loop", init_val), None
-    while updated is None:
-        with (step := Inner("body of while_loop")).entered():
-            updated = carry.accept(step, body_fun(carry.parameters(step)))
-    with (test := Inner("condition of while_loop")).entered():
-        frozen = "the carry in the condition of while_loop; update it in the body"
-        going_on = _predicate(cond_fun(carry.parameters(test, frozen)), "while_loop")
+    carry, written = Carry("while_loop", init_val), Carries()
+    updated = more = None
+    while updated is None or more is None:
+        with (step := written.region("body of while_loop")).running():
+            given = carry.parameters(step)
+            written.enter(step)
+            updated = carry.accept(step, call(body_fun, given))
+        more = written.accept(step)
+    with (test := Region("condition of while_loop")).running():
+        given = carry.parameters(
+            test, "the carry in the condition of while_loop; update it in the body"
+        )
+        written.enter(test)
+        with (asking := Region(test.name)).running():
+            going_on = _predicate(call(cond_fun, given), "while_loop")
+        if asking.shared_writes():
+            raise BadWrite(
+                "the condition of while_loop cannot write outside itself; do that in the body"
+            )
+        going_on = record(lambda body: body(), asking.body([going_on]), like=going_on.spec)
 
     def build(test: Emitter, step: Emitter, inits: list[Expr]) -> list[Expr]:
         return control.while_loop(
-            inits,
+            [conform(x, type_of(spec)) for x, spec in zip(inits, specs, strict=True)],
             lambda carries: (test(*carries)[0], carries),
-            lambda carries: keeping_sizes(step(*carries), carries),
+            lambda carries: like_carries(step(*carries), carries, specs),
         )
 
     inits = carry.initial()
-    bodies = test.body([going_on]), step.body(updated)
-    return carry.final(record_many(build, *bodies, inits, like=[x.spec for x in inits]))  # type: ignore[no-any-return]
+    specs = [*(x.spec for x in inits), *written.specs]
+    bodies = test.body([going_on]), step.body(updated + more)
+    results = record_many(build, *bodies, inits + written.initial, like=specs)
+    written.publish(step, results[len(inits) :], None, runs=False)
+    return carry.final(results[: len(inits)])  # type: ignore[no-any-return]
 
 
 def _predicate(value: Any, name: str) -> Tracer:
@@ -248,28 +278,23 @@ def cond(pred: Any, true_fun: Callable[..., C], false_fun: Callable[..., C], *op
     predicate = _predicate(pred, "cond")
     if (taken := known(predicate)) is not None:  # the other branch may not even be in bounds
         return _taken(true_fun if taken else false_fun, operands)
-    then, otherwise = Inner("branch of cond"), Inner("branch of cond")
-    with then.entered():
-        left, structure = traced_leaves(true_fun(*private_copy(operands)), "the result of cond")
-    with otherwise.entered():
-        returned = false_fun(*private_copy(operands))
+    arms = then, otherwise = Region("branch of cond"), Region("branch of cond")
+    with then.running():
+        left, structure = traced_leaves(
+            call(true_fun, *private_copy(operands)), "the result of cond"
+        )
+    with otherwise.running():
+        returned = call(false_fun, *private_copy(operands))
         leaves = trees.leaves_like(structure, returned, "the result of false_fun, like true_fun's,")
         right = [traced_leaf(leaf, "the result of cond") for leaf in leaves]
-    pairs = list(zip(left, right, strict=True))
+    pairs, writes = list(zip(left, right, strict=True)), Merge(arms)
     specs = [_merged(a, b, then.outer_spec(a), otherwise.outer_spec(b)) for a, b in pairs]
-
-    def finish(scope: Inner, results: list[Tracer]) -> Body:
-        with scope.entered():
-            return scope.body([astype(x, s.dtype) for x, s in zip(results, specs, strict=True)])
-
-    def build(condition: Expr, *arms: Emitter) -> list[Expr]:
-        def arm(body: Emitter) -> Callable[[], list[Expr]]:
-            return lambda: [conform(x, type_of(s)) for x, s in zip(body(), specs, strict=True)]
-
-        return control.branch(condition, *map(arm, arms))
-
-    bodies = finish(then, left), finish(otherwise, right)
-    results = record_many(build, predicate, *bodies, like=specs)
+    for arm, results, outputs in zip(arms, (left, right), writes.outputs, strict=True):
+        with arm.entered():
+            outputs += [astype(x, spec.dtype) for x, spec in zip(results, specs, strict=True)]
+    found = record_branch(predicate, arms, writes.outputs, writes.specs + specs)
+    writes.publish(found[: len(writes.specs)])
+    results = found[len(writes.specs) :]
     for result, (a, b) in zip(results, pairs, strict=True):
         result.weak = a.weak and b.weak
     return structure.unflatten(results)  # type: ignore[no-any-return]
@@ -277,7 +302,8 @@ def cond(pred: Any, true_fun: Callable[..., C], false_fun: Callable[..., C], *op
 
 def _taken(branch: Callable[..., C], operands: Sequence[Any]) -> C:
     operands = private_copy(operands)
-    return private_copy(branch(*operands), operands)
+    result: C = call(branch, *operands)
+    return private_copy(result, operands)
 
 
 def _merged(a: Tracer, b: Tracer, first: Spec, second: Spec) -> Spec:

@@ -8,6 +8,10 @@ import numpy as np
 
 from pullback.dialect.controls import Checkpoint, Hook
 from pullback.dialect.errors import BadType, BadValue, Place, user_place
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.carries import Merge, running_once
+from pullback.frontends.python.scopes import detached
+from pullback.frontends.python.session import Region
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.runtime.callbacks import Registration
@@ -15,7 +19,7 @@ from pullback.trace import trees
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import Emitter
 from pullback.trace.graph import Array, Spec
-from pullback.trace.nesting import Inner, is_array, private_copy, traced_leaves
+from pullback.trace.nesting import is_array, private_copy, traced_leaves
 from pullback.trace.primitives import asarray, record
 from pullback.trace.recording import stopped
 from pullback.trace.staging import symbol_for
@@ -57,7 +61,9 @@ def hook(y: T, fn: Callable[[Any], Any]) -> T:
     def build(value: Expr, callback: Registration) -> Any:
         return Hook(value, callback.id).emit().result
 
-    hooked = record(build, array, Registration(partial(_run_hook, fn, place)), like=array.spec)
+    hooked = record(
+        build, array, Registration(partial(_run_hook, detached(fn), place)), like=array.spec
+    )
     hooked.weak = array.weak
     hooked.node.share_value(array.node)
     return hooked  # type: ignore[return-value]
@@ -89,11 +95,15 @@ class Checkpointed(Transformed):
         if state.scope is None:
             return private_copy(self.__wrapped__(*args, **kwargs))
         name = symbol_for(self)
-        with (scope := Inner("checkpointed function")).entered():
-            returned = self.__wrapped__(*args, **kwargs)
+        with running_once(scope := Region("checkpointed function", is_conditional=False)):
+            returned = call(self.__wrapped__, *args, **kwargs)
             results, structure = traced_leaves(returned, f"the result of {name}")
+        writes = Merge([scope])
+        count, results = len(results), results + writes.outputs[0]
 
         def build(body: Emitter) -> list[Expr]:
             return call_through(Checkpoint(body.define(name)), body.captures)
 
-        return structure.unflatten(scope.results_of(build, scope.body(results), results=results))
+        found = scope.results_of(build, scope.body(results), results=results)
+        writes.publish(found[count:])
+        return structure.unflatten(found[:count])

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pullback.dialect.errors import BadType, BadValue
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.tiers import eagerly
 from pullback.trace import trees
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.graph import current_scope
 from pullback.trace.nesting import checked, traced_leaf
 from pullback.trace.primitives import asarray
-from pullback.trace.staging import eagerly, symbol_for
+from pullback.trace.staging import symbol_for
 from pullback.trace.state import FORWARD, REVERSE, state
 from pullback.trace.tracer import Tracer
 from pullback.transforms.linearization import Linearization
@@ -38,7 +40,8 @@ class Differentiated(Transformed):
 
         def function(*chosen: Any) -> Any:
             replaced = dict(zip(positions, chosen, strict=True))
-            return self.__wrapped__(*(replaced.get(*entry) for entry in enumerate(args)), **kwargs)
+            given = (replaced.get(*entry) for entry in enumerate(args))
+            return call(self.__wrapped__, *given, **kwargs)
 
         return Linearization(
             function,
@@ -71,7 +74,7 @@ def grad(
     `weights` holds Parameters that `fun` captures, in a list or any other nesting. The gradient
     is then `(for the arguments, for the weights)`, or just the latter if `argnums` is None.
 
-    Without `jit`, `fun` is traced at each call, so Python's `if` and `while` work on values.
+    Without `jit`, `fun` is traced at each call, with the values of its arguments.
     """
     return Gradient(grad, fun, argnums=argnums, has_aux=has_aux, weights=weights)
 
@@ -112,6 +115,7 @@ class Gradient(Differentiated):
             self._check_copies(linear, distinct.values())
         seed = asarray(1, linear.outputs[0].dtype)
         results, found = linear.pull([seed], sparse=linear.sparse_inputs())
+        linear.publish(results)
         results, found = trees.map_leaves(obeying_modes, (results, found))
         count = linear.primals.num_leaves
         by_weight = dict(zip(distinct, found[count:], strict=True))
@@ -177,6 +181,7 @@ def jvp(
         for leaf, x, path in zip(leaves, linear.inputs, trees.paths(linear.primals), strict=True)
     ]
     results, pushed = obeying_modes(linear.push(dict(enumerate(seeds))))
+    linear.publish(results)
     value, aux = linear.unflatten(results)
     tangent = with_rows_of(value, linear.result.unflatten(pushed))
     return (value, tangent, aux) if has_aux else (value, tangent)

@@ -8,13 +8,13 @@ import numpy as np
 
 from pullback.dialect.embedding import Embedding, EmbeddingRenorm
 from pullback.dialect.errors import BadIndex, BadType, BadValue
+from pullback.frontends.python.tiers import eagerly
 from pullback.passes.ir.expr import Expr
 from pullback.trace.dispatch import obeying_modes
 from pullback.trace.dtypes import is_float
 from pullback.trace.emission import as_tensor
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import asarray, known, record
-from pullback.trace.staging import eagerly
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer
 

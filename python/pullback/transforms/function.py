@@ -8,6 +8,9 @@ import numpy as np
 
 from pullback.dialect.controls import Custom, OnceDifferentiable
 from pullback.dialect.errors import BadType, BadValue
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.carries import publish_invariant
+from pullback.frontends.python.session import Region
 from pullback.passes.builders.tensors import zeros_like
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr
@@ -27,6 +30,8 @@ from pullback.transforms.opaque import apply_forward, apply_rule
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ARRAYS = (Tracer, np.ndarray, np.floating)
+
+_WRITES = "a method of a Function cannot store its arrays outside `ctx`; return them, or use a hook"
 
 
 class Context:
@@ -98,7 +103,7 @@ def once_differentiable(backward: F) -> F:
                 return gradient
             return functools.reduce(depend, sources, gradient)
 
-        return substitute(backward(ctx, *cotangents), mark)
+        return substitute(call(backward, ctx, *cotangents), mark)
 
     return cast(F, marked)
 
@@ -117,8 +122,8 @@ class _Application:
         depends = [self.arrays[k].node.depends if k in self.arrays else 0 for k in range(len(args))]
         self.needed = self.modes & functools.reduce(int.__or__, depends, 0)
         self.ctx = Context([bool(found & self.modes & REVERSE) for found in depends])
-        self.scope = scope = Inner(f"{self.name}.forward")
-        with scope.entered(), in_modes(state.modes & ~DERIVATIVES):
+        self.scope = scope = Region(f"{self.name}.forward", is_conditional=False)
+        with scope.running(), in_modes(state.modes & ~DERIVATIVES):
             self.inputs = {k: self._input(array) for k, array in self.arrays.items()}
             given = [*map(self.inputs.get, range(len(args)), args)]
             returned = apply_forward(function.forward, self.ctx, given, keep=bool(self.needed))
@@ -128,6 +133,7 @@ class _Application:
                 traced_leaf(y, what) for y in (returned if self.is_tuple else [returned])
             ]
             self.kept = substitute(vars(self.ctx), _copied)
+        publish_invariant(scope, _WRITES)
         known = {x._node for x in (*self.inputs.values(), *self.outputs)}
         saved = {x._node: x for x in cells_in(self.kept) if x._node.scope is scope}
         self.saved = [cast(Tracer, x) for node, x in saved.items() if node not in known]
@@ -177,9 +183,9 @@ class _Application:
         rule = getattr(self.function, method)
         if not self.needed & mode or rule is getattr(Function, method):
             return None
-        scope = Inner(f"{self.name}.{method}")
+        scope = Region(f"{self.name}.{method}", is_conditional=False)
         scope.levels.remove(mode)  # so a rule that applies its own function comes to an end
-        with scope.entered(), in_modes(DERIVATIVES):
+        with scope.running(), in_modes(DERIVATIVES):
             primals = [*self.inputs.values(), *self.outputs, *self.saved]
             twins = [self._twin(scope, primal) for primal in primals]
             inputs = dict(zip(self.inputs, twins, strict=False))
@@ -193,7 +199,9 @@ class _Application:
             seeds = {k: scope.parameter(x.spec) for k, x in takes[0].items() if is_float(x.dtype)}
             like = [gives[0][k].spec if k in gives[0] else None for k in range(gives[1])]
             returned = apply_rule(rule, ctx, [*map(seeds.get, range(takes[1]))], like)
-            return scope.body(self._checked(returned, *gives, method))
+            body = scope.body(self._checked(returned, *gives, method))
+        publish_invariant(scope, _WRITES)
+        return body
 
     def _twin(self, scope: Inner, primal: Tracer) -> Tracer:
         twin = scope.parameter(self.scope.outer_spec(primal), weak=primal.weak)

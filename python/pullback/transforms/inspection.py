@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,16 +37,18 @@ def report(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Compiles `fun` afresh, calls it on these arguments a few times, and says what that took.
 
     Print the result, or read its `stages` (seconds by name), `saved` (the buffers kept for the
-    backward pass, with `type`, `bytes` and `place`) and `kernels` (with `kind`, `is_backward`,
-    `seconds`, `runs` and `place`).
+    backward pass, with `type`, `bytes` and `place`), `kernels` (with `kind`, `is_backward`,
+    `seconds`, `runs` and `place`) and `tiers` (the function's loops and branches, with `place`,
+    `construct`, `tier` and `reason`).
     """
     watch = Stopwatch()
     if isinstance(fun, LoadedFunction) and not kwargs:
         return measure(fun.program, args, watch)
     with watch.timing("trace"):
-        staged, arguments = _jitted(fun).stage_afresh(args, kwargs)
+        attempt, arguments = _jitted(fun).snapshot(args, kwargs)
+    staged = attempt.staged
     values = [*map(_signless, (*arguments, *staged.captured()))]
-    return measure(staged.program.function().program, values, watch)
+    return replace(measure(staged.program.function().program, values, watch), tiers=attempt.tiers)
 
 
 def _jitted(fun: Callable[..., Any]) -> Jitted[..., Any]:

@@ -47,7 +47,7 @@ class Jacobian(Differentiated):
                     "return it as auxiliary data, with has_aux=True"
                 )
         with in_modes(DERIVATIVES):
-            results = linear.evaluate()
+            linear.publish(results := linear.evaluate())
             outputs = [result.spec for result in results[: len(linear.outputs)]]
             blocks = _by_rows(linear, outputs) if mode == REVERSE else _by_columns(linear, outputs)
         blocks, results = obeying_modes((blocks, results))

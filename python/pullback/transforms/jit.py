@@ -1,35 +1,48 @@
 """`jit`: trace once for each signature, and keep the machine code."""
 
-import functools
+import copy
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from pullback.compiler.module import LoadedFunction
-from pullback.dialect.errors import BadType, user_place
+from pullback.dialect.errors import BadType, Error, GuardFailed, Place, user_place
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.journal import CallJournal, journal
+from pullback.frontends.python.session import Approach, is_limitation
+from pullback.frontends.python.tiers import Arguments, Attempt, Failure, evaluate, settle
 from pullback.runtime.calling.results import Results
 from pullback.trace import trees
-from pullback.trace.nesting import ARGUMENT
-from pullback.trace.primitives import asarray
-from pullback.trace.staging import Staged, Staging, symbol_for
+from pullback.trace.dispatch import Indirect
+from pullback.trace.labels import labels_of
+from pullback.trace.nesting import is_array
+from pullback.trace.primitives import plain_array
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, is_weak
 from pullback.trace.trees import Static
-from pullback.transforms.signatures import CallSignature, Key, Signatures
+from pullback.transforms.signatures import CallSignature, Signatures
 from pullback.transforms.wrapping import P, Transformed, as_positions
 
 R = TypeVar("R")
 
 _ATOMS = (bool, int, str)  # equal ones of the same type are alike in every way
 _SIGNATURES_KEPT = 256
+_VARIANTS_KEPT = 4  # of one signature, each for another state of what the function captures
+_CAPTURES_CHANGE = "what it captures keeps changing, in shape or in kind; pass that as an argument"
 _COMPILES_BEFORE_WARNING = 8
 
 
 class RecompileWarning(UserWarning):
-    """A jitted function is compiled again and again, because an argument keeps changing."""
+    """A jitted function is compiled again and again, because something keeps changing."""
+
+
+class SlowTierWarning(UserWarning):
+    """A jitted function cannot be compiled once for all its calls."""
 
 
 @overload
@@ -39,6 +52,7 @@ def jit(
     static_argnums: int | Sequence[int] | None = ...,
     static_argnames: str | Iterable[str] | None = ...,
     dynamic_axes: Mapping[Any, int | Sequence[int]] | None = ...,
+    strict: bool = ...,
 ) -> "Jitted[P, R]": ...
 @overload
 def jit(
@@ -46,6 +60,7 @@ def jit(
     static_argnums: int | Sequence[int] | None = ...,
     static_argnames: str | Iterable[str] | None = ...,
     dynamic_axes: Mapping[Any, int | Sequence[int]] | None = ...,
+    strict: bool = ...,
 ) -> "Callable[[Callable[P, R]], Jitted[P, R]]": ...
 def jit(
     fun: Any = None,
@@ -53,12 +68,16 @@ def jit(
     static_argnums: Any = None,
     static_argnames: Any = None,
     dynamic_axes: Any = None,
+    strict: bool = False,
 ) -> Any:
     """Compiles `fun` at its first call with each set of shapes and dtypes.
 
     Python numbers are run-time values. Strings, and the hashable arguments that `static_argnums`
-    and `static_argnames` name, are compiled in, as are the ordinary arrays and numbers that `fun`
-    captures: use a `Parameter` for one that changes.
+    and `static_argnames` name, are compiled in. Each call sees the globals, attributes and arrays
+    that `fun` captures as they are then, and has its effects.
+
+    If `fun` cannot be compiled for all its calls, each goes as it would without `jit`, after one
+    warning with the line and the reason. With `strict`, that is an error.
 
     `dynamic_axes` maps an argument's position or name to the axes, of every array in it, whose
     size may change without a new compile: `{"x": 0, "labels": 0}`.
@@ -71,11 +90,12 @@ def jit(
         )
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
     positions = () if static_argnums is None else static_argnums
-    wrap = functools.partial(
+    wrap = partial(
         Jitted,
         static_argnums=as_positions(positions, "static_argnums"),
         static_argnames=tuple(names or ()),
         dynamic_axes=dict(dynamic_axes or {}),
+        strict=bool(strict),
     )
     return wrap if fun is None else wrap(fun)
 
@@ -87,7 +107,7 @@ class Compiled(NamedTuple):
     `nesting` is that of the other arguments, or None if they are bare and positional.
     """
 
-    staged: Staged
+    attempt: Attempt
     modes: int
     nesting: trees.Structure
     atoms: Sequence[tuple[int, Any]]
@@ -95,7 +115,7 @@ class Compiled(NamedTuple):
 
     @classmethod
     def of(
-        cls, staged: Staged, signature: CallSignature, args: Sequence[Any], kwargs: Any
+        cls, attempt: Attempt, signature: CallSignature, args: Sequence[Any], kwargs: Any
     ) -> "Compiled":
         modes, structure, leaves = signature
         statics = [x for x in zip(structure.paths(), leaves, strict=True) if type(x[1]) is Static]
@@ -106,18 +126,20 @@ class Compiled(NamedTuple):
         }
         has_labels = any(type(leaf) is tuple and leaf[2:] for leaf in leaves)
         if len(atoms) < len(statics) or has_labels:
-            return cls(staged, modes, None, (), is_plain=False)
+            return cls(attempt, modes, None, (), is_plain=False)
         others = tuple(x for k, x in enumerate(args) if k not in atoms)
         nesting = trees.flatten((others, kwargs))[1]
         is_bare = nesting.child(0).is_one_level() and not kwargs
-        return cls(staged, modes, None if is_bare else nesting, [*atoms.items()][::-1], True)
+        return cls(attempt, modes, None if is_bare else nesting, [*atoms.items()][::-1], True)
 
     def shortcut(self) -> "Shortcut | None":
-        if not self.is_plain or (fast := self.staged.fast_path()) is None:
+        attempt, staged = self.attempt, self.attempt.staged
+        is_simple = self.is_plain and attempt.is_pure and not attempt.catches
+        if not is_simple or (fast := staged.fast_path()) is None:
             return None
         is_direct = self.nesting is None and not self.atoms
         leaves = None if is_direct else self._leaves
-        return Shortcut(self.modes, leaves, fast, self.staged.rebuild)
+        return Shortcut(self.modes, attempt.holds, leaves, fast, staged.rebuild)
 
     def _leaves(self, args: tuple[Any, ...], kwargs: Any) -> Sequence[Any] | None:
         """The arguments of the program, or None if an atom or the nesting has changed."""
@@ -136,6 +158,7 @@ class Shortcut:
     """The steps of a call like the last one. Without `leaves`, its arguments pass as they are."""
 
     modes: int
+    holds: Callable[[], bool] | None
     leaves: Callable[[tuple[Any, ...], Any], Sequence[Any] | None] | None
     fast: Callable[..., Results | None]
     rebuild: Callable[[Results], Any]
@@ -146,7 +169,11 @@ class Jitted(Transformed, Generic[P, R]):
         super().__init__(jit, function, **options)
         static = [*options["static_argnums"], *options["static_argnames"]]
         self._signatures = Signatures(function, self.__name__, static, options["dynamic_axes"])
-        self._programs: dict[CallSignature, Compiled] = {}
+        self._programs: dict[CallSignature, list[Compiled]] = {}
+        self._refusals: dict[CallSignature, Exception] = {}
+        self._changes: Counter[Any] = Counter()  # of each captured number
+        self._varying: frozenset[Any] = frozenset()
+        self._has_warned = False
         self._shortcut: Shortcut | None = None
         self._compiles = 0
 
@@ -158,73 +185,137 @@ class Jitted(Transformed, Generic[P, R]):
         # Most calls are like the last one, which native code can check faster than we can.
         if (last := self._shortcut) is not None and last.modes == state.modes:
             leaves = last.leaves(args, kwargs) if last.leaves else None if kwargs else args
-            if leaves is not None and (results := last.fast(*leaves)) is not None:
-                result = last.rebuild(results)
-                return result
-        compiled, values = self._compiled(args, kwargs)
-        result = compiled.staged(values)
-        self._shortcut = compiled.shortcut()
+            try:
+                holds = last.holds is None or last.holds()
+                if holds and leaves is not None and (results := last.fast(*leaves)) is not None:
+                    result = last.rebuild(results)
+                    return result
+            except Exception as error:
+                if not isinstance(error, GuardFailed) and Attempt.holding(last.holds):
+                    raise
+        with CallJournal():
+            result = self._call((args, kwargs))
+        return result
+
+    def _call(self, arguments: Arguments) -> Any:
+        signature, values = self._signatures.of(*arguments)
+        if (refusal := self._refusals.get(signature)) is not None:
+            return self._slowly(arguments, refusal)
+        compiled = None
+
+        def attempt(plan: Approach) -> Any:
+            nonlocal compiled
+            if compiled is not None:
+                self._programs.pop(signature, None)
+            compiled = self._compiled(signature, arguments, plan)
+            result = compiled.attempt.run(arguments, values)
+            self._shortcut = compiled.shortcut()
+            return result
+
+        try:
+            return settle(attempt, Approach())
+        except Failure as failure:
+            error, is_final = failure.error, failure.final
+        if is_final:
+            raise error
+        if compiled is None and is_limitation(error):
+            self._refusals[signature] = error = _without_frames(error, self._options["strict"])
+        journal().rewind()
+        return self._slowly(arguments, error, compiled and compiled.attempt.foreseen(error))
+
+    def _slowly(self, arguments: Arguments, cause: Exception, foreseen: Any = None) -> Any:
+        """A call as it goes without `jit`. Compiled code has `foreseen` that it raises."""
+        if self._options["strict"] and is_limitation(cause) and not foreseen:
+            raise cause
+        function, (args, kwargs) = self.__wrapped__, arguments
+        if isinstance(function, Transformed) or journal().has_shown:
+            try:
+                result = evaluate(function, args, kwargs)
+            except Error as error:
+                raise (foreseen or error) if is_limitation(error) else error from None
+        else:
+            args, kwargs = trees.replace_leaves(_as_numpy, arguments)
+            result = trees.replace_leaves(_returned, function(*args, **kwargs))
+        if self._options["strict"]:
+            raise cause
+        if not self._has_warned:
+            self._has_warned, reason = True, getattr(cause, "message", cause)
+            message = f"{self.__name__} runs as it would without jit, since {reason}"
+            _warn(message, SlowTierWarning, getattr(cause, "place", None))
         return result
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> LoadedFunction:
         """The function that such a call runs, as `pullback.load` would give it.
 
-        It takes the arrays and numbers among the arguments, and returns those of the result. What
-        was captured is a constant in it: a Parameter too, with the value that it has now.
+        It takes the arrays and numbers among the arguments, and returns those of the result. It is
+        a snapshot: what was captured or drawn is a constant in it, a Parameter too, and it neither
+        prints nor writes outside itself.
         """
-        return self._compiled(args, kwargs)[0].staged.function()
+        return self.snapshot(args, kwargs)[0].staged.function()
 
     def jit_alike(self, outer: Transformed, *, same_axes: bool) -> Callable[..., Any]:
         return Jitted(outer, **self._options | ({} if same_axes else {"dynamic_axes": {}}))
 
-    def stage_afresh(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[Staged, list[Any]]:
+    def snapshot(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Attempt, list[Any]]:
         """Traces for such a call, past the cache, and gives the arguments that are not static."""
-        compiled, arguments = Jitted(self.__wrapped__, **self._options)._compiled(args, kwargs)
-        return compiled.staged, arguments
+        signature, values = self._signatures.of(*(arguments := (tuple(args), kwargs)))
+        attempt = partial(Attempt, self.__wrapped__, arguments, signature.arguments)
+        try:
+            with CallJournal():
+                return settle(attempt, Approach(snapshot=True)), values
+        except Failure as failure:
+            raise failure.error from None
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         """Inside another trace there is nothing to compile: the function joins that trace."""
+        return trees.replace_leaves(_returned, call(self.__wrapped__, *args, **kwargs))
 
-        def passed(key: Key, argument: Any) -> Any:
-            is_static = key in self._signatures.static
-            return argument if is_static else trees.replace_leaves(_read_only, argument)
+    def _compiled(self, signature: CallSignature, arguments: Arguments, plan: Approach) -> Compiled:
+        variants = self._programs.get(signature, [])
+        for compiled in variants:
+            if Attempt.holding(compiled.attempt.holds):
+                return compiled
+        for source in variants[0].attempt.changed_numbers() if variants else ():
+            self._changes[source.key] += 1
+            # An integer is often a size or a count, which is worth compiling in.
+            if isinstance(source.value, float | np.floating) or self._changes[source.key] > 1:
+                self._varying |= {source.key}
+        plan = replace(plan, varying=self._varying)
+        attempt = Attempt(self.__wrapped__, arguments, signature.arguments, plan)
+        self._keep(signature, compiled := Compiled.of(attempt, signature, *arguments), variants)
+        return compiled
 
-        named = {name: passed(name, argument) for name, argument in kwargs.items()}
-        function: Callable[..., Any] = self.__wrapped__
-        result = function(*(passed(*entry) for entry in enumerate(args)), **named)
-        return trees.replace_leaves(_returned, result)
-
-    def _compiled(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Compiled, list[Any]]:
-        signature, values = self._signatures.of(args, kwargs)
-        if (compiled := self._programs.get(signature)) is None:
-            with Staging(eager=False).running() as trace:
-                traced, named = signature.arguments(trace)
-                staged = trace.finish(self.__wrapped__(*traced, **named), symbol_for(self))
-            self._keep(signature, compiled := Compiled.of(staged, signature, args, kwargs))
-        return compiled, values
-
-    def _keep(self, signature: CallSignature, compiled: Compiled) -> None:
+    def _keep(self, signature: CallSignature, compiled: Compiled, seen: list[Compiled]) -> None:
         programs = list(self._programs.items())  # in one step, as other threads may be here too
-        if self._programs.setdefault(signature, compiled) is not compiled:
+        if len(self._programs.get(signature, ())) > len(seen):
             return  # another thread was first, which is no recompile
+        self._programs[signature] = [compiled, *seen[: _VARIANTS_KEPT - 1]]
         if len(programs) >= _SIGNATURES_KEPT:
             self._programs.pop(programs[0][0], None)
         self._compiles += 1
         if self._compiles == _COMPILES_BEFORE_WARNING and programs:
-            cause = self._signatures.change(programs[-1][0], signature)
+            cause = (
+                _CAPTURES_CHANGE if seen else self._signatures.change(programs[-1][0], signature)
+            )
             message = f"{self.__name__} has been compiled {self._compiles} times: {cause}"
-            file, line, _ = user_place() or (__file__, 0, 0)
-            warnings.warn_explicit(message, RecompileWarning, file, line)
+            _warn(message, RecompileWarning, None)
 
 
-def _read_only(leaf: Any) -> Any:
-    if not isinstance(leaf, Tracer | np.ndarray):
-        return leaf
-    alias = asarray(leaf).copied()
-    alias.frozen = ARGUMENT
-    return alias
+def _warn(message: str, category: type[Warning], place: Place | None) -> None:
+    file, line, _ = place or user_place() or (__file__, 0, 0)
+    warnings.warn_explicit(message, category, file, line)
+
+
+def _without_frames(error: Exception, is_raised: bool) -> Exception:
+    """An error to keep. Its traceback would keep the arguments of a call alive."""
+    return error if is_raised else copy.copy(error)
+
+
+def _as_numpy(leaf: Any) -> Any:
+    is_foreign = is_array(leaf) and not isinstance(
+        leaf, int | float | complex | np.generic | Indirect
+    )
+    return plain_array(leaf) if is_foreign and not labels_of(leaf) else leaf
 
 
 def _returned(leaf: Any) -> Any:

@@ -2,18 +2,23 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from pullback.dialect.errors import BadType
 from pullback.dialect.requests import Jvp, Record, Replay, Vjp
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.carries import Merge, running_once
+from pullback.frontends.python.scopes import Copies
+from pullback.frontends.python.session import Region
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.trace import trees
 from pullback.trace.dtypes import INT64, is_float
 from pullback.trace.emission import Emitter, conform, type_of
 from pullback.trace.graph import Body, Spec
-from pullback.trace.nesting import Inner, traced_leaf, traced_leaves
-from pullback.trace.primitives import full, record_many
+from pullback.trace.nesting import traced_leaf, traced_leaves
+from pullback.trace.primitives import asarray, full, record_many
 from pullback.trace.recording import add_equation
 from pullback.trace.state import INFERENCE, in_modes, state
 from pullback.trace.tracer import Tracer
@@ -40,7 +45,7 @@ class Linearization:
     """`function(*primals)`, traced for one `mode` of differentiation.
 
     `inputs` are the leaves of the primals, then the weights. The body returns the leaves of the
-    result, then those of any auxiliary data.
+    result, then those of any auxiliary data, and of what the function writes outside itself.
     """
 
     def __init__(
@@ -57,14 +62,17 @@ class Linearization:
         self.primals = trees.flatten(tuple(primals.values()))[1]
         named = {**primals, **{f"weights[{k}]": weight for k, weight in enumerate(weights)}}
         self.inputs = [x for what, tree in named.items() for x in differentiable_leaves(tree, what)]
-        self._scope = scope = Inner("differentiated function")
+        self._scope = scope = Region("differentiated function", is_conditional=False)
         scope.levels.append(mode)
-        with scope.entered(), in_modes(state.modes & ~INFERENCE | mode):
+        with running_once(scope), in_modes(state.modes & ~INFERENCE | mode), ExitStack() as around:
             parameters = [scope.parameter_for(x, x.node.depends | mode) for x in self.inputs]
             count = self.primals.num_leaves
             for weight, parameter in zip(weights, parameters[count:], strict=True):
                 scope.bindings[weight] = parameter.node
-            result = function(*self.primals.unflatten(parameters[:count]))
+                around.enter_context(weight._read_only_as_itself())
+            given = self.primals.unflatten(parameters[:count])
+            around.callback(Copies(tuple(primals.values()), given).write_back)
+            result = call(function, *given)
             result, aux = _split_aux(result) if has_aux else (result, None)
             result = float(result) if type(result) is int else result  # as from `max(x, 0)`
             self.outputs, self.result = traced_leaves(result, f"the result of {name}")
@@ -74,8 +82,19 @@ class Linearization:
                 for leaf in self._aux_leaves
                 if not isinstance(leaf, trees.SYMBOLS)
             ]
+        self._writes = Merge([scope])
+        self.extras += self._writes.outputs[0]
         self.body = scope.body([*self.outputs, *self.extras])
         self.specs = [scope.outer_spec(result) for result in (*self.outputs, *self.extras)]
+
+    @property
+    def writes(self) -> bool:
+        return bool(self._writes.kinds)
+
+    def publish(self, results: Sequence[Any]) -> None:
+        """Makes the function's writes happen, from what the body returns."""
+        written = results[len(results) - len(self._writes.specs) :]
+        self._writes.publish([asarray(x).copied() for x in written])
 
     def unflatten(self, results: Sequence[Any]) -> tuple[Any, Any]:
         """The result and the auxiliary data, from what the body returns."""

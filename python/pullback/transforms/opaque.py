@@ -6,11 +6,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pullback.dialect.errors import BadType, BadValue, Error, NeedsValue, NoAttribute, NotTraceable
+from pullback.frontends.python.calls import call
+from pullback.frontends.python.scopes import detached
+from pullback.frontends.python.session import Region, Retreat, reason_of
 from pullback.trace import sizes, trees
 from pullback.trace.callbacks import call_python
 from pullback.trace.dispatch import direct
@@ -61,7 +64,7 @@ def pure_callback(
         return callback(*args, **kwargs)
     if (batching := _BATCHINGS[vmap_method]) != "sequential":
         args, kwargs = trees.map_leaves(lambda x: asarray(x) if is_array(x) else x, (args, kwargs))
-    return call_python(callback, args, kwargs, like=like, pure=True, batching=batching)
+    return call_python(detached(callback), args, kwargs, like=like, pure=True, batching=batching)
 
 
 def _spec(example: Any) -> Spec:
@@ -81,14 +84,16 @@ def _attempt(
     equations, attributes = current_scope().equations, dict(vars(ctx))
     count = len(equations)
     try:
-        return method(ctx, *args), None
-    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        return call(method, ctx, *args), None
+    except (TypeError, ValueError, AttributeError, NotImplementedError, Retreat) as raised:
+        error = reason_of(raised)
         is_limit = isinstance(error, NeedsValue | NotTraceable | NoAttribute)
         if isinstance(error, Error) and not is_limit:
             raise
         for equation in equations[count:]:
             equation.has_effects = False
         ctx.__dict__ = attributes
+        cast(Region, current_scope()).undo()
         return None, error
 
 

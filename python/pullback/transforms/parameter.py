@@ -1,12 +1,16 @@
 """Weights that a function captures."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pullback.dialect.errors import BadType, BadValue, BadWrite
+from pullback.frontends.python.changes import overlap
+from pullback.frontends.python.session import session
 from pullback.trace.dispatch import Indirect, direct
 from pullback.trace.dtypes import DType, is_float, supported
 from pullback.trace.graph import Array, Node, Scope, Spec, substitute
@@ -25,6 +29,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     updating it in place, neither recompiles nor goes unseen. `array` is not copied.
     """
 
+    _plain_reads = 0  # made outside any trace, as by another thread
     __hash__ = object.__hash__
     __pandas_priority__ = Tracer.__pandas_priority__
 
@@ -37,6 +42,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     def value(self) -> Any:
         """The array, which keeps its shape and dtype. In a transformed function it is traced."""
         if state.scope is None:
+            self._plain_reads += 1
             return self._array
         return Tracer(self._node_in(state.scope), frozen=_FROZEN)
 
@@ -61,7 +67,26 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
         node.value = self._array if trace.eager else None
         node.depends |= trace.exposed if is_float(self.dtype) else 0
         trace.root.bindings[self] = node
+        session().parameters_read.append(lambda: self._array)
         return node
+
+    @contextmanager
+    def _read_only_as_itself(self) -> Iterator[None]:
+        """Around a function that is differentiated for it. Refuses other ways to its array."""
+        reads, trace = self._plain_reads, session()
+        yield
+        if trace.is_irreversible and self._plain_reads > reads:
+            raise BadValue(
+                "a weight was read outside the trace, as by another thread, which would drop its "
+                "gradient; read it in the thread that calls the function"
+            )
+        # Until the weight has handed its array out, another name for that is just the first value.
+        others = (x for x in trace.world.captured_arrays() if reads or x is not self._array)
+        if any(overlap(array, self._array) for array in others):
+            raise BadValue(
+                "the function captures a view of a weight, such as a `w.T` taken beforehand, whose "
+                "gradient would be lost; take the view inside the function, or capture a .copy()"
+            )
 
     def _is_copy_of(self, other: object) -> bool:
         return (

@@ -8,6 +8,16 @@ import numpy as np
 import optree
 
 from pullback.dialect.errors import BadType, BadValue
+from pullback.frontends.python.changes import Changes
+from pullback.frontends.python.journal import CallJournal
+from pullback.frontends.python.session import Approach
+from pullback.frontends.python.tiers import (
+    Arguments,
+    for_one_call,
+    stand_ins,
+    traced_for_one_call,
+    tracing,
+)
 from pullback.passes.ad.transform import VjpPass
 from pullback.runtime.arrays import as_array
 from pullback.trace import trees
@@ -19,8 +29,8 @@ from pullback.trace.loaded import call_loaded
 from pullback.trace.nesting import checked
 from pullback.trace.primitives import full
 from pullback.trace.program import Program
-from pullback.trace.staging import Staging, symbol_for, with_values
-from pullback.trace.state import REVERSE, state
+from pullback.trace.staging import symbol_for
+from pullback.trace.state import REVERSE, state, untraced
 from pullback.trace.tracer import Tracer
 from pullback.trace.values import value_of
 from pullback.transforms.jit import jit
@@ -44,16 +54,25 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
         named = {f"argument {k}": primal for k, primal in enumerate(primals)}
         return Linearization(fun, named, REVERSE, name=symbol_for(fun), has_aux=has_aux)
 
-    if state.scope is None:
-        with Staging(eager=True).running() as trace:
-            linear = linearize(with_values(trace, primals))
+    def attempt(plan: Approach) -> Any:
+        with tracing(plan) as trace:
+            real: Arguments = (primals, {})
+            linear = linearize(stand_ins(trace, real, traced_for_one_call(real, trace))[0])
             trace.check_arguments()
             arguments = [value_of(x.node) for x in _arguments(linear)]
-        with blaming_the_caller():
-            results, function = _FromResiduals.after_running(linear, arguments)
+            with untraced():
+                results, function = _FromResiduals.after_running(linear, arguments)
+            linear.publish(results)
+            Changes(trace.world).write_now()
+        return linear, results, function
+
+    if state.scope is None:
+        with CallJournal():
+            linear, results, function = for_one_call(attempt)
     else:
         linear = linearize(primals)
-        results = obeying_modes(linear.evaluate())
+        linear.publish(results := linear.evaluate())
+        results = obeying_modes(results)
         function = Pullback(_FromArguments(linear, results), _arguments(linear))
     value, aux = linear.unflatten(results)
     return (value, function, aux) if has_aux else (value, function)

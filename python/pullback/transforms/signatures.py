@@ -43,7 +43,7 @@ class CallSignature(NamedTuple):
             if isinstance(leaf, Static):
                 return leaf.value
             if isinstance(leaf, type):
-                return trace.argument(Spec((), np.dtype(leaf)), weak=True)
+                return trace.argument(Spec((), np.dtype(leaf)), weak=leaf in _NUMBERS)
             array = trace.argument(Spec(*leaf[:2]))
             array.labels = leaf[2:]
             return array
@@ -99,7 +99,7 @@ class Signatures:
         for leaf in leaves:
             if (kind := type(leaf)) is Static:
                 types.append(leaf)
-            elif kind in _NUMBERS:
+            elif kind in _NUMBERS or isinstance(leaf, np.number | np.bool_):
                 types.append(kind)
                 values.append(leaf)
             elif kind is not ndarray and isinstance(leaf, _COMPILED_IN):

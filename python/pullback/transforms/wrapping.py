@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 from pullback.dialect.errors import BadType, BadValue
-from pullback.trace.staging import eagerly
+from pullback.frontends.python.tiers import eagerly
 from pullback.trace.state import state
 
 P = ParamSpec("P")

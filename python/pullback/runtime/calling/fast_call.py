@@ -16,7 +16,7 @@ from numpy._core._multiarray_umath import _ARRAY_API
 from pullback.dialect.capi import c_function, pointer_in
 from pullback.runtime.calling import states
 from pullback.runtime.calling.results import Outputs
-from pullback.runtime.calling.trampoline import MAX_SLOTS, CallPlan, Kind
+from pullback.runtime.calling.trampoline import MAX_SLOTS, CallPlan, ParameterKind
 from pullback.runtime.signature import ArrayType
 
 _METH_FASTCALL = 0x80
@@ -24,11 +24,11 @@ _METH_FASTCALL = 0x80
 _NUMPY_API = ctypes.cast(pointer_in(_ARRAY_API), ctypes.POINTER(c_void_p))
 _PY_ARRAY_EMPTY = 184
 _NUMBERS = {
-    (float, "f64"): Kind.DOUBLE,
-    (float, "f32"): Kind.SINGLE,
-    (int, "i64"): Kind.INTEGER,
-    (int, "index"): Kind.INTEGER,
-    (bool, "i1"): Kind.INTEGER,  # whose first byte is the boolean
+    (float, "f64"): ParameterKind.DOUBLE,
+    (float, "f32"): ParameterKind.SINGLE,
+    (int, "i64"): ParameterKind.INTEGER,
+    (int, "index"): ParameterKind.INTEGER,
+    (bool, "i1"): ParameterKind.INTEGER,  # whose first byte is the boolean
 }
 
 
@@ -95,7 +95,7 @@ def fast_call(
     return bound
 
 
-def _kind(example: object, expected: ArrayType) -> Kind | None:
+def _kind(example: object, expected: ArrayType) -> ParameterKind | None:
     if type(example) is np.ndarray or isinstance(example, np.floating | np.integer | np.bool_):
-        return Kind.BUFFER
+        return ParameterKind.BUFFER
     return _NUMBERS.get((type(example), expected.element))

@@ -20,6 +20,7 @@ _FAILURES: dict[int, type[errors.Error]] = {
     Status.INT64: errors.NotInt64,
     Status.SLICE: errors.SliceOutOfBounds,
     Status.SIZE: errors.UnexpectedSize,
+    Status.GUARD: errors.GuardFailed,
     Status.MEMORY: errors.OutOfMemory,
     Status.LINALG: errors.BadMatrix,
 }

@@ -64,7 +64,7 @@ class Result(Word):
     END = auto()
 
 
-class Kind(IntEnum):
+class ParameterKind(IntEnum):
     """An argument has a buffer, or is a Python number."""
 
     BUFFER = 0
@@ -151,7 +151,7 @@ class _Call:
         value, record = load(advance(self.arguments, position)), self.next_record.value
         _release(type := _api("PyObject_Type", value))
         with when(self.require(type.eq(ParameterPlan.TYPE.get(record)))):
-            with when(ParameterPlan.KIND.get(record).eq(Kind.BUFFER)) as otherwise:
+            with when(ParameterPlan.KIND.get(record).eq(ParameterKind.BUFFER)) as otherwise:
                 self.buffer(value, record)
             with otherwise():
                 self.number(
@@ -163,12 +163,12 @@ class _Call:
 
     def number(self, value: Expr, kind: Expr, cell: Expr) -> None:
         self.fill(cell)
-        with when(kind.eq(Kind.INTEGER)) as otherwise:
+        with when(kind.eq(ParameterKind.INTEGER)) as otherwise:
             store(_api("PyLong_AsLongLong", value), cell)
             self.require(_api("PyErr_Occurred").eq(0))
         with otherwise():
             store(double := _api("PyFloat_AsDouble", value, result=types.f64()), cell)
-            with when(kind.eq(Kind.SINGLE)):
+            with when(kind.eq(ParameterKind.SINGLE)):
                 store(double.astype(types.f32()), cell)
                 self.require(abs(double) <= _LARGEST_SINGLE)
 
