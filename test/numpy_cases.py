@@ -23,7 +23,9 @@ SECTIONS = {
 
 def cases(section, *, dynamic=False):
     lines = [line for line in SECTIONS[section] if not (dynamic and line.startswith("static: "))]
-    return [text for line in lines for text in expressions(line.removeprefix("static: "))]
+    texts = (text for line in lines for text in expressions(line.removeprefix("static: ")))
+    # An older NumPy lacks some of the functions.
+    return [x for x in texts if all(hasattr(np, name) for name in re.findall(r"\bnp\.(\w+)", x))]
 
 
 def arrays(seed):

@@ -13,6 +13,7 @@ import ctypes, os, signal, threading, numpy as np, pullback
 from pullback.dialect import unlocked
 from pullback.runtime.llvm.api import api
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(256)
 libc.pthread_mutex_init(mutex, None)
 libc.pthread_mutex_lock(mutex)

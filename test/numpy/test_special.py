@@ -163,6 +163,6 @@ def test_values_and_slopes(function, dtype, rtol):
     assert [(*points[i], k, found[i, k], expected[i, k]) for i, k in np.argwhere(~right)] == []
     plain = function(*edges.T)
     known = ~np.isnan(plain) | np.isnan(edges).any(1) | np.isfinite(edges).all(1)  # or a limit
-    if function is sp.beta:
+    if function in (sp.beta, sp.gamma):
         known &= ~np.isinf(plain)  # a pole has no sign
     np.testing.assert_allclose(found[count:, 0][known], plain[known], rtol=rtol, atol=limits.eps)

@@ -11,8 +11,8 @@ from pullback.dialect.errors import BadType, BadValue, BadWrite
 from pullback.frontends.python.branches import record_branch
 from pullback.frontends.python.calls import call
 from pullback.frontends.python.carries import Carries, Merge
-from pullback.frontends.python.loops import like_carries
-from pullback.frontends.python.session import Region
+from pullback.frontends.python.loops import like_carries, unrolling
+from pullback.frontends.python.session import Region, Retreat, session
 from pullback.frontends.python.tiers import eagerly
 from pullback.passes.builders import tensors
 from pullback.passes.ir import control, types
@@ -131,21 +131,51 @@ def _scan_in_python(f: Any, init: Any, xs: Any, length: Any, reverse: bool) -> A
     for i in reversed(range(count)) if reverse else range(count):
         new, y = _pair(f(carry, structure.unflatten(array[i] for array in arrays)))
         ys[i], carry = private_copy(y), private_copy(new, carry)
+    return carry, _stacked(ys)
+
+
+def _stacked(ys: Sequence[Any]) -> Any:
     first = trees.flatten(ys[0])[1]
     columns = zip(*(trees.leaves_like(first, y, "each y of scan") for y in ys), strict=True)
-    return carry, first.unflatten(map(np.stack, columns))
+    return first.unflatten(map(np.stack, columns))
 
 
 def _counted(
     name: str,
     lower: Size,
     upper: Size,
-    step: Callable[[Tracer, Any], Any],
+    step: Callable[[Any, Any], Any],
     init: Any,
     checkpoint: bool,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
     """Traces a loop whose `step(i, carry)` returns the next carry, and outputs to be stacked."""
+    try:
+        with session().tentatively():
+            return _rolled(name, lower, upper, step, init, checkpoint, reverse)
+    except Retreat as retreat:
+        if not (isinstance(lower, int) and isinstance(upper, int) and lower < upper):
+            raise
+        why = getattr(retreat.reason, "message", "")
+    carry, ys = private_copy(init), []
+    with unrolling(upper - lower, upper - lower, why) as tally:
+        for i in range(lower, upper):
+            new, y = step(i, carry)
+            carry = private_copy(new, carry)
+            ys.append(private_copy(y))
+            tally()
+    return carry, _stacked(ys[::-1] if reverse else ys)
+
+
+def _rolled(
+    name: str,
+    lower: Size,
+    upper: Size,
+    step: Callable[[Any, Any], Any],
+    init: Any,
+    checkpoint: bool,
+    reverse: bool,
+) -> tuple[Any, Any]:
     carry, values = Carry(name, init), sizes.counter(lower, upper)
     count = sizes.larger(upper - lower, 0)
     written = Carries(trips=count if isinstance(count, int) else None)

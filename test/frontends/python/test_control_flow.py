@@ -216,3 +216,25 @@ def test_methods_and_vectorized_functions():
         return sum(map(Shifted(x[0]), clipped))
 
     assert pullback.jit(f, strict=True)(X) == pytest.approx(f(X))
+
+
+def test_a_captured_list_is_first_read_inside_a_loop():
+    steps = [np.sin, np.tanh]
+
+    def f(x):
+        for _ in range(100):
+            for step in steps:
+                x = step(x)
+        return x
+
+    traced = pullback.jit(f).snapshot([X], {})[0]
+    assert [tier.tier for tier in traced.tiers] == ["unrolled", "compiled"]
+
+
+def test_a_scan_whose_effects_cannot_be_carried_is_unrolled():
+    def f(x):
+        names = []
+        _, ys = pullback.scan(lambda c, y: (names.append(f"{len(names)}") or c + y, c), 0.0, x[:6])
+        return ys * len("".join(names))
+
+    np.testing.assert_allclose(pullback.jit(f, strict=True)(X), f(X))

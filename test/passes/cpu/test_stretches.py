@@ -12,7 +12,7 @@ LINKS = LONG // 30
 def chain(x, scale):
     """Its boolean crosses from the first stretch to the last."""
     is_large, y = x > 0.5, x
-    for _ in range(LINKS):
+    for _ in iter(range(LINKS)):  # an iterator keeps it unrolled
         y = np.sin(y) + x
     return np.where(is_large, y, -y) * scale
 

@@ -17,7 +17,7 @@ from pullback.frontends.python.iteration import iterate, looped_callee
 from pullback.frontends.python.kinds import run_of
 from pullback.frontends.python.loops import for_loop
 from pullback.frontends.python.operators import binary, negation, truth
-from pullback.frontends.python.session import session
+from pullback.frontends.python.session import is_watching, session
 from pullback.frontends.python.slots import MISSING, NOTHING, Variables, VariableSlot, no_variables
 from pullback.frontends.python.syntax import hook
 from pullback.trace import sizes
@@ -224,6 +224,8 @@ def _vectorize(pyfunc: Any, otypes: Any = None, **options: Any) -> Any:
         return natives.call_pure(np.vectorize, pyfunc, otypes, **options)
 
     def apply(*args: Any) -> Any:
+        if not is_watching():  # as a callback
+            return np.vectorize(pyfunc, otypes)(*args)
         arrays, results = callee(np.broadcast_arrays)(*args), session().bear([])
         elements = looped_callee(zip)(*(array.ravel() for array in arrays))
         for_each(elements, lambda given: lists.append(results, callee(pyfunc)(*given)))

@@ -56,6 +56,9 @@ def expand(items: list[Any]) -> list[Any]:
     """The same in place, for code that holds on to the list or changes it."""
     if not is_plain(items):
         plain = expanded(items)
+        if not run_of(items):  # reading is no change
+            items[:] = plain
+            return items
         if id(items) in session().sealed:
             return plain
         session().write(Contents(items), plain)

@@ -60,7 +60,7 @@ def for_loop(iterable: Any, body: Callable[[Any], None], variables: Variables, g
         why = getattr(failure, "message", str(failure))
     elif items is not None:
         why = "it has few trips"
-    with _unrolling(count if flag is None else None, count, why) as tally:
+    with unrolling(count if flag is None else None, count, why) as tally:
         for item in iterate(iterable):
             still = flag is None or truth(flag.get())
             branch(still, lambda: body(item), None, variables)  # noqa: B023
@@ -85,7 +85,7 @@ def while_loop(
 
     trace, again, trips = session(), test(), 0
     # A loop that Python could run may be short. Under `jit`, a traced condition ends this at once.
-    with _unrolling(None, None, "it has few trips") as tally:
+    with unrolling(None, None, "it has few trips") as tally:
         while again is True and trace.is_few(trips + 1) and trace.plan.unrolls_whiles:
             again, trips = step(), trips + 1
             tally()
@@ -94,7 +94,7 @@ def while_loop(
         or (failure := _attempt(lambda: _compile_while(again, step, variables))) is None
     ):
         return
-    with _unrolling(None, None, getattr(failure, "message", str(failure))) as tally:
+    with unrolling(None, None, getattr(failure, "message", str(failure))) as tally:
         while again is True:
             again = step()
             tally()
@@ -115,7 +115,7 @@ def _attempt(compile: Callable[[], None]) -> Exception | None:
 
 
 @contextmanager
-def _unrolling(certain: int | None, most: int | None, why: str) -> Iterator[Callable[[], None]]:
+def unrolling(certain: int | None, most: int | None, why: str) -> Iterator[Callable[[], None]]:
     """Yields what to call after each trip. That refuses a loop which is sure to grow too large."""
     trace, limits = session(), session().limits
     limit = limits.unrolled_ops
