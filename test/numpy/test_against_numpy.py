@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import HealthCheck, Phase, example, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -155,6 +155,7 @@ def test_functions(data):
 
 @examples(EXAMPLES // 2)
 @given(st.sampled_from(TEXTS), st.integers(0, 2))
+@example("M[:, -k]", 0)
 def test_short_and_empty_axes(text, longest):
     assert [*expression_faults(text, [shrunk(text, longest)])] == []
 

@@ -20,6 +20,7 @@ from pullback.trace.sizes import (
     describe,
     is_one,
     product,
+    require_at_least,
     same_shape,
     same_size,
     stretched,
@@ -124,6 +125,7 @@ class Window(NamedTuple):
 
 
 Box = Sequence[Window | int | Tracer]
+_OUTSIDE = "an index is out of bounds for its axis"
 
 
 def _slice(box: Sequence[Any]) -> Slice:
@@ -142,6 +144,14 @@ def _is_empty(box: Box) -> bool:
     return any(same_size(size, 0) for size in _shape_of(box))
 
 
+def _check_positions(box: Box, x: Tracer) -> None:
+    """An empty box leaves no op behind whose positions would be checked."""
+    for entry, size in zip(box, x.shape, strict=True):
+        if not isinstance(entry, Window):
+            require_at_least(entry, 0, _OUTSIDE, "index")
+            require_at_least(size - 1, entry, _OUTSIDE, "index")
+
+
 def _covers(box: Box, x: Tracer) -> bool:
     return all(
         isinstance(entry, Window) and same_shape(entry, (0, size, 1))
@@ -155,6 +165,7 @@ def read_box(x: Tracer, box: Box) -> Tracer:
         return Tracer(x.node)
     spec = Spec(_shape_of(box), x.dtype)
     if _is_empty(box):
+        _check_positions(box, x)
         return full(spec.shape, x.dtype.type(0))
     if not spec.shape:
         return record(lambda value, at: tensors.extract(value, indices(at)), x, box, like=spec)
@@ -167,6 +178,7 @@ def write_box(x: Tracer, box: Box, piece: Tracer) -> Tracer:
     if _covers(box, x):
         return piece
     if _is_empty(box):
+        _check_positions(box, x)
         return Tracer(x.node)
 
     def build(value: Expr, at: list[Any], new: Expr) -> Expr:
