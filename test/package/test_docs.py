@@ -45,8 +45,9 @@ def run_page(page):
         if file := FILE.match(code):
             Path(file[1]).write_text(code, encoding="utf-8")
         elif language == "python":
-            padding = "\n" * text.count("\n", 0, block.start(2))
-            exec(compile(padding + code, page, "exec"), namespace)
+            script = Path(f"{page.stem}_{block.start()}.py").absolute()
+            script.write_text("\n" * text.count("\n", 0, block.start(2)) + code, encoding="utf-8")
+            exec(compile(script.read_bytes(), script, "exec"), namespace)
         elif language in ("sh", "bash", "shell"):
             done = shell(code)
             assert done.returncode == 0, f"{code}\n{done.stdout}"
@@ -75,6 +76,7 @@ def test_examples_run(page, tmp_path):
         env=os.environ | {"PATH": path},
         capture_output=True,
         text=True,
+        timeout=600,
     )
     assert done.returncode == 0, done.stderr
 

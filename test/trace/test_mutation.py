@@ -87,7 +87,13 @@ def test_outputs_and_updates_compute_in_numpys_dtype(program):
         return names["z"]
 
     arguments = X.astype("f2"), X.astype("u1")
-    np.testing.assert_array_equal(jit(f)(*arguments), f(*arguments), strict=True)
+    try:
+        expected = f(*arguments)
+    except OverflowError:  # in newer releases of NumPy
+        with pytest.raises(OverflowError):
+            jit(f)(*arguments)
+    else:
+        np.testing.assert_array_equal(jit(f)(*arguments), expected, strict=True)
 
 
 def test_only_a_ufunc_broadcasts_to_its_output():

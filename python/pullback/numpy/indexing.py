@@ -114,10 +114,20 @@ def flat_positions(shape: Shape) -> Traced:
     return layout.reshape(iota([product(shape)], 0), shape)
 
 
+def _at_takes_weak_scalars() -> bool:
+    """Newer releases of NumPy give a Python number the array's dtype here too."""
+    try:
+        np.add.at(np.zeros(1, np.uint8), 0, 300)
+    except OverflowError:
+        return True
+    return False
+
+
 @implements(np.ufunc.at)
 def updated_at(ufunc: np.ufunc, a: Traced, index: Any, *operands: Any) -> Traced:
     """What `a` holds after `ufunc.at(a, index, b)`, which applies each repeated index anew."""
-    (wide, *values), dtype = converted(ufunc, [a, *map(traced, operands)])
+    given = operands if _at_takes_weak_scalars() else map(traced, operands)
+    (wide, *values), dtype = converted(ufunc, [a, *given])
     key = Key.of(index, a.shape)
     if not key.arrays:
         return key.write(a, traced(ufunc(key.read(wide), *values), a.dtype))

@@ -335,7 +335,8 @@ def _bessel_i(order: int, x: Expr, *, scaled: bool) -> Expr:
         return total * exp(-abs(x)) if scaled else total
 
     def asymptotic_series(x: Expr) -> Expr:
-        total = polynomial(like(x, 1) / abs(x), _hankel_terms(order)) / sqrt(2 * math.pi * abs(x))
+        size = abs(x) if scaled else select(abs(x) > 1e3, 1e3, abs(x))  # or 0 times infinity
+        total = polynomial(like(x, 1) / size, _hankel_terms(order)) / sqrt(2 * math.pi * size)
         total = copysign(1, x) * total if order else total
         return total if scaled else total * exp(abs(x))
 

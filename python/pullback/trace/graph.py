@@ -168,6 +168,9 @@ class Trace:
         self._snapshots: dict[int, Array] = {}
         self._caller = users_frame() if eager else None
 
+    def count_equation(self) -> None:
+        self.recorded += 1
+
     def place(self) -> Place | None:
         """The user's line, unless it only calls an eager trace: all such share one program."""
         frame = users_frame()

@@ -62,7 +62,7 @@ def add_equation(
         node.equation, node.place = equation, equation.place
         equation.results.append(node)
     scope.equations.append(equation)
-    scope.trace.recorded += 1
+    scope.trace.count_equation()
     return equation.results
 
 

@@ -1,5 +1,6 @@
 """What cannot be compiled is unrolled, or traced at each call, and still gives Python's result."""
 
+import subprocess
 import sys
 import time
 import traceback
@@ -32,6 +33,33 @@ def test_unrolling_has_a_limit():
     with pytest.raises(pullback.Error, match=r"`x` is .*PULLBACK_MAX_UNROLLED_OPS") as caught:
         pullback.grad(grows)(X, 10**7)
     assert caught.value.place.line == grows.__code__.co_firstlineno + 1
+
+
+LONG_LOOP = """
+import numpy as np, pullback
+def decay(rate):
+    y = 1.0
+    for _ in range(10**6):
+        y -= 1e-6 * rate * y
+    return y
+
+print(round(pullback.jit(pullback.grad(decay))(1.0), 3))
+"""
+
+
+def test_unrolling_has_a_limit_without_source(monkeypatch):
+    monkeypatch.setenv("PULLBACK_MAX_UNROLLED_OPS", "1000")
+    with pytest.raises(pullback.Error, match=r"`decay` has no source.*MAX_UNROLLED_OPS"):
+        exec(LONG_LOOP, {})
+
+
+NEW_PYTHON = pytest.mark.skipif(sys.version_info < (3, 13), reason="the prompt keeps no source")
+
+
+@pytest.mark.parametrize("flags", [["-c", LONG_LOOP, "a"], pytest.param(["-i"], marks=NEW_PYTHON)])
+def test_source_is_found_outside_files(flags):
+    done = subprocess.run([sys.executable, *flags], input=LONG_LOOP, capture_output=True, text=True)
+    assert done.stdout == "-0.368\n", done.stderr
 
 
 def by_the_clock(x):

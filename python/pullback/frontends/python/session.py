@@ -100,6 +100,24 @@ class Session(Staging):
         self.parameters_read: list[Callable[[], Any]] = []
         self.tiers: dict[tuple[Place | None, str, str], Tier] = {}
         self._births: dict[int, tuple[int, Any]] = {}
+        self._unseen: tuple[str, int] | None = None  # a function, and the most equations after it
+
+    def count_equation(self) -> None:
+        super().count_equation()
+        if self._unseen and self.recorded > self._unseen[1]:
+            what = f"`{self._unseen[0]}` has no source to compile its loops from, so define it in "
+            what += "a file or a notebook. Unrolled, it has too many steps"
+            raise self.limits.refusal("unrolled_ops", what, user_place())
+
+    @contextlib.contextmanager
+    def without_source(self, name: str) -> Iterator[None]:
+        """The loops of such a function cannot be told apart, so they count as one."""
+        outer = self._unseen
+        self._unseen = outer or (name, self.recorded + self.limits.unrolled_ops)
+        try:
+            yield
+        finally:
+            self._unseen = outer
 
     def note(self, construct: str, tier: str, reason: str = "") -> None:
         place = user_place()

@@ -1,9 +1,12 @@
 """Finding the syntax tree of a function, and making sure that it is what the function runs."""
 
 import ast
+import contextlib
 import dis
 import functools
+import inspect
 import linecache
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -62,14 +65,22 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 def source_of(function: FunctionType) -> Located | None:
     """None if there is no source, or if it has been edited since the function was made."""
     code = function.__code__
-    if found := _matching(code, function.__globals__):
-        return found
-    linecache.checkcache(code.co_filename)  # the module may have been reloaded
-    return _matching(code, function.__globals__)
+    found = (_matching(code, text) for text in _texts(function))
+    return next(filter(None, found), None)
 
 
-def _matching(code: CodeType, namespace: dict[str, Any]) -> Located | None:
-    file = _file(code.co_filename, "".join(linecache.getlines(code.co_filename, namespace)))
+def _texts(function: FunctionType) -> Iterator[str]:
+    """What `function` may have been compiled from, the likeliest first."""
+    name = function.__code__.co_filename
+    yield "".join(linecache.getlines(name, function.__globals__))
+    with contextlib.suppress(OSError):  # this sees a reloaded module, and the prompt's input
+        yield "".join(inspect.findsource(function)[0])
+    if name == "<string>" and sys.argv[:1] == ["-c"]:
+        yield sys.orig_argv[-len(sys.argv)]
+
+
+def _matching(code: CodeType, text: str) -> Located | None:
+    file = _file(code.co_filename, text)
     key = code.co_firstlineno, code.co_name
     candidates = file.definitions.get(key, [])
     if len(candidates) > 1:

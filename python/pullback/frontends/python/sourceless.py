@@ -113,8 +113,15 @@ def _writes_unseen(function: FunctionType) -> bool:
 def call_without_source(
     function: FunctionType, defaults: Any, named: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    if _writes_unseen(function):
-        return natives.call_opaque(function, *args, **kwargs)
+    with session().without_source(function.__name__):
+        if _writes_unseen(function):
+            return natives.call_opaque(function, *args, **kwargs)
+        twin = _twin(function, defaults, named)
+        named = {name: _exposed(value) for name, value in kwargs.items()}
+        return made(_real(twin(*map(_exposed, args), **named)))
+
+
+def _twin(function: FunctionType, defaults: Any, named: Any) -> FunctionType:
     namespace, cells = function.__globals__, function.__closure__ or ()
     if not isinstance(namespace, _Globals):
         namespace = _Globals(namespace)
@@ -122,7 +129,7 @@ def call_without_source(
         cells = tuple(map(_cell, cells, names))
     twin = FunctionType(function.__code__, namespace, function.__name__, defaults, cells)
     twin.__kwdefaults__ = named
-    return made(_real(twin(*map(_exposed, args), **{k: _exposed(x) for k, x in kwargs.items()})))
+    return twin
 
 
 def _cell(cell: CellType, name: str) -> CellType:
