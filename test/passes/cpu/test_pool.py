@@ -27,11 +27,13 @@ a = np.random.default_rng(0).standard_normal((200, 200), np.float32)
 for _ in range(20):  # until the native call path is compiled, which takes a thread for a while
     product(a[:2, :2], a[:2, :2])
 
+timers = set()  # the runtime's own threads, which come and go
+threading.setprofile(lambda *_: timers.add(str(threading.get_native_id())))
+
 def workers_started_by_a_job():
-    product(a[:2, :2], a[:2, :2])  # too small for the pool, but may start the runtime's own thread
     before = set(os.listdir("/proc/self/task"))
     np.testing.assert_allclose(product(a, a), np.einsum("ik,kj", a, a) + a, atol=1e-3)
-    return len(set(os.listdir("/proc/self/task")) - before)
+    return len(set(os.listdir("/proc/self/task")) - before - timers)
 """
 
 
