@@ -224,7 +224,8 @@ class Session(Staging):
         """If the block fails, what it has noted about the objects that stay is forgotten."""
         scope = current_scope()
         spoiled, sealed, equations = len(self.spoiled), len(self.sealed), len(scope.equations)
-        kept = self.has_deferred, self.fewest_trips, self.recorded, dict(self.tiers)
+        kept = self.has_deferred, self.is_straight, self.fewest_trips, self.recorded
+        tiers = dict(self.tiers)
         try:
             yield
         except BaseException:
@@ -233,7 +234,8 @@ class Session(Staging):
                 self.sealed.popitem()
             for equation in scope.equations[equations:]:  # a view may have cached its results
                 equation.has_effects = False
-            self.has_deferred, self.fewest_trips, self.recorded, self.tiers = kept
+            self.has_deferred, self.is_straight, self.fewest_trips, self.recorded = kept
+            self.tiers = tiers
             raise
 
 

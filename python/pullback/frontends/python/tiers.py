@@ -131,7 +131,8 @@ def tracing(plan: Approach) -> Iterator[Session]:
                 raise Failure(error, following) from None
             # Which exception comes first, and what was written until then, may depend on values.
             is_plain = trace.is_straight and not (trace.has_deferred or trace.has_texts)
-            if is_plain and _has_written(trace):
+            is_last = trace.eager and following is None
+            if (is_plain or is_last) and _has_written(trace):
                 raise Failure(_revealed(error), None, final=True) from None
             raise Failure(error, following) from None
 
