@@ -53,7 +53,9 @@ class Python(Op, name="ad.python"):
     def infer(self) -> list[ir.Type]:
         for type in (*self.type.inputs, *self.type.results):
             element = type.element_type if isinstance(type, ir.RankedTensorType) else type
-            if not isinstance(element, ir.FloatType | ir.IntegerType | ir.IndexType):
+            if not isinstance(
+                element, ir.FloatType | ir.ComplexType | ir.IntegerType | ir.IndexType
+            ):
                 raise InvalidIR(f"expects numbers and ranked tensors of numbers, got {type}")
         sizes = self.type.inputs[self.input_count :]
         if self.input_count < 0 or not all(isinstance(size, ir.IndexType) for size in sizes):

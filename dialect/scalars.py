@@ -8,7 +8,8 @@ from mlir import ir
 class Scalar(Enum):
     REAL = auto()
     INTEGER = auto()  # booleans and `index` too
-    OTHER = auto()  # complex numbers, pointers, functions, and the types of other dialects
+    COMPLEX = auto()  # of floats; passes see one as two real numbers
+    OTHER = auto()  # pointers, functions, and the types of other dialects
 
     @classmethod
     def of(cls, type: ir.Type) -> "Scalar":
@@ -16,6 +17,8 @@ class Scalar(Enum):
         scalar = element(type)
         if isinstance(scalar, ir.FloatType):
             return cls.REAL
+        if isinstance(scalar, ir.ComplexType) and is_float(scalar.element_type):
+            return cls.COMPLEX
         return cls.INTEGER if isinstance(scalar, ir.IntegerType | ir.IndexType) else cls.OTHER
 
 
@@ -28,18 +31,23 @@ def is_float(type: ir.Type) -> bool:
     return isinstance(element(type), ir.FloatType)
 
 
+def is_complex(type: ir.Type) -> bool:
+    return Scalar.of(type) is Scalar.COMPLEX
+
+
 def is_integer(type: ir.Type) -> bool:
     return Scalar.of(type) is Scalar.INTEGER
 
 
 def is_number(type: ir.Type) -> bool:
-    return Scalar.of(type) is not Scalar.OTHER
+    return Scalar.of(type) in (Scalar.REAL, Scalar.INTEGER)
 
 
 def has_derivative(type: ir.Type) -> bool:
     """Whether a value of this type takes a tangent and a cotangent."""
     is_value = isinstance(type, ir.RankedTensorType | ir.VectorType)
-    return is_float(type) and (is_value or not isinstance(type, ir.ShapedType))
+    is_inexact = is_float(type) or is_complex(type)
+    return is_inexact and (is_value or not isinstance(type, ir.ShapedType))
 
 
 def hides_floats(type: ir.Type) -> bool:

@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect.errors import InvalidIR
 from pullback.dialect.fields import FLOAT_TENSOR, Callee
-from pullback.dialect.scalars import has_derivative
+from pullback.dialect.scalars import has_derivative, is_complex
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 
@@ -75,7 +75,7 @@ def grad_type(
 ) -> ir.FunctionType:
     results = list(function.type.results)
     shaped = any(isinstance(type, ir.ShapedType) and type.rank > 0 for type in floats(results))
-    if len(results) != 1 or not floats(results) or shaped:
+    if len(results) != 1 or not floats(results) or shaped or is_complex(results[0]):
         raise InvalidIR(
             f"expects @{function.name} to return one float scalar, got "
             f"({', '.join(map(str, results))}); use 'ad.vjp' with a cotangent"
@@ -93,7 +93,7 @@ def batched_type(type: ir.Type, size: int | None, axis: int = 0) -> ir.RankedTen
     shape: list[int] = []
     if isinstance(type, ir.RankedTensorType):
         shape, type = list(type.shape), type.element_type
-    elif not isinstance(type, ir.FloatType | ir.IntegerType | ir.IndexType):
+    elif not isinstance(type, ir.FloatType | ir.ComplexType | ir.IntegerType | ir.IndexType):
         raise InvalidIR(f"cannot batch a value of type {type}")
     if not -len(shape) - 1 <= axis <= len(shape):
         raise InvalidIR(f"cannot put the batch on axis {axis} of a value of rank {len(shape)}")

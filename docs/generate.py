@@ -4,8 +4,9 @@ Such a part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 """
 
 import inspect
-import operator
+import pkgutil
 import re
+from collections import defaultdict
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +17,10 @@ from pullback.cli.flags import Flags, spelling
 from pullback.compiler.limits import GIB, Limits, variable
 from pullback.compiler.module import LoadedFunction
 from pullback.dialect.declaration import OPS
+from pullback.frontends import scipy as scipy_support
+from pullback.frontends.python.calls import WHEN_TRACED
+from pullback.frontends.scipy.solvers import SOLVERS
+from pullback.frontends.scipy.stats import FAMILIES
 from pullback.passes import catalog
 from pullback.passes.options import options_of
 from pullback.trace.table import FUNCTIONS, MEMBERS, name_of
@@ -108,7 +113,7 @@ API_SECTIONS = {
     "checking": "Transforms",
     "control_flow": "Control flow",
     "modes": "Modes",
-    **dict.fromkeys(["controls", "function", "opaque", "parameter"], "Controls"),
+    **dict.fromkeys(["controls", "function", "opaque", "implicit", "parameter"], "Controls"),
     **dict.fromkeys(["embeddings", "sparse"], "Embeddings"),
     "module": "MLIR modules",
     "inspection": "Exports and reports",
@@ -116,25 +121,30 @@ API_SECTIONS = {
 
 
 def numpy_functions():
-    """The dispatch table, by the module of `pullback.numpy` that fills each part of it."""
+    """The dispatch table: NumPy's by the module that fills each part, and SciPy's by package."""
     import_module("pullback.numpy")
-    topics = {title: [] for title in NUMPY_TOPICS}
+    for module in pkgutil.iter_modules(scipy_support.__path__):
+        import_module(f"{scipy_support.__name__}.{module.name}")
+    topics = defaultdict(list, {title: [] for title in NUMPY_TOPICS})
+    from_scipy = [*WHEN_TRACED, *map(name_of, SOLVERS), *(f"scipy.stats.{x}" for x in STATS)]
     for key, implementation in FUNCTIONS.items():
-        if key is operator.call:  # of a loaded module
-            continue
-        module = getattr(implementation, "func", implementation).__module__.rpartition(".")[2]
-        [title] = [title for title, modules in NUMPY_TOPICS.items() if module in modules.split()]
         name = (key if isinstance(key, str) else name_of(key)).removeprefix("numpy.")
-        is_plain = inspect.isfunction(key) or inspect.isbuiltin(key) or module == "from_scipy"
-        if not name.startswith("_operator"):
-            topics[title].append(f"pnp.{name}" if is_plain else name)
+        module = getattr(implementation, "func", implementation).__module__.rpartition(".")[2]
+        if name.startswith("scipy."):
+            from_scipy.append(name)
+        elif not name.startswith("_operator"):
+            [title] = [title for title, names in NUMPY_TOPICS.items() if module in names.split()]
+            topics[title].append(name)
     topics["Methods and attributes"] = MEMBERS
+    for package, _, name in sorted(name.rpartition(".") for name in from_scipy):
+        topics[f"`{package}`"].append(name)
     rows = [(title, ", ".join(f"`{n}`" for n in sorted(names))) for title, names in topics.items()]
     return table(("Topic", "Functions"), rows)
 
 
+STATS = (*FAMILIES, "dirichlet", "multivariate_normal")
 NUMPY_TOPICS = {
-    "Ufuncs": "ufuncs",
+    "Ufuncs": "ufuncs complexes",
     "Special functions": "special",
     "Reductions and statistics": "reductions statistics cumulative",
     "Sorting and searching": "sorting searching sets",
@@ -144,7 +154,7 @@ NUMPY_TOPICS = {
     "Signals and polynomials": "signals polynomials",
     "Products": "products contractions",
     "Linear algebra": "factorizations norms",
-    "From SciPy": "from_scipy",
+    "Fourier transforms": "fourier",
 }
 
 PARTS = {

@@ -2,7 +2,7 @@
 
 python examples/fit_ode.py [--plot fit.png]
 
-The solver is a loop in NumPy. SciPy's `least_squares` gets its exact Jacobian from Pullback.
+`solve_ivp` is called as it is, and `least_squares` gets the Jacobian of its result from Pullback.
 """
 
 import argparse
@@ -16,29 +16,15 @@ import pullback
 NAMES = ["prey growth", "predation", "predator death", "conversion"]
 TRUE_RATES = np.array([1.1, 0.4, 0.9, 0.2])
 START = np.array([8.0, 2.0])
-INTERVAL, SAMPLES, SUBSTEPS = 0.25, 60, 5
-
-
-def slope(state: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    prey, predators = state
-    return np.stack([rates[0] - rates[1] * predators, rates[3] * prey - rates[2]]) * state
+TIMES = 0.25 * np.arange(1, 61)
 
 
 def simulate(rates: np.ndarray) -> np.ndarray:
-    """The state after each interval, by the classical Runge-Kutta method."""
-    h = INTERVAL / SUBSTEPS
+    def slope(_: float, state: np.ndarray) -> list[float]:
+        prey, predators = state
+        return [prey * (rates[0] - rates[1] * predators), predators * (rates[3] * prey - rates[2])]
 
-    def substep(_: int, state: np.ndarray) -> np.ndarray:
-        a = slope(state, rates)
-        b = slope(state + h / 2 * a, rates)
-        c = slope(state + h / 2 * b, rates)
-        return state + h / 6 * (a + 2 * b + 2 * c + slope(state + h * c, rates))
-
-    def interval(state: np.ndarray, _: None) -> tuple[np.ndarray, np.ndarray]:
-        state = pullback.fori_loop(0, SUBSTEPS, substep, state)
-        return state, state
-
-    return pullback.scan(interval, START, length=SAMPLES)[1]
+    return solve_ivp(slope, (0, TIMES[-1]), START, t_eval=TIMES, rtol=1e-8, atol=1e-8).y.T
 
 
 def residuals(rates: np.ndarray, observed: np.ndarray) -> np.ndarray:
@@ -66,11 +52,7 @@ def main() -> None:
     parser.add_argument("--plot", default="fit.png", help="where to save the plot")
     options = parser.parse_args()
 
-    times = INTERVAL * np.arange(1, SAMPLES + 1)
-    truth = solve_ivp(
-        lambda _, y: slope(y, TRUE_RATES), (0, times[-1]), START, t_eval=times, rtol=1e-9
-    )
-    observed = truth.y.T * np.random.default_rng(0).lognormal(0, 0.08, (SAMPLES, 2))
+    observed = simulate(TRUE_RATES) * np.random.default_rng(0).lognormal(0, 0.08, (len(TIMES), 2))
     fit = least_squares(
         pullback.jit(residuals),
         x0=[1.0, 0.5, 1.0, 0.25],
@@ -80,7 +62,7 @@ def main() -> None:
     )
     for name, fitted, true in zip(NAMES, fit.x, TRUE_RATES, strict=True):
         print(f"{name:15} fitted {fitted:.3f}  true {true:.3f}")
-    plot(options.plot, times, observed, simulate(fit.x))
+    plot(options.plot, TIMES, observed, simulate(fit.x))
 
 
 if __name__ == "__main__":

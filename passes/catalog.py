@@ -10,6 +10,7 @@ MODULES: tuple[str, ...] = (
     "ad.differentiate",
     "ad.transform",
     "ad.lower",
+    "normalize.complex.split",
     "to_llvm",
 )
 

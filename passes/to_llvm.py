@@ -8,10 +8,11 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.pipeline import PLAIN, TUNED
 from pullback.passes.declaration import Pass, option
+from pullback.passes.normalize.complex.split import SplitComplex
 
 PIPELINES = {
-    "tuned": (Lower(fit_windows=False, masks=False), *TUNED),
-    "plain": (Lower(fit_windows=False), *PLAIN),
+    "tuned": (SplitComplex(), Lower(fit_windows=False, masks=False), *TUNED),
+    "plain": (SplitComplex(), Lower(fit_windows=False), *PLAIN),
 }
 
 

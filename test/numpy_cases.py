@@ -4,6 +4,7 @@ The expressions of one call share a compiled program, but each has arguments of 
 """
 
 import ast
+import linecache
 import re
 from pathlib import Path
 
@@ -14,11 +15,15 @@ import pullback
 import pullback.numpy as pnp
 
 STEP = 1e-6
+
+
+def sections(text):
+    found = re.findall(r"^\[(\w+)\]\n(.*?)(?=^\[\w+\]$|\Z)", text, re.M | re.S)
+    return {name: lines.strip().splitlines() for name, lines in found}
+
+
 TEXT = Path(__file__).parent.joinpath("numpy", "table.txt").read_text()
-SECTIONS = {
-    name: lines.strip().splitlines()
-    for name, lines in re.findall(r"^\[(\w+)\]\n(.*?)(?=^\[\w+\]$|\Z)", TEXT, re.M | re.S)
-}
+SECTIONS = sections(TEXT)
 
 
 def cases(section, *, dynamic=False):
@@ -51,6 +56,9 @@ def arrays(seed):
         "j": rng.permutation([-4, 2, -1, 2, 3]),
         "u": rng.permutation([0, 7, 130, 255, 56]).astype(np.uint8),
         "b": rng.permutation([True, False, True, True, False]),
+        "z": rng.normal(size=5) + 1j * rng.normal(size=5),
+        "Z": rng.normal(size=(3, 4)) + 1j * rng.normal(size=(3, 4)),
+        "C": dominant() + 1j * rng.uniform(-0.5, 0.5, (3, 3)),
     }
 
 
@@ -79,21 +87,32 @@ def leaves(tree):
 
 def is_smooth(array):
     """Differences need double precision."""
-    return getattr(array, "dtype", None) == np.float64
+    return getattr(array, "dtype", None) in (np.float64, np.complex128)
+
+
+def random_like(rng, a):
+    return rng.normal(size=np.shape(a)) + (
+        1j * rng.normal(size=np.shape(a)) if np.iscomplexobj(a) else 0
+    )
 
 
 class Case:
-    def __init__(self, text):
-        self.text, self._code = text, compile(text, text, "eval")
+    def __init__(self, text, namespace=GLOBALS, points=POINTS):
         names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
-        self.points = [{k: a for k, a in point.items() if k in names} for point in POINTS]
+        self.text, self.points = text, [{k: a for k, a in p.items() if k in names} for p in points]
         rng, point = np.random.default_rng(2), self.points[0]
-        self.tangents = {k: rng.normal(size=a.shape) for k, a in point.items() if is_smooth(a)}
+        file, source = f"<{text}>", f"lambda {', '.join(point)}: {text}\n"
+        linecache.cache[file] = len(source), None, [source], file
+        self._function = eval(compile(source, file, "eval"), dict(namespace))
+        self.tangents = {
+            k: np.asarray(random_like(rng, a)) for k, a in point.items() if is_smooth(a)
+        }
         self.lanes = {k: np.stack([p[k] for p in self.points]) for k in point}
-        self.cotangents = [rng.normal(size=np.shape(y)) for y in self.smooth(point)]
+        self.cotangents = [np.asarray(random_like(rng, y)) for y in self.smooth(point)]
 
     def __call__(self, arguments):
-        return leaves(eval(self._code, GLOBALS | arguments))
+        found = leaves(self._function(**{name: arguments[name] for name in self.lanes}))
+        return [np.float64(y) if isinstance(y, float) else y for y in found]
 
     def smooth(self, arguments):
         return [y for y in self(arguments) if is_smooth(y)]
@@ -124,9 +143,9 @@ def transformed(cases, points, tangents, cotangents, lanes):
     return values, slopes, gradients, pullback.vmap(batched, axis_size=len(POINTS))(lanes)
 
 
-def faults(texts):
+def faults(texts, **options):
     """A line for each way in which one of the expressions is wrong."""
-    cases = [*map(Case, texts)]
+    cases = [Case(text, **options) for text in texts]
     arguments = zip(*((c.points[0], c.tangents, c.cotangents, c.lanes) for c in cases), strict=True)
     found = pullback.jit(lambda *a: transformed(cases, *a))(*map(list, arguments))
     return [
@@ -152,7 +171,7 @@ def faults_with_dynamic_axes(texts):
 
 def differences(what, got, expected, tolerance=None):
     for a, b in zip(map(np.asarray, got), map(np.asarray, expected), strict=True):
-        close = tolerance or (1e-12 if b.dtype == np.float64 else 1e-5)
+        close = tolerance or (1e-12 if is_smooth(b) else 1e-5)
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             yield f"{what} is {a.dtype}{a.shape}, not {b.dtype}{b.shape}"
         elif not np.allclose(a, b, rtol=close, atol=close, equal_nan=True):
@@ -172,5 +191,5 @@ def _faults(case, values, slopes, gradients, lanes):
         pushed = sum(map(np.vdot, slopes, case.cotangents))
         narrow = "float32" in case.text or "f" in case.points[0]
         yield from differences(
-            "the gradient", [float(pulled)], [float(pushed)], 1e-5 if narrow else 1e-10
+            "the gradient", [float(pulled.real)], [float(pushed.real)], 1e-5 if narrow else 1e-10
         )

@@ -17,6 +17,7 @@ from pullback.passes.declaration import Pass, option
 from pullback.passes.ir.expr import Expr, constant
 from pullback.passes.ir.functions import as_callee, inline, name_of, type_of
 from pullback.passes.ir.walk import attributes, walk
+from pullback.passes.normalize.complex.split import as_parts
 from pullback.passes.normalize.imported import repair
 from pullback.passes.normalize.inline import make_direct
 
@@ -111,4 +112,6 @@ class Differentiate(Pass, flag="ad-differentiate"):
 
     def run(self, module: ir.Operation) -> None:
         repair(module)
-        _Resolver(Workspace(module, masked=self.mask)).resolve_all()
+        if any(map(_is_request, walk(module))):
+            with as_parts(module):
+                _Resolver(Workspace(module, masked=self.mask)).resolve_all()

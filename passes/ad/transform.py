@@ -1,15 +1,21 @@
 """`--ad-vjp`, `--ad-jvp` and `--ad-vmap`, which add the transform of one function."""
 
+from dataclasses import replace
+
 from mlir import ir
 
-from pullback.dialect import requests
+from pullback.dialect import requests, signatures
 from pullback.dialect.errors import InvalidIR
+from pullback.dialect.fields import Callee
 from pullback.passes.ad.differentiate import MASK, Differentiate
 from pullback.passes.ad.engine.derivatives import AdjointOptions, jvp, split_vjp, vjp
 from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.vmap import vmap
 from pullback.passes.declaration import Pass, option
-from pullback.passes.ir.functions import is_public, name_of
+from pullback.passes.ir.functions import is_public, name_of, type_of
+from pullback.passes.normalize.complex.bodies import remapped
+from pullback.passes.normalize.complex.parts import part_types
+from pullback.passes.normalize.complex.split import Signatures, as_parts
 
 FUNC = "The function to transform. It may be left out if the module has just one public function."
 WRT = "The arguments to differentiate for. The default is every float argument."
@@ -19,11 +25,20 @@ class _Transform(Pass):
     func: str | None = option(FUNC, default=None)
 
     def run(self, module: ir.Operation) -> None:
+        with as_parts(module) as complex_types:
+            self._transform(module, complex_types)
+
+    def _transform(self, module: ir.Operation, complex_types: Signatures) -> None:
         Differentiate(self.is_masked()).run(module)
         program = Workspace(module, masked=self.is_masked())
         source = self._source(program)
         try:
-            added = self.build(program, source)
+            if (whole := complex_types.get(name_of(source))) is None:
+                added = self.build(program, source)
+            else:
+                expected = self.type_for(Callee(name_of(source), whole))
+                added = replace(self, **remapped(self, whole)).build(program, source)
+                complex_types.update(_joined_types(added, whole, expected))
         except InvalidIR as error:
             raise (
                 error if error.place else InvalidIR.at(source, f"--{self.flag}: {error}")
@@ -32,6 +47,9 @@ class _Transform(Pass):
             del function.attributes["sym_visibility"]
 
     def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
+        raise NotImplementedError
+
+    def type_for(self, source: Callee) -> ir.FunctionType:
         raise NotImplementedError
 
     def is_masked(self) -> bool:
@@ -45,6 +63,24 @@ class _Transform(Pass):
             known = ", ".join(f"@{name_of(function)}" for function in public[:20]) or "none"
             raise InvalidIR(f"--{self.flag} needs 'func=': the public functions are {known}")
         return public[0]
+
+
+def _joined_types(
+    added: list[ir.Operation], source: ir.FunctionType, transform: ir.FunctionType
+) -> Signatures:
+    """The types, with complex numbers, of a transform or of the two halves of an adjoint."""
+    if len(added) == 1:
+        return {name_of(added[0]): transform}
+    first, second = added
+    residuals = list(type_of(first).results)[len(part_types(source.results)) :]
+    seeds, gradients = (
+        transform.inputs[len(source.inputs) :],
+        transform.results[len(source.results) :],
+    )
+    return {
+        name_of(first): ir.FunctionType.get(source.inputs, [*source.results, *residuals]),
+        name_of(second): ir.FunctionType.get([*residuals, *seeds], gradients),
+    }
 
 
 class VjpPass(_Transform, flag="ad-vjp"):
@@ -66,6 +102,9 @@ class VjpPass(_Transform, flag="ad-vjp"):
 
     def is_masked(self) -> bool:
         return self.mask
+
+    def type_for(self, source: Callee) -> ir.FunctionType:
+        return signatures.vjp_type(source, self.wrt, self.sparse, self.aux)
 
     def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         name, wanted = (
@@ -90,6 +129,9 @@ class JvpPass(_Transform, flag="ad-jvp"):
     def is_masked(self) -> bool:
         return self.mask
 
+    def type_for(self, source: Callee) -> ir.FunctionType:
+        return signatures.jvp_type(source, self.wrt)
+
     def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         return [jvp(program, source, self.name or f"{name_of(source)}_jvp", self.wrt)]
 
@@ -105,6 +147,9 @@ class VmapPass(_Transform, flag="ad-vmap"):
         "The new function's name. The default is `<func>_vmap`.", default=None
     )
     size: int | None = option("The batch size. The default is a dynamic one.", default=None)
+
+    def type_for(self, source: Callee) -> ir.FunctionType:
+        return signatures.vmap_type(source, self.in_axes, self.size)
 
     def build(self, program: Workspace, source: ir.Operation) -> list[ir.Operation]:
         name = self.name or f"{name_of(source)}_vmap"

@@ -24,6 +24,8 @@ Binary = Callable[["Expr", Like], "Expr"]
 
 def _arithmetic(on_floats: str, on_integers: str) -> tuple[Binary, Binary]:
     def forward(a: "Expr", b: Like) -> "Expr":
+        if types.is_complex(a.type):
+            return apply(f"complex.{on_floats.removesuffix('f')}", a, b)
         return apply(f"arith.{on_floats if types.is_float(a.type) else on_integers}", a, b)
 
     return forward, lambda b, a: forward(like(b, a), b)
@@ -59,6 +61,8 @@ class Expr(Value):
     ne = _comparison("une", "ne")
 
     def __neg__(self) -> "Expr":
+        if types.is_complex(self.type):
+            return apply("complex.neg", self)
         return apply("arith.negf", self) if types.is_float(self.type) else like(self, 0) - self
 
     def __invert__(self) -> "Expr":
@@ -137,6 +141,9 @@ def constant(value: int | float, type: ir.Type) -> Expr:
     stored: ir.Attribute
     if types.is_float(scalar):
         stored = ir.FloatAttr.get(scalar, float(value))
+    elif isinstance(type, ir.ComplexType):
+        parts = [ir.FloatAttr.get(type.element_type, float(x)) for x in (value.real, value.imag)]
+        return emit("complex.constant", type, value=ir.ArrayAttr.get(parts))
     elif not types.is_integer(scalar) or not math.isfinite(value):
         place = Place.of(ir.Location.current or ir.Location.unknown())
         raise Unsupported(f"this op needs the number {value}, which {scalar} cannot hold", place)
@@ -184,6 +191,8 @@ def compare(predicate: str, a: Like, b: Like) -> Expr:
     """Builds `arith.cmpf` or `arith.cmpi`, with the predicate as the IR spells it."""
     values = _unify([a, b])
     type = values[0].type
+    if types.is_complex(type):
+        return emit({"eq": "complex.eq", "ne": "complex.neq"}[predicate], types.boolean(), values)
     name = "arith.cmpf" if types.is_float(type) else "arith.cmpi"
     result = types.with_element(type, types.boolean())
     return emit(

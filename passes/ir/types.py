@@ -7,6 +7,8 @@ from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.scalars import element as element
+from pullback.dialect.scalars import has_derivative as has_derivative
+from pullback.dialect.scalars import is_complex as is_complex
 from pullback.dialect.scalars import is_float as is_float
 from pullback.dialect.scalars import is_integer as is_integer
 from pullback.dialect.scalars import is_number as is_number
@@ -73,6 +75,11 @@ def width(type: ir.Type) -> int:
     """The bits in one element."""
     scalar = element(type)
     return scalar.width if isinstance(scalar, ir.FloatType | ir.IntegerType) else 64
+
+
+def part(type: ir.Type) -> ir.Type:
+    """The type of the real and imaginary parts of complex elements."""
+    return ir.ComplexType(element(type)).element_type
 
 
 def with_element(type: ir.Type, scalar: ir.Type) -> ir.Type:

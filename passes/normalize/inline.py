@@ -54,7 +54,7 @@ class Inliner:
                 return None
             if len(callee.regions[0].blocks) > 1:
                 callee = callee.clone(ip=False).operation
-                _lift_branches(callee)
+                lift_branches(callee)
             return inline(callee, arguments)
 
         contents = walk(function)
@@ -63,7 +63,7 @@ class Inliner:
         ]:
             self._check_size(function, names)
         if any(op.name in traits.JUMP for op in contents):
-            _lift_branches(function)
+            lift_branches(function)
         if names:
             rewrite(function, traits.CALL, inlined)
 
@@ -76,7 +76,7 @@ class Inliner:
             )
 
 
-def _lift_branches(function: ir.Operation) -> None:
+def lift_branches(function: ir.Operation) -> None:
     with suppress(InvalidIR):
         run_upstream(function, "lift-cf-to-scf")
     if any(len(op.successors) for op in walk(function)):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pullback.transforms.derivatives import grad, jvp, value_and_grad
     from pullback.transforms.embeddings import embedding, embedding_renorm
     from pullback.transforms.function import Function, once_differentiable
+    from pullback.transforms.implicit import custom_root
     from pullback.transforms.inspection import export, report
     from pullback.transforms.jacobians import hessian, jacfwd, jacrev
     from pullback.transforms.jit import jit
@@ -54,6 +55,7 @@ _HOMES = {
     "jacfwd": "transforms.jacobians",
     "jacrev": "transforms.jacobians",
     "vmap": "transforms.batching",
+    "custom_root": "transforms.implicit",
     "checkpoint": "transforms.controls",
     "stop_gradient": "transforms.controls",
     "Function": "transforms.function",
@@ -84,6 +86,7 @@ __all__ = [
     "check_grads",
     "checkpoint",
     "cond",
+    "custom_root",
     "embedding",
     "embedding_renorm",
     "enable_grad",

@@ -25,7 +25,7 @@ WHOLE = [*map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])]
 DTYPES = [*map(np.dtype, ["f8", "f4", "f2"]), *WHOLE]
 UFUNCS = [key for key in FUNCTIONS if isinstance(key, np.ufunc) and key.signature is None]
 # The factorizations and SciPy's functions have tests of their own, on values that suit them.
-APART = ("special", "systems", "spectra", "scipy")
+APART = ("special", "systems", "spectra", "scipy", "complex", "complex_systems", "fourier")
 TEXTS = [text for section in SECTIONS if section not in APART for text in cases(section)]
 ERRORS = (TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError)
 

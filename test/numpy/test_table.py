@@ -10,7 +10,7 @@ from pullback.trace.table import FUNCTIONS, MEMBERS, lookup, name_of
 
 pytestmark = pytest.mark.usefixtures("plain_pipeline")
 
-HEAVY = ("special", "order", "systems", "spectra", "scipy")
+HEAVY = ("special", "order", "systems", "spectra", "scipy", "complex_systems")
 
 
 def in_groups(check, texts, size):
@@ -35,6 +35,7 @@ def test_every_numeric_ufunc_is_traced():
 
 def test_every_function_has_a_case():
     names = [key if isinstance(key, str) else name_of(key) for key in FUNCTIONS]
-    calls = [re.sub(r"^numpy|^scipy.special|^scipy|^ufunc", "", name) + "(" for name in names]
+    names = [name for name in names if not name.startswith("scipy")]  # which have their own table
+    calls = [re.sub(r"^numpy|^ufunc", "", name) + "(" for name in names]
     missing = [call for call in calls if call not in TEXT and "operator" not in call]
     assert missing + [name for name in MEMBERS if not re.search(rf"(?<!np)\.{name}\b", TEXT)] == []

@@ -34,6 +34,7 @@ MAY_IMPORT = {
     "numpy": [*_SHARED, "runtime", "trace"],
     "frontends.python": _BELOW_FRONT_ENDS,
     "transforms": [*_BELOW_FRONT_ENDS, "frontends.python"],
+    "frontends.scipy": [*_BELOW_FRONT_ENDS, "frontends.python", "transforms"],
     "frontends.torch": [*_BELOW_FRONT_ENDS, "transforms"],
     "cli": ["dialect", "passes", "runtime", "compiler"],
 }

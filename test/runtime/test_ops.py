@@ -184,7 +184,7 @@ def test_what_cannot_run_is_refused_when_called(prefix, body, message):
 
 @pytest.mark.parametrize(
     "type",
-    ["f128", "ui4", "tensor<2xcomplex<f32>>", "vector<100000xf32>", f"tensor<{2**57}x8xf32>"],
+    ["f128", "ui4", "tensor<2xcomplex<i32>>", "vector<100000xf32>", f"tensor<{2**57}x8xf32>"],
 )
 def test_types_that_cannot_run_are_refused(type):
     text = f"func.func @f(%x: {type}) -> {type} {{ return %x : {type} }}"

@@ -153,8 +153,7 @@ def read_reshape_of_base(x):
     [
         (read_base_of_reshape, ValueError, "may share memory"),
         (read_reshape_of_base, ValueError, "may share memory"),
-        (lambda x: x * 1j, NotImplementedError, "complex numbers"),
-        (lambda x: np.fft.fft(x), NotImplementedError, "numpy.fft.fft cannot be traced"),
+        (lambda x: np.poly(x[0]), NotImplementedError, "numpy.poly cannot be traced"),
         (lambda x: np.exp(x, subok=False), NotImplementedError, "subok"),
         (lambda x: x.tobytes(), AttributeError, "ndarray.tobytes cannot be traced"),
         (lambda x: x + x[:, :2], ValueError, r"broadcast together with shapes \(2, 3\) \(2, 2\)"),

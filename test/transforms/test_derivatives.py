@@ -268,7 +268,7 @@ def test_check_grads_finds_a_wrong_derivative_in_either_mode():
         (lambda: grad(np.sin, has_aux=True)(1.0), "must return a pair"),
         (lambda: grad(np.sin)(1), "argument 0, which has dtype int64"),
         (lambda: grad(lambda p: p["w"])({"w": 1.0, "n": 2}), r"argument 0\['n'\]"),
-        (lambda: grad(np.sin)(1j), "complex numbers"),
+        (lambda: grad(np.sin)(1j), "return its real part"),
         (lambda: grad(lambda x: x, argnums=1)(1.0), "names argument 1"),
         (lambda: grad(lambda x: x, argnums=(0, -1))(1.0), "twice"),
         (lambda: grad(lambda x: x, argnums="x"), "must be an integer"),

@@ -29,6 +29,13 @@ def test_the_ode_fit_recovers_the_rates(tmp_path):
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_heat_sink_cools_the_plate(tmp_path):
+    output = run("heat_sink.py", "--steps", "15", "--plot", tmp_path / "sink.png")
+    temperatures = numbers("temperature", output)
+    assert temperatures[-1] < temperatures[0] / 3
+    assert (tmp_path / "sink.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_words_that_share_contexts_get_close_vectors(tmp_path):
     random = np.random.default_rng(0)
     topics = [[f"{stem}{letter}" for letter in "abcdef"] for stem in ("sea", "land", "sky")]

@@ -214,7 +214,6 @@ def test_a_lowered_function_holds_what_was_captured():
         (lambda: jit(lambda x: x, dynamic_axes={"y": 0}), "has no argument 'y'"),
         (lambda: jit(lambda x: x, dynamic_axes={0: 2})(X), "axis 2 of argument 'x'"),
         (lambda: jit(lambda x: object())(X), "holds a object"),
-        (lambda: jit(lambda x: x)(X + 1j), "complex numbers"),
         (lambda: jit(lambda x: x)(np.array(["a"])), "dtype <U1"),
         (lambda: jit(lambda x: x)(X.view(np.matrix)), "a matrix cannot be traced"),
         (lambda: jit(np.sin, dynamic_axes=0), "maps arguments to axes"),

@@ -23,7 +23,7 @@ _OTHER_OPS = (
 _ON_TENSORS = "write the function on tensors, whose accesses can be checked"
 _REMEDIES = {
     "affine": "lower it with --lower-affine",
-    "complex": "complex numbers are not supported yet",
+    "complex": "complex numbers must be scalars or tensors of floats, used in scf.for, if or while",
     "memref": _ON_TENSORS,
     "tosa": "lower it with --tosa-to-linalg-pipeline --tosa-to-arith --tosa-to-tensor",
 }

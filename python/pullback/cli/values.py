@@ -78,8 +78,10 @@ def _literal(node: ast.expr) -> Any:
             return [_literal(entry) for entry in entries]
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant() | ast.Name() as number):
             return -_literal(number) if isinstance(sign, ast.USub) else _literal(number)
-        case ast.Constant(int() | float() as value):
+        case ast.Constant(int() | float() | complex() as value):
             return value
+        case ast.BinOp(real, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as imaginary)):
+            return _literal(real) + (imaginary if isinstance(sign, ast.Add) else -imaginary)
         case ast.Name(word):
             return _WORDS[word.lower()]
     raise ValueError(node)

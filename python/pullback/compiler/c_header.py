@@ -54,6 +54,8 @@ def check_callable_from_c(name: str, signature: Signature) -> None:
         raise Unsupported(f"'{name}' cannot be the name of a C function; {remedy}")
     if hasattr(ctypes.CDLL(None), name):
         raise Unsupported(f"'{name}' would replace a function of the C library; {remedy}")
+    if any(type.element.startswith("complex") for side in signature for type in side):
+        raise Unsupported("C cannot pass complex numbers here; take and return their two parts")
     for type in signature.inputs:
         if type.is_scalar and type.element in _NARROW_FLOATS:
             raise Unsupported(f"C cannot pass a scalar {type}; take a tensor<{type}> instead")

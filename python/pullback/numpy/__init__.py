@@ -8,11 +8,13 @@ traced values count as arrays.
 from typing import TYPE_CHECKING
 
 from pullback.numpy import (  # noqa: F401  (each fills its part of the dispatch table)
+    complexes,
     contractions,
     creation,
     cumulative,
     diagonals,
     factorizations,
+    fourier,
     from_scipy,
     indexing,
     joining,

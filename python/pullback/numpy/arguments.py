@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from pullback.dialect.errors import BadValue, NeedsValue, NotTraceable
+from pullback.trace.callbacks import call_python
 from pullback.trace.dtypes import DType, is_float
 from pullback.trace.graph import Array
 from pullback.trace.primitives import asarray, known
@@ -35,6 +36,16 @@ def detached(x: Any) -> Traced:
     return Tracer(stopped(asarray(x).node, DERIVATIVES))
 
 
+def by_library(function: Any, *arrays: Any, like: Any, batching: str = "sequential") -> Any:
+    """What a pure function gives for the values of `arrays`, as constants to every derivative."""
+    return call_python(function, [*map(detached, arrays)], like=like, pure=True, batching=batching)
+
+
+def adjoint(a: Traced) -> Traced:
+    """The conjugate transpose of each matrix."""
+    return a.conj().mT
+
+
 def without_slope(x: Traced) -> Traced:
     """Zeros whose derivative by `x` is NaN: add them to a value that has no derivative."""
     still = np.where(np.isfinite(x), x - detached(x), 0)
@@ -58,9 +69,15 @@ def inexact(x: Any) -> Traced:
     return array if is_float(array.dtype) else traced(array, np.float64)
 
 
+def in_double(x: Any) -> Traced:
+    """`x` as `float64`, or as `complex128` if it is complex."""
+    array = traced(x)
+    return traced(array, np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
 def kind_of(dtype: DType) -> str:
     """`dtype.kind`, with bfloat16 among the floats."""
-    return "f" if is_float(dtype) else dtype.kind
+    return "f" if dtype.kind == "V" and is_float(dtype) else dtype.kind
 
 
 def accumulator(dtype: DType) -> DType:

@@ -19,19 +19,23 @@ from pullback.dialect.linear_algebra import (
     SlogDet,
     Solve,
 )
+from pullback.numpy import complex_factorizations
 from pullback.numpy.arguments import (
     Traced,
+    adjoint,
     detached,
     fresh,
+    in_double,
     inexact,
     one_of,
     only,
     traced,
     without_slope,
 )
+from pullback.numpy.complexes import from_parts
 from pullback.numpy.diagonals import eye
 from pullback.trace import layout
-from pullback.trace.dtypes import FLOAT64, DType
+from pullback.trace.dtypes import FLOAT64, DType, part_dtype
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import record_many
 from pullback.trace.sizes import (
@@ -43,7 +47,7 @@ from pullback.trace.sizes import (
     require,
     smaller,
 )
-from pullback.trace.table import implements
+from pullback.trace.table import implements, when_complex
 from pullback.trace.tracer import Size
 
 
@@ -111,6 +115,8 @@ def solved(a: Any, b: Any, **options: Any) -> Traced:
     if not b.ndim:
         raise BadValue("the right-hand side of solve must have at least one dimension")
     n = common_size(a.shape[-1], b.shape[-2], "solve: `b` must have as many rows as `a`")
+    if (dtype := _common_dtype(a, b)).kind == "c":
+        return _solved_in_parts(a, traced(b, dtype), **options)
     if a.ndim == 2 < b.ndim:  # one factorization serves them all
         columns = np.moveaxis(b, -2, 0)
         flat = layout.reshape(columns, [n, product(columns.shape[1:])])
@@ -118,6 +124,38 @@ def solved(a: Any, b: Any, **options: Any) -> Traced:
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     operands = [layout.broadcast_to(x, [*batch, *x.shape[-2:]]) for x in (a, b)]
     return _computed(partial(Solve, **options), operands, [n, b.shape[-1]])[0]
+
+
+def as_real(a: Traced) -> Traced:
+    """The real matrix that acts on `_in_rows` as the complex `a` does."""
+    columns = np.stack([_in_rows(a), _in_rows(from_parts(-a.imag, a.real))], -1)
+    return columns.reshape(*a.shape[:-2], 2 * a.shape[-1], 2 * a.shape[-1])
+
+
+def as_complex(a: Traced) -> Traced:
+    """Undoes `as_real`."""
+    return _from_rows(a[..., ::2])
+
+
+def _in_rows(b: Traced) -> Traced:
+    """Each complex row as a real one and an imaginary one."""
+    return np.stack([b.real, b.imag], -2).reshape(*b.shape[:-2], 2 * b.shape[-2], b.shape[-1])
+
+
+def _from_rows(x: Traced) -> Traced:
+    return from_parts(x[..., ::2, :], x[..., 1::2, :])
+
+
+def _solved_in_parts(
+    a: Traced, b: Traced, triangle: str | None = None, transposed: bool = False, **options: Any
+) -> Traced:
+    if a.dtype.kind != "c":
+        both = np.concatenate([b.real, b.imag], -1)
+        x = solved(a, both, triangle=triangle, transposed=transposed, **options)
+        return from_parts(x[..., : b.shape[-1]], x[..., b.shape[-1] :])
+    if triangle:
+        a = np.tril(a) if triangle == "lower" else np.triu(a)
+    return _from_rows(solved(as_real(a.mT if transposed else a), _in_rows(b), **options))
 
 
 implements(np.linalg.solve)(lambda a, b: solved(a, b))
@@ -131,11 +169,17 @@ def inv(a: Any, **options: Any) -> Traced:
 implements(np.linalg.inv)(lambda a: inv(a))
 implements(np.linalg.det)(lambda a: _computed(Det, [square(a)], [])[0])
 implements(np.linalg.slogdet)(lambda a: SlogdetResult(*_computed(SlogDet, [square(a)], [], [])))
+when_complex(np.linalg.det)(lambda a: complex_factorizations.det(square(a)))
+when_complex(np.linalg.slogdet)(lambda a: SlogdetResult(*complex_factorizations.slogdet(square(a))))
+implements(np.linalg.eig)(lambda a: complex_factorizations.eig(square(a)))
+implements(np.linalg.eigvals)(lambda a: complex_factorizations.eig(square(a)).eigenvalues)
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Traced:
     a = square(a)
+    if a.dtype.kind == "c" and not upper:
+        return as_complex(cholesky(as_real(complex_factorizations.hermitian(a, upper=False))))
     return fresh(cholesky(a.mT).mT) if upper else _computed(Cholesky, [a], a.shape[-2:])[0]
 
 
@@ -143,6 +187,8 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Traced:
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     one_of("UPLO", UPLO.upper(), "L", "U")
     a = square(a)
+    if a.dtype.kind == "c":
+        return EighResult(*complex_factorizations.eigh(a, upper=UPLO.upper() == "U"))
     op = partial(Eigh, upper=UPLO.upper() == "U", single=_common_dtype(a) != FLOAT64)
     return EighResult(*_computed(op, [a], a.shape[-1:], a.shape[-2:]))
 
@@ -154,6 +200,9 @@ implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigh(a, UPLO).eigenvalues)
 def qr(a: Any, mode: str = "reduced") -> Any:
     only("mode", mode, "reduced", "complete", "r")
     a, full = _matrices(a), mode == "complete"
+    if a.dtype.kind == "c":
+        q, r = complex_factorizations.qr(a, full=full)
+        return r if mode == "r" else QRResult(q, r)
     m, n = a.shape[-2:]
     rank = smaller(m, n)
     q, r = _computed(partial(QR, full=full), [a], [m, m if full else rank], [rank, n])
@@ -171,7 +220,10 @@ def svd(
         order = np.argsort(abs(values))[..., ::-1]
         values = np.take_along_axis(values, order, -1)
         u = np.take_along_axis(vectors, order[..., None, :], -1)
-        result = SVDResult(u, abs(values), fresh(u.mT * np.copysign(1, values)[..., None]))
+        result = SVDResult(u, abs(values), fresh(adjoint(u) * np.copysign(1, values)[..., None]))
+    elif traced(a).dtype.kind == "c":
+        full = bool(full_matrices and compute_uv)
+        result = SVDResult(*complex_factorizations.svd(_matrices(a), full=full))
     else:
         a, full = _matrices(a), bool(full_matrices and compute_uv)
         m, n = a.shape[-2:]
@@ -202,7 +254,7 @@ def _least_squares(a: Traced, b: Traced | None, cutoff: Any) -> tuple[Traced, Tr
     u, s, vh = svd(detached(a), full_matrices=False)
     kept = _significant(s, cutoff)
     scales = np.where(kept, 1 / s, 0)[..., None]
-    columns, rows = scales * (vh @ a.mT), (scales * (u.mT @ a)).mT
+    columns, rows = scales * (vh @ adjoint(a)), adjoint(scales * (adjoint(u) @ a))
     core = columns @ a @ rows + eye(s.shape[-1], dtype=s.dtype) * ~kept[..., None]
     return rows @ solved(core, columns if b is None else columns @ b), np.sum(kept, -1)
 
@@ -215,8 +267,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     if rcond is None:
         rcond = 1e-15 if rtol is ... else _rounding_level(a) if rtol is None else rtol
     if hermitian:
-        a = np.tril(a) + np.tril(a, -1).mT
-    return traced(_least_squares(traced(a, FLOAT64), None, rcond)[0], _common_dtype(a))
+        a = complex_factorizations.hermitian(a, upper=False)
+    return traced(_least_squares(in_double(a), None, rcond)[0], _common_dtype(a))
 
 
 @implements(np.linalg.lstsq)
@@ -225,16 +277,17 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Traced, Traced, Traced, Tr
     if a.ndim != 2 or b.ndim not in (1, 2) or (a.shape[0] == b.shape[0]) is False:
         raise BadMatrix("lstsq takes a matrix, and a vector or a matrix with as many rows")
     dtype, (m, n) = _common_dtype(a, b), a.shape
-    a, columns = traced(a, FLOAT64), traced(b if b.ndim == 2 else b[:, None], FLOAT64)
+    a, columns = in_double(a), in_double(b if b.ndim == 2 else b[:, None])
     rcond = _rounding_level(a) if rcond is None else rcond
     rcond = np.where((rcond <= 0) | (rcond >= 1), np.finfo(FLOAT64).epsneg, rcond)  # as LAPACK
     x, rank = _least_squares(a, columns, rcond)
-    residuals = np.sum((a @ x - columns) ** 2, 0)
+    residuals = np.sum(abs(a @ x - columns) ** 2, 0)
     count = 0 if (m > n) is False else bounded(np.where((rank == n) & (m > n), residuals.size, 0))
     residuals = layout.read_box(residuals, [layout.Window(0, count)])
     s = svd(a, compute_uv=False)
     x = x if b.ndim == 2 else x[:, 0]
-    return fresh(x, dtype), fresh(residuals, dtype), traced(rank, np.int32), traced(s, dtype)
+    real = part_dtype(dtype)
+    return fresh(x, dtype), fresh(residuals, real), traced(rank, np.int32), traced(s, real)
 
 
 @implements(np.linalg.matrix_rank)
@@ -258,7 +311,7 @@ def cond(x: Any, p: Any = None) -> Traced:
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = math.prod(np.linalg.norm(m, p, (-2, -1)) for m in (a, inv(a, checked=False)))
-    infinity = math.inf + np.sum(without_slope(inexact(a)), (-2, -1))
+    infinity = math.inf + np.sum(without_slope(inexact(a).real), (-2, -1))
     return np.where(np.isnan(ratio) & ~np.any(np.isnan(a), (-2, -1)), infinity, ratio)
 
 

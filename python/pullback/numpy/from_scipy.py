@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.numpy.arguments import Traced, detached, inexact, one_of, traced, without_slope
-from pullback.numpy.factorizations import solved, square
+from pullback.numpy.factorizations import as_complex, as_real, solved, square
 from pullback.numpy.reductions import reduce
 from pullback.passes.builders import arrays
 from pullback.passes.builders.matrices import Matrix
@@ -52,7 +52,7 @@ def log_softmax(x: Any, axis: Any = None) -> Traced:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-def _finite(check: bool, *given: Any) -> None:
+def check_all_finite(check: bool, *given: Any) -> None:
     for array in given if check else ():
         require(np.all(np.isfinite(traced(array))), "array must not contain infs or NaNs")
 
@@ -68,8 +68,8 @@ def solve_triangular(
     check_finite: bool = True,
 ) -> Traced:
     one_of("trans", trans, 0, 1, 2, "N", "T", "C")
-    _finite(check_finite, a, b)
-    a = square(a)
+    check_all_finite(check_finite, a, b)
+    a = square(a).conj() if trans in (2, "C") else square(a)
     if unit_diagonal:
         a = np.where(np.triu(np.tril(np.ones_like(a, bool))), 1, a)
     return solved(a, b, triangle="lower" if lower else "upper", transposed=trans not in (0, "N"))
@@ -79,7 +79,7 @@ def solve_triangular(
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Traced, bool]:
-    _finite(check_finite, a)
+    check_all_finite(check_finite, a)
     return np.linalg.cholesky(traced(a), upper=not lower), lower
 
 
@@ -88,8 +88,8 @@ def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Traced:
     factor, lower = c_and_lower
-    halfway = solve_triangular(factor, b, int(not lower), lower, check_finite=check_finite)
-    return solve_triangular(factor, halfway, int(lower), lower, check_finite=False)
+    halfway = solve_triangular(factor, b, 0 if lower else 2, lower, check_finite=check_finite)
+    return solve_triangular(factor, halfway, 2 if lower else 0, lower, check_finite=False)
 
 
 def _squared(a: Expr, times: Expr, most: Expr) -> Expr:
@@ -108,7 +108,9 @@ def _squared(a: Expr, times: Expr, most: Expr) -> Expr:
 @implements("scipy.linalg.expm")
 def expm(A: Any) -> Traced:
     """Scaling and squaring."""
-    a, m = traced(square(A), np.float64), _PADE_DEGREE
+    if square(A).dtype.kind == "c":
+        return as_complex(expm(as_real(traced(A))))
+    a, m = traced(A, np.float64), _PADE_DEGREE
     size = np.max(np.sum(abs(detached(a)), -2), -1, initial=_PADE_NORM)[..., None, None]
     halvings = np.ceil(np.log2(np.where(np.isfinite(size), size / _PADE_NORM, 1)))
     a = a * np.exp2(-halvings)

@@ -14,6 +14,7 @@ from pullback.trace.table import implements
 def _of_vectors(x: Traced, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Traced:
     if isinstance(ord, str):
         raise BadValue(f"invalid norm order '{ord}' for vectors")
+    x = abs(x) if x.dtype.kind == "c" else x
     if ord is None or ord == 2:
         return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
     if ord == math.inf:

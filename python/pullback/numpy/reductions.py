@@ -44,8 +44,9 @@ def _neutral(ufunc: np.ufunc, dtype: DType) -> Any:
         identity = ufunc.identity
         return None if identity is None else np.array(identity).astype(dtype).item()
     lowest = ufunc in _GREATEST
-    if kind_of(dtype) == "f":
-        return math.nan if ufunc in (np.fmax, np.fmin) else -math.inf if lowest else math.inf
+    if kind_of(dtype) in "fc":
+        start = math.nan if ufunc in (np.fmax, np.fmin) else -math.inf if lowest else math.inf
+        return complex(start, start) if dtype.kind == "c" else start
     if dtype.kind == "b":
         return not lowest
     return np.iinfo(dtype).min if lowest else np.iinfo(dtype).max

@@ -25,7 +25,6 @@ from pullback.passes.ir.expr import (
     maximum,
     minimum,
     select,
-    sqrt,
 )
 
 Unary = Callable[[Expr], Expr]
@@ -74,14 +73,6 @@ def log_add_exp(a: Expr, b: Expr, binary: bool = False) -> Expr:
     if binary:
         return high + apply("math.log1p", apply("math.exp2", gap)) / math.log(2)
     return high + apply("math.log1p", exp(gap))
-
-
-def hypot(a: Expr, b: Expr) -> Expr:
-    largest = constant_to_derivatives(maximum(abs(a), abs(b)))
-    scale = select((largest > 0) & is_finite(largest), largest, 1)  # keeps the squares in range
-    u, v = a / scale, b / scale
-    finite = scale * sqrt(u * u + v * v)
-    return select(is_infinite(a), abs(a), select(is_infinite(b), abs(b), finite))
 
 
 def _overshoots(rest: Expr, divisor: Expr) -> Expr:

@@ -172,7 +172,6 @@ implements(np.isneginf)(lambda x: np.equal(x, -math.inf))
 implements(np.real)(member("real", is_property=True)(lambda val: val))
 implements(np.real_if_close)(lambda a, tol=100: a)
 implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
-member("conj", "conjugate")(lambda a: a)
 
 
 @implements(np.imag)

@@ -87,7 +87,7 @@ def _padded_dot(signal: Expr, kernel: Expr, count: Any, inside: Expr, is_finite:
     )[0]
 
 
-def _correlation(a: Any, v: Any, mode: Any, *, flipped: bool) -> Traced:
+def correlation(a: Any, v: Any, mode: Any, *, flipped: bool) -> Traced:
     one_of("mode", mode, "full", "same", "valid")
     a, v = promoted(np.atleast_1d(traced(a)), np.atleast_1d(traced(v)))
     if a.ndim > 1 or v.ndim > 1:
@@ -120,8 +120,8 @@ def _correlation(a: Any, v: Any, mode: Any, *, flipped: bool) -> Traced:
     return traced(sums, dtype)
 
 
-implements(np.convolve)(lambda a, v, mode="full": _correlation(a, v, mode, flipped=True))
-implements(np.correlate)(lambda a, v, mode="valid": _correlation(a, v, mode, flipped=False))
+implements(np.convolve)(lambda a, v, mode="full": correlation(a, v, mode, flipped=True))
+implements(np.correlate)(lambda a, v, mode="valid": correlation(a, v, mode, flipped=False))
 
 
 def _slopes(f: Traced, spacing: Traced, edge_order: int) -> Traced:

@@ -59,7 +59,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
     a = traced(a).ravel() if axis is None else traced(a)
     axis = axis_of(a, axis or 0)
-    return np.take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
+    return np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
 
 
 @member("sort")
@@ -75,7 +75,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") ->
     a, axis = along(a, axis)
     size, kth = a.shape[axis], kth if np.ndim(kth) == 0 else traced(kth)
     require(np.all((-size <= kth) & (kth < size)) | (size == 0), "kth is out of bounds")
-    return argsort(a, axis)
+    return np.argsort(a, axis)
 
 
 @implements(np.partition)
@@ -92,9 +92,11 @@ def partition_in_place(a: Traced, kth: Any, axis: Any = -1, kind: str = "introse
 @implements(np.lexsort)
 def lexsort(keys: Any, axis: Any = -1) -> Traced:
     first, *others = map(traced, keys)
-    order = argsort(first, axis)
+    order = np.argsort(first, axis)
     for key in others:
-        order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, axis), axis), axis)
+        order = np.take_along_axis(
+            order, np.argsort(np.take_along_axis(key, order, axis), axis), axis
+        )
     return order
 
 
@@ -129,7 +131,7 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
         result = _between(ordered, position)
     else:
         result = np.take_along_axis(ordered, traced(position, np.intp)[..., None], -1)[..., 0]
-    if kind_of(a.dtype) == "f" and not skips_nan:
+    if kind_of(a.dtype) in "fc" and not skips_nan:
         result = nan_where(np.isnan(ordered[..., wrap_position(-1, count)]), result)
     shape = [1 if k in axes else size for k, size in enumerate(a.shape)] if keepdims else kept
     return layout.reshape(result, [*q.shape, *shape])

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pullback.dialect.errors import NotTraceable
 from pullback.numpy.arguments import Traced, inexact, traced
 from pullback.numpy.scalars import constant_to_derivatives, is_finite, op, polynomial
 from pullback.numpy.ufuncs import converted
@@ -48,6 +49,8 @@ _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 
 
 def _in_double(code: Scalars, dtype: DType, *arrays: Traced) -> Traced:
+    if dtype.kind == "c":
+        raise NotTraceable("this special function can only be traced for real numbers")
     return traced(elementwise(code, *(traced(array, FLOAT64) for array in arrays)), dtype)
 
 

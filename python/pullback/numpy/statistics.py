@@ -111,7 +111,7 @@ def cov(
     m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Traced:
     def variables(x: Any) -> Traced:
-        x = traced(x, np.float64)
+        x = traced(x, np.result_type(traced(x).dtype, np.float64))
         if x.ndim > 2:
             raise BadValue("cov takes arrays of at most 2 dimensions")
         return np.atleast_2d(x) if rowvar or x.ndim < 2 else x.T
@@ -119,7 +119,7 @@ def cov(
     x: Traced = np.concatenate([variables(part) for part in (m, y) if part is not None])
     x = x - np.mean(x, 1, keepdims=True)
     return np.squeeze(
-        x @ x.T / np.maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+        x @ x.T.conj() / np.maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     )
 
 
@@ -128,14 +128,14 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Traced:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spread = np.sqrt(np.diagonal(covariance))
+    spread = np.sqrt(np.diagonal(covariance).real)
     ratio = covariance / spread[:, None] / spread
     return ratio - detached(ratio - np.clip(ratio, -1, 1))  # only rounding takes it past 1
 
 
 def _without_nan(a: Any, fill: float) -> Traced:
     a = traced(a)
-    return np.where(np.isnan(a), fill, a) if kind_of(a.dtype) == "f" else a
+    return np.where(np.isnan(a), fill, a) if kind_of(a.dtype) in "fc" else a
 
 
 def _filling_nan(function: Any, plain: Callable[..., Any], fill: float) -> None:
@@ -152,7 +152,7 @@ def _masking_nan(function: Any, plain: Callable[..., Any]) -> None:
 
 @implements(np.nanvar)
 def nanvar(a: Any, *args: Any, where: Any = True, **options: Any) -> Traced:
-    if kind_of(traced(a).dtype) != "f":
+    if kind_of(traced(a).dtype) not in "fc":
         return np.var(a, *args, where=where, **options)
     present = ~np.isnan(traced(a)) & where
     spread = np.var(_without_nan(a, 0), *args, where=present, **options)

@@ -13,6 +13,7 @@ from pullback.numpy.arguments import Traced, check_cast, fresh, kind_of, literal
 from pullback.numpy.scalars import op
 from pullback.passes.ir import expr, types
 from pullback.passes.ir.expr import Expr
+from pullback.passes.normalize.complex.arithmetic import hypot
 from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import INT64, DType, supported
 from pullback.trace.primitives import Scalars, asarray, elementwise, loop_dtypes, promotion_type
@@ -27,6 +28,10 @@ _CODE: dict[np.ufunc, dict[str, Scalars]] = {}
 
 def code_for(ufunc: np.ufunc, dtype: DType) -> Scalars | None:
     return _CODE.get(ufunc, {}).get(kind_of(dtype))
+
+
+def add_code(ufunc: np.ufunc, kind: str, code: Scalars) -> None:
+    _CODE[ufunc][kind] = code
 
 
 def converted(
@@ -139,7 +144,7 @@ for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     scalar_code(getattr(np, _name), f=op(f"math.{_name}"))
     scalar_code(getattr(np, f"arc{_name}"), f=op(f"math.a{_name}"))
 scalar_code(np.arctan2, f=op("math.atan2"))
-scalar_code(np.hypot, f=scalars.hypot)
+scalar_code(np.hypot, f=hypot)
 scalar_code(np.deg2rad, np.radians, f=lambda x: x * (math.pi / 180))
 scalar_code(np.rad2deg, np.degrees, f=lambda x: x * (180 / math.pi))
 scalar_code(np.logaddexp, f=scalars.log_add_exp)
@@ -246,8 +251,8 @@ def power(base: Traced, exponent: Traced, dtype: DType) -> Traced:
         require(valid, "integers to negative integer powers are not allowed")
     if value is not None and value == 0.5:
         return np.sqrt(base)
-    if value is not None and abs(value) <= _LARGEST_UNROLLED_POWER and value == int(value):
-        return whole_power(base, int(value))
+    if value is not None and abs(value) <= _LARGEST_UNROLLED_POWER and value == int(value.real):
+        return whole_power(base, int(value.real))
     return elementwise(_CODE[np.power][kind_of(dtype)], base, exponent)
 
 

@@ -14,7 +14,7 @@ from pullback.runtime.signature import ArrayType
 
 Array: TypeAlias = NDArray[Any]
 
-_PYTHON_DATA = (bool, int, float, list, tuple)
+_PYTHON_DATA = (bool, int, float, complex, list, tuple)
 _WRITABLE = 0x200
 _memory_at = c_function("PyMemoryView_FromMemory", py_object, c_void_p, c_ssize_t, c_int)
 
@@ -27,7 +27,7 @@ def as_array(value: object) -> Array:
         return np.asarray(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         # PyTorch will not share what it tracks, and shares a lazy negation without its sign.
-        tensor = value = value.detach().resolve_neg()
+        tensor = value = value.detach().resolve_conj().resolve_neg()
         if tensor.dtype == torch.bfloat16:
             return as_array(tensor.view(torch.int16)).view(ArrayType("bf16", ()).dtype)
     if hasattr(value, "__dlpack__"):
@@ -73,7 +73,7 @@ def _adopt_dtype(array: Array, dtype: np.dtype[Any], what: str) -> Array:
     kind = array.dtype.kind
     if array.size == 0 or array.dtype == dtype:
         return array.astype(dtype, copy=False)
-    if kind in "biuf" and dtype.kind in "fV":
+    if (kind in "biuf" and dtype.kind in "fV") or (kind in "biufc" and dtype.kind == "c"):
         with np.errstate(over="ignore"):
             converted = array.astype(dtype)
         if (np.isinf(converted) != np.isinf(array)).any():

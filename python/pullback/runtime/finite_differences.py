@@ -57,7 +57,7 @@ class FiniteDifferences:
 
     def __init__(self, function: Callable[..., Arrays], point: Arrays, results: Arrays) -> None:
         self._function, self._point = function, point
-        precision = max(PRECISIONS[np.asarray(x).dtype.name] for x in (*point, *results))
+        precision = max(PRECISIONS[np.asarray(x).real.dtype.name] for x in (*point, *results))
         self._epsilon, self.rtol = precision
         self.atol = 0.0
         usual = self._epsilon ** (1 / 3)
@@ -125,7 +125,11 @@ class FiniteDifferences:
 
 
 def random_like(random: np.random.Generator, models: Iterable[Any]) -> list[Array]:
-    return [np.asarray(random.standard_normal(x.shape), x.dtype) for x in map(np.asarray, models)]
+    def like(x: Array) -> Array:
+        imaginary = 1j * random.standard_normal(x.shape) if x.dtype.kind == "c" else 0
+        return np.asarray(random.standard_normal(x.shape) + imaginary, x.dtype)
+
+    return [like(np.asarray(model)) for model in models]
 
 
 def _is_too_short(secant: _Secant, noise: Any, best: Comparison) -> bool:
@@ -139,8 +143,9 @@ def _worst(errors: Array, derived: Any, measured: Any) -> Comparison:
 
 
 def _wide(array: Any) -> Array:
-    return np.asarray(array).astype(np.float64)
+    return np.asarray(array).astype(np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
 def _flat(arrays: Arrays) -> Array:
-    return np.concatenate([np.zeros(0), *(_wide(array).ravel() for array in arrays)])
+    """A complex number counts as two real ones."""
+    return np.concatenate([np.zeros(0), *(_wide(x).ravel().view(np.float64) for x in arrays)])

@@ -12,6 +12,7 @@ from pullback.passes.ir.functions import name_of, type_of
 _DTYPE_NAMES = {
     "i1": "bool",
     "index": "int64",
+    **{f"complex<f{bits}>": f"complex{2 * bits}" for bits in (32, 64)},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{sign}i{bits}": f"int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "s")},
     **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -33,7 +34,7 @@ class ArrayType(NamedTuple):
         if element not in (*_DTYPES, "bf16") or not (is_scalar or is_dense):
             raise Unsupported(
                 f"NumPy has no counterpart of {type}; use ranked tensors or scalars of "
-                "i1, i8 to i64, index, f16, bf16, f32 or f64"
+                "i1, i8 to i64, index, f16, bf16, f32, f64, complex<f32> or complex<f64>"
             )
         return cls(element, tuple(types.static_shape(type)), is_scalar)
 

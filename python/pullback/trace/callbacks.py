@@ -12,7 +12,7 @@ from pullback.runtime.arrays import Array, as_array
 from pullback.runtime.callbacks import Registration
 from pullback.trace import trees
 from pullback.trace.dispatch import direct
-from pullback.trace.dtypes import DType, element_type, supported
+from pullback.trace.dtypes import DType, element_type, part_dtype, supported
 from pullback.trace.emission import indices
 from pullback.trace.graph import Spec
 from pullback.trace.recording import add_equation
@@ -98,6 +98,8 @@ class _OnArrays:
         leaves = self.leaves.copy()
         for (position, dtype, is_python_number), array in zip(self.traced, arrays, strict=True):
             value = array.view(dtype) if dtype.kind == "u" else array
+            if dtype.kind == "c":
+                value = array.view(dtype)[..., 0]
             if not value.ndim:
                 value = value.item() if is_python_number else value[()]
             leaves[position] = value
@@ -119,7 +121,7 @@ class _OnArrays:
 
     def _converted(self, value: Any, dtype: DType) -> Any:
         if type(value) is not np.ndarray:
-            is_python_number = type(value) in (bool, int, float)
+            is_python_number = type(value) in (bool, int, float, complex)
             if is_python_number and np.result_type(value, dtype) == dtype:
                 value = np.array(value, dtype)
             else:
@@ -127,4 +129,6 @@ class _OnArrays:
         if value.dtype != dtype and value.dtype.newbyteorder() != dtype:
             message = f"the callback must return {dtype} as declared, got {value.dtype}; convert it"
             raise BadType(message, self.place)
+        if dtype.kind == "c":  # as a last axis of real and imaginary parts
+            return np.ascontiguousarray(value[..., None], dtype).view(part_dtype(dtype))
         return value.astype(f"i{dtype.itemsize}") if dtype.kind == "u" else value

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dialect.errors import NotTraceable
 from pullback.trace import table
 from pullback.trace.cell import Cell
 from pullback.trace.dtypes import is_supported
@@ -31,6 +30,15 @@ def cells_in(tree: Any) -> list[Cell]:
     found: list[Cell] = []
     substitute(tree, lambda item: found.append(item) if isinstance(item, Cell) else None)
     return found
+
+
+def has_complex(tree: Any) -> bool:
+    leaves: list[Any] = []
+    substitute(tree, leaves.append)
+    dtypes = (
+        np.dtype(complex) if type(x) is complex else getattr(x, "dtype", None) for x in leaves
+    )
+    return any(getattr(dtype, "kind", None) == "c" for dtype in dtypes)
 
 
 def dispatch(
@@ -81,6 +89,8 @@ def checked_call(
     reference: Callable[..., Any] | None,
 ) -> Any:
     """Calls an implementation, and refuses the arguments that it does not take."""
+    if implementation in table.COMPLEX and has_complex((args, kwargs)):
+        implementation = table.COMPLEX[implementation]
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
@@ -162,10 +172,7 @@ def on_constants(
         if not isinstance(item := direct(item), Cell):
             return item
         if (value := constant_value(item.node)) is None:
-            raise NotTraceable(
-                f"{table.name_of(function)} cannot be traced; write it with the functions that "
-                "docs/numpy.md lists, or call it outside the transformed function"
-            )
+            raise table.untraceable(table.name_of(function))
         return _plain(item, value)
 
     args, kwargs = substitute((args, kwargs), plain)

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from mlir import ir
 
-from pullback.dialect.errors import BadType, NotTraceable
+from pullback.dialect.errors import BadType
 from pullback.passes.ir import types
-from pullback.passes.ir.expr import Expr, emit, select
+from pullback.passes.ir.expr import Expr, emit, like, select
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -24,20 +24,22 @@ _FLOATS: dict[str, Any] = {
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
+    """Whether `dtype` is of real or complex floats, and so has a derivative."""
+    return dtype.kind in "fc" or (dtype.kind == "V" and dtype.name == "bfloat16")
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of the real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
 def is_supported(dtype: DType) -> bool:
-    return dtype.kind in "biu" or (is_float(dtype) and dtype.itemsize <= 8)
+    return dtype.kind in "biu" or (is_float(dtype) and part_dtype(dtype).itemsize <= 8)
 
 
 def supported(dtype: Any) -> DType:
     """`dtype` in native byte order. Raises if the IR has no such type."""
     found: DType = np.dtype(dtype)
-    if found.kind == "c":
-        raise NotTraceable(
-            "complex numbers are not supported yet; use arrays of the real and imaginary parts"
-        )
     if not is_supported(found):
         raise BadType(f"cannot trace an array of dtype {found}; use floats, integers or booleans")
     return found if found.isnative else found.newbyteorder("=")
@@ -48,8 +50,22 @@ def element_type(dtype: DType) -> ir.Type:
         return types.integer(8 * dtype.itemsize)
     if dtype.kind == "b":
         return types.boolean()
+    if dtype.kind == "c":
+        return ir.ComplexType.get(element_type(part_dtype(dtype)))
     type: ir.Type = _FLOATS[dtype.name].get()
     return type
+
+
+def real_part(z: Expr) -> Expr:
+    return emit("complex.re", types.part(z.type), [z])
+
+
+def imaginary_part(z: Expr) -> Expr:
+    return emit("complex.im", types.part(z.type), [z])
+
+
+def make_complex(real: Expr, imaginary: Expr) -> Expr:
+    return emit("complex.create", ir.ComplexType.get(real.type), [real, imaginary])
 
 
 def convert(x: Expr, source: DType, target: DType) -> Expr:
@@ -59,6 +75,14 @@ def convert(x: Expr, source: DType, target: DType) -> Expr:
         return x
     if target.kind == "b":
         return x.ne(0)
+    if target.kind == "c":
+        if source.kind != "c":  # the zero stays a constant, which products then skip
+            return make_complex(real := convert(x, source, part_dtype(target)), like(real, 0))
+        return make_complex(
+            *(part.astype(types.part(type)) for part in (real_part(x), imaginary_part(x)))
+        )
+    if source.kind == "c":
+        return convert(real_part(x), part_dtype(source), target)
     if source.kind == "u" and is_float(target):
         return emit("arith.uitofp", type, [x])
     if source.kind == "u" and target.itemsize > source.itemsize:

@@ -8,13 +8,13 @@ from mlir import ir
 
 from pullback.dialect.fields import Callee
 from pullback.dialect.value import Value
-from pullback.passes.builders import tensors
+from pullback.passes.builders import arrays, tensors
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, Size, as_index, constant
 from pullback.passes.ir.functions import Symbols, as_callee
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.walk import producer
-from pullback.trace.dtypes import element_type
+from pullback.trace.dtypes import element_type, make_complex
 from pullback.trace.graph import Array, Body, Equation, Node, Spec, bits, substitute
 
 MODULE = object()  # as an argument of an equation, it becomes the Symbols of the module
@@ -63,6 +63,9 @@ def literal(array: Array) -> Expr:
         return constant(array.item(), element)
     if is_uniform(array):
         return tensors.full(array.shape, array.item(0), element)
+    if array.dtype.kind == "c":
+        parts = [literal(part.copy()) for part in (array.real, array.imag)]
+        return arrays.elementwise(make_complex, *parts, element=element)
     return tensors.dense(array, element)
 
 

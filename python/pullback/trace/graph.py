@@ -205,7 +205,7 @@ class Trace:
 
 def bits(array: Array) -> Array:
     """The elements as integers, among which NaN equals itself and -0.0 is not 0.0."""
-    return array.view(f"u{array.itemsize}")
+    return array.view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
 
 
 def _same_bits(a: Array, b: Array) -> bool:

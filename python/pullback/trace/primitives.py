@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.dialect.errors import NotTraceable
+from pullback.dialect.errors import BadType, NotTraceable
 from pullback.dialect.value import Value
 from pullback.passes.analysis import shapes
 from pullback.passes.builders import tensors
@@ -57,7 +57,9 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
     if isinstance(x, list | tuple) and cells_in(x := substitute(x, direct)):
         stacked: Any = np.stack([asarray(item, dtype) for item in x])
         return stacked  # type: ignore[no-any-return]
-    array = np.asarray(x if isinstance(x, int | float | list | tuple) else plain_array(x), dtype)
+    array = np.asarray(
+        x if isinstance(x, int | float | complex | list | tuple) else plain_array(x), dtype
+    )
     return Tracer(constant(array), weak=dtype is None and is_weak(x))
 
 
@@ -82,7 +84,7 @@ def promotion_type(x: Any) -> Any:
     dtype = x.dtype if isinstance(x, Tracer) else np.asarray(x).dtype
     if type(x) is int:
         return int
-    return {"i": int, "f": float}.get(dtype.kind, dtype) if is_weak(x) else dtype
+    return {"i": int, "f": float, "c": complex}.get(dtype.kind, dtype) if is_weak(x) else dtype
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any]) -> list[DType]:
@@ -108,6 +110,8 @@ def astype(x: Tracer, dtype: Any) -> Tracer:
     source, target = x.dtype, dtypes.supported(dtype)
     if source == target:
         return Tracer(x.node) if x.weak else x
+    if source.kind == "c" and target.kind not in "cb":
+        raise BadType(f"converting {source} to {target} would drop the imaginary part; take .real")
     if x.node.scope is None and (value := x.node.value) is not None:
         with np.errstate(invalid="ignore", over="ignore"):
             return asarray(value.item() if x.weak else value, target)

@@ -92,6 +92,8 @@ def _is_compiled_in(array: Array, eager: bool) -> bool:
 
 def _is_round(number: float) -> bool:
     """Whether it looks like an exponent or a coefficient, and not like a time or a step size."""
+    if isinstance(number, complex):
+        return _is_round(number.real) and _is_round(number.imag)
     return not math.isfinite(number) or (abs(number) <= 8 and (2.0 * number).is_integer())
 
 

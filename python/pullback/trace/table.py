@@ -1,8 +1,11 @@
 """The dispatch table: what each NumPy function, ufunc method and array method does when traced."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,8 +23,10 @@ class Member(NamedTuple):
     is_property: bool
 
 
+SCIPY = "pullback.frontends.scipy"
 FUNCTIONS: dict[object, Implementation] = {}
 MEMBERS: dict[str, Member] = {}
+COMPLEX: dict[Implementation, Implementation] = {}
 
 
 def implements(*functions: object) -> Callable[[F], F]:
@@ -39,6 +44,16 @@ def implements(*functions: object) -> Callable[[F], F]:
     return register
 
 
+def when_complex(*functions: object) -> Callable[[F], F]:
+    """Registers what functions of the table do instead if an argument is complex."""
+
+    def register(implementation: F) -> F:
+        COMPLEX.update({FUNCTIONS[function]: implementation for function in functions})
+        return implementation
+
+    return register
+
+
 def member(*names: str, is_property: bool = False) -> Callable[[F], F]:
     """Registers a method or property of traced arrays. It gets the array first."""
 
@@ -50,7 +65,7 @@ def member(*names: str, is_property: bool = False) -> Callable[[F], F]:
 
 
 def name_of(function: Any) -> str:
-    name = getattr(function, "__name__", repr(function))
+    name = getattr(function, "__name__", type(function).__name__)
     special = sys.modules.get("scipy.special")
     if isinstance(function, np.ufunc) and getattr(special, name, None) is function:
         return f"scipy.special.{name}"
@@ -63,7 +78,25 @@ def name_of(function: Any) -> str:
 
 
 def lookup(function: object) -> Implementation | None:
-    return FUNCTIONS.get(function) or FUNCTIONS.get(name_of(function))
+    if found := FUNCTIONS.get(function):
+        return found
+    load_support(name := name_of(function))
+    return FUNCTIONS.get(name)
+
+
+@functools.cache
+def load_support(name: str) -> None:
+    """SciPy is slow to import, so what traces each of its packages loads when that is first met."""
+    library, package, *_ = f"{name}.".split(".")
+    if library == "scipy" and package.isidentifier() and find_spec(f"{SCIPY}.{package}"):
+        import_module(f"{SCIPY}.{package}")
+
+
+def untraceable(name: str) -> NotTraceable:
+    return NotTraceable(
+        f"{name} cannot be traced; call it as `pullback.pure_callback(function, example_result, "
+        "*args)` if it needs no derivative, or else in the forward of a pullback.Function"
+    )
 
 
 def without_defaults(

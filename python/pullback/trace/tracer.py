@@ -48,7 +48,7 @@ _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 def is_weak(x: Any) -> bool:
     """Whether `x` is a Python number or stands for one. `np.float64` is a float, but not weak."""
-    return x.weak if isinstance(x, Cell) else type(x) in (bool, int, float)
+    return x.weak if isinstance(x, Cell) else type(x) in (bool, int, float, complex)
 
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
@@ -299,6 +299,9 @@ class Tracer(Cell):
 
     def __float__(self) -> float:
         return float(self._constant(_NUMBER))
+
+    def __complex__(self) -> complex:
+        return complex(self._constant(_NUMBER))
 
     def item(self, *position: Any) -> Any:
         return self._constant(_NUMBER).item(*position)

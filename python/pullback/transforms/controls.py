@@ -61,12 +61,19 @@ def hook(y: T, fn: Callable[[Any], Any]) -> T:
     def build(value: Expr, callback: Registration) -> Any:
         return Hook(value, callback.id).emit().result
 
-    hooked = record(
-        build, array, Registration(partial(_run_hook, detached(fn), place)), like=array.spec
-    )
+    run = partial(_run_hook, detached(fn), place)
+    if array.dtype.kind == "c":
+        run = partial(_on_parts, run, array.dtype)
+    hooked = record(build, array, Registration(run), like=array.spec)
     hooked.weak = array.weak
     hooked.node.share_value(array.node)
     return hooked  # type: ignore[return-value]
+
+
+def _on_parts(run: Any, dtype: Any, parts: Array) -> tuple[Array, bool]:
+    """A complex cotangent comes and goes with a last axis of its real and imaginary parts."""
+    new, is_replaced = run(parts.view(dtype)[..., 0])
+    return np.ascontiguousarray(new[..., None]).view(parts.dtype), is_replaced
 
 
 def _run_hook(

@@ -151,6 +151,8 @@ class Gradient(Differentiated):
             remedy = "return the value alone, or (value, aux) with has_aux=True"
         elif (output := linear.outputs[0]).shape:
             found, remedy = str(output.spec), "sum it, or use jacrev or vjp"
+        elif output.dtype.kind == "c":
+            found, remedy = str(output.dtype), "return its real part or its magnitude, or use vjp"
         elif not is_float(output.dtype):
             found, remedy = str(output.dtype), "an integer has no derivative"
         else:

@@ -6,30 +6,26 @@ from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 
-from pullback.dialect.controls import Custom, OnceDifferentiable
+from pullback.dialect.controls import OnceDifferentiable
 from pullback.dialect.errors import BadType, BadValue
 from pullback.frontends.python.calls import call
 from pullback.frontends.python.carries import publish_invariant
 from pullback.frontends.python.session import Region
-from pullback.passes.builders.tensors import zeros_like
-from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr
-from pullback.passes.ir.functions import call_through
+from pullback.trace.custom import call_custom, twin, zeros
 from pullback.trace.dispatch import cells_in, direct, obeying_modes
 from pullback.trace.dtypes import is_float
-from pullback.trace.emission import Emitter
-from pullback.trace.graph import Body, Node, Spec, current_scope, substitute
-from pullback.trace.nesting import Inner, checked, is_array, private_copy, traced_leaf
-from pullback.trace.primitives import asarray, measure_unknown_sizes, record
+from pullback.trace.graph import Body, Node, current_scope, substitute
+from pullback.trace.nesting import checked, is_array, private_copy, traced_leaf
+from pullback.trace.primitives import asarray, record
 from pullback.trace.staging import symbol_for
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, SAVEABLE, in_modes, state
 from pullback.trace.tracer import Tracer
-from pullback.transforms.linearization import zeros
 from pullback.transforms.opaque import apply_forward, apply_rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_ARRAYS = (Tracer, np.ndarray, np.floating)
+_ARRAYS = (Tracer, np.ndarray, np.inexact)
 
 _WRITES = "a method of a Function cannot store its arrays outside `ctx`; return them, or use a hook"
 
@@ -145,37 +141,14 @@ class _Application:
 
     def record(self) -> Any:
         results = [*self.outputs, *self.saved]
-        forward = self.scope.body(results)
-        if any(node.depends & self.modes for node in forward.captures):
+        if any(node.depends & self.modes for node in self.scope.body(results).captures):
             raise BadValue(
                 f"{self.name}.forward uses a differentiated array that is not an argument by "
                 "itself, whose derivative would be lost; pass it to apply, or use stop_gradient"
             )
         rules = self._rule(REVERSE, "backward"), self._rule(FORWARD, "jvp")
-        # The three functions take the same arguments, so each gets what any of them captures.
-        shared = list(dict.fromkeys(n for b in (forward, *rules) if b for n in b.captures))
-        name, count, saved = symbol_for(self.function), len(self.arrays), len(self.saved)
-        if jvp := rules[1]:
-            floats = [node for node in shared if is_float(node.dtype)]
-            jvp.parameters += [Node(Spec(node.shape, node.dtype), self.scope, 0) for node in floats]
-        for body in filter(None, (forward, *rules)):
-            body.parameters[count:count], body.captures = shared, []
-
-        def build(forward: Emitter, backward: Any, jvp: Any, values: list[Expr]) -> list[Expr]:
-            def with_zeros(gradients: list[Expr], arguments: list[Expr]) -> list[Expr]:
-                captured = arguments[count : count + len(shared)]
-                return gradients + [zeros_like(x) for x in captured if types.is_float(x.type)]
-
-            custom = Custom(
-                forward.define(name),
-                backward and backward.define(f"{name}_backward", with_zeros),
-                jvp and jvp.define(f"{name}_jvp"),
-                saved,
-            )
-            return call_through(custom, values)
-
-        values = [*self.arrays.values(), *shared]
-        found = self.scope.results_of(build, forward, *rules, values, results=results)
+        name, arguments = symbol_for(self.function), [*self.arrays.values()]
+        found = call_custom(self.scope, name, arguments, results, rules, len(self.saved))
         return tuple(found[: len(self.outputs)]) if self.is_tuple else found[0]
 
     def _rule(self, mode: int, method: str) -> Body | None:
@@ -187,11 +160,11 @@ class _Application:
         scope.levels.remove(mode)  # so a rule that applies its own function comes to an end
         with scope.running(), in_modes(DERIVATIVES):
             primals = [*self.inputs.values(), *self.outputs, *self.saved]
-            twins = [self._twin(scope, primal) for primal in primals]
+            twins = [twin(scope, primal, self.scope.outer_spec(primal)) for primal in primals]
             inputs = dict(zip(self.inputs, twins, strict=False))
             outputs = dict(enumerate(twins[len(inputs) :][: len(self.outputs)]))
             # The first twin of a node wins: an argument that is also returned is the argument.
-            by_node = {x._node: twin for x, twin in reversed([*zip(primals, twins, strict=True)])}
+            by_node = {x._node: new for x, new in reversed([*zip(primals, twins, strict=True)])}
             ctx = Context(())
             vars(ctx).update(substitute(self.kept, lambda x: _replaced(x, by_node)))
             sides = (outputs, len(outputs), "result"), (inputs, len(self.args), "argument")
@@ -202,12 +175,6 @@ class _Application:
             body = scope.body(self._checked(returned, *gives, method))
         publish_invariant(scope, _WRITES)
         return body
-
-    def _twin(self, scope: Inner, primal: Tracer) -> Tracer:
-        twin = scope.parameter(self.scope.outer_spec(primal), weak=primal.weak)
-        measure_unknown_sizes(twin.node)
-        twin.node.share_value(primal._node)
-        return twin
 
     def _checked(
         self, returned: Any, primals: dict[int, Tracer], count: int, noun: str, method: str

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pullback.dialect.errors import BadType
+from pullback.numpy.complexes import from_parts
 from pullback.trace import layout, sizes
 from pullback.trace.dispatch import obeying_modes
-from pullback.trace.dtypes import element_type, is_float
+from pullback.trace.dtypes import element_type, is_float, part_dtype
 from pullback.trace.graph import Spec
 from pullback.trace.primitives import asarray, elementwise, iota
 from pullback.trace.state import DERIVATIVES, FORWARD, REVERSE, in_modes
@@ -21,7 +22,9 @@ def jacrev(fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
     """The Jacobian of `fun` by reverse mode, which suits few outputs.
 
     Each array of the result becomes the structure of the arguments, with blocks of shape
-    `(*output shape, *input shape)`. With `has_aux`, the result is `(jacobian, aux)`.
+    `(*output shape, *input shape)`. With `has_aux`, the result is `(jacobian, aux)`. Either the
+    arguments or the result may be complex: a block is then that for the real part, plus `1j` times
+    that for the imaginary part.
     """
     return Jacobian(jacrev, fun, argnums=argnums, has_aux=has_aux)
 
@@ -46,6 +49,11 @@ class Jacobian(Differentiated):
                     f"{self.__name__} returns {output.spec}, which has no Jacobian; "
                     "return it as auxiliary data, with has_aux=True"
                 )
+        if all(any(x.dtype.kind == "c" for x in side) for side in (linear.inputs, linear.outputs)):
+            raise BadType(
+                f"{self.__name__} takes and returns complex numbers, and one complex matrix cannot "
+                "hold its Jacobian; return the real and the imaginary part, or use jvp or vjp"
+            )
         with in_modes(DERIVATIVES):
             linear.publish(results := linear.evaluate())
             outputs = [result.spec for result in results[: len(linear.outputs)]]
@@ -75,7 +83,18 @@ def _by_columns(linear: Linearization, outputs: Sequence[Spec]) -> list[list[Tra
     return [[column[k] for column in columns] for k in range(len(outputs))]
 
 
-def _over_basis(apply: Callable[[Tracer], list[Tracer]], spec: Spec) -> list[Tracer]:
+def _over_basis(function: Callable[[Tracer], Any], spec: Spec) -> list[Tracer]:
+    if spec.dtype.kind != "c":
+        return _over_real_basis(function, spec)
+    real = Spec(spec.shape, part_dtype(spec.dtype))
+
+    def both(seed: Tracer) -> list[Tracer]:
+        return [*map(from_parts, function(asarray(seed, spec.dtype)), function(seed * 1j))]
+
+    return _over_real_basis(both, real)
+
+
+def _over_real_basis(apply: Callable[[Tracer], list[Tracer]], spec: Spec) -> list[Tracer]:
     """Stacks what `apply` gives for each array of that type with a single 1 in it."""
     if not spec.shape:
         return [layout.reshape(x, [1, *x.shape]) for x in apply(asarray(1, spec.dtype))]

@@ -278,7 +278,10 @@ class Jitted(Transformed, Generic[P, R]):
         for source in variants[0].attempt.changed_numbers() if variants else ():
             self._changes[source.key] += 1
             # An integer is often a size or a count, which is worth compiling in.
-            if isinstance(source.value, float | np.floating) or self._changes[source.key] > 1:
+            if (
+                isinstance(source.value, float | complex | np.inexact)
+                or self._changes[source.key] > 1
+            ):
                 self._varying |= {source.key}
         plan = replace(plan, varying=self._varying)
         attempt = Attempt(self.__wrapped__, arguments, signature.arguments, plan)

@@ -14,11 +14,12 @@ from pullback.frontends.python.session import Region
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.functions import call_through
 from pullback.trace import trees
+from pullback.trace.custom import zeros
 from pullback.trace.dtypes import INT64, is_float
 from pullback.trace.emission import Emitter, conform, type_of
 from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import traced_leaf, traced_leaves
-from pullback.trace.primitives import asarray, full, record_many
+from pullback.trace.primitives import asarray, record_many
 from pullback.trace.recording import add_equation
 from pullback.trace.state import INFERENCE, in_modes, state
 from pullback.trace.tracer import Tracer
@@ -35,10 +36,6 @@ def differentiable_leaves(tree: Any, what: str) -> list[Tracer]:
                 f"{array.dtype}; pass floats (3.0, not 3), or leave it out of argnums"
             )
     return arrays
-
-
-def zeros(spec: Spec) -> Tracer:
-    return full(spec.shape, spec.dtype.type(0))
 
 
 class Linearization:

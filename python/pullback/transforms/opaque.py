@@ -68,7 +68,7 @@ def pure_callback(
 
 
 def _spec(example: Any) -> Spec:
-    example = np.asarray(example) if isinstance(example, int | float) else example
+    example = np.asarray(example) if isinstance(example, int | float | complex) else example
     if not (hasattr(example, "shape") and hasattr(example, "dtype")):
         raise BadType(
             f"result_shape_dtypes holds a {type(example).__name__}; "

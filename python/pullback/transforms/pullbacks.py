@@ -182,7 +182,11 @@ def _seed(leaf: Any, spec: Spec, what: str) -> Any:
     shape: Any = spec.shape
     if leaf is _ONES:
         return np.ones(shape, spec.dtype)
-    seed = np.asarray(leaf, spec.dtype) if type(leaf) in (int, float) else as_array(direct(leaf))
+    seed = (
+        np.asarray(leaf, spec.dtype)
+        if type(leaf) in (int, float, complex)
+        else as_array(direct(leaf))
+    )
     if seed.shape != tuple(shape) or seed.dtype.type != spec.dtype.type:
         error = BadValue if seed.shape != tuple(shape) else BadType
         raise error(f"{what} must be {spec}, got {Spec(seed.shape, seed.dtype)}")

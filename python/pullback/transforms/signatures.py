@@ -22,7 +22,7 @@ from pullback.transforms.wrapping import as_positions
 
 Key = int | str  # an argument's position or name
 
-_NUMBERS = (bool, int, float)
+_NUMBERS = (bool, int, float, complex)
 _COMPILED_IN = (Indirect, *trees.SYMBOLS)
 
 

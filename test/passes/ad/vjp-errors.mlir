@@ -52,15 +52,6 @@ func.func @linalg_on_buffers(%x: f64) -> f64 {
 
 // -----
 
-func.func @through_complex_numbers(%x: f64) -> f64 {
-  // expected-error @+1 {{no reverse rule for 'complex.create'}}
-  %z = complex.create %x, %x : complex<f64>
-  %y = complex.abs %z : complex<f64>
-  return %y : f64
-}
-
-// -----
-
 func.func @unknown_rank(%x: tensor<2xf64>) -> tensor<?xf64> {
   // expected-error @+1 {{cannot differentiate a tensor of unknown rank}}
   %any = tensor.cast %x : tensor<2xf64> to tensor<*xf64>
@@ -152,14 +143,6 @@ func.func @pointer_argument(%p: !llvm.ptr, %x: f64) -> f64 {
 // expected-error @+1 {{cannot differentiate @memref_argument for argument 0: memref<f64> is not a float}}
 func.func @memref_argument(%cell: memref<f64>, %x: f64) -> f64 {
   %y = memref.load %cell[] : memref<f64>
-  return %y : f64
-}
-
-// -----
-
-// expected-error @+1 {{cannot differentiate @complex_argument for argument 0: complex<f64> is not a float}}
-func.func @complex_argument(%z: complex<f64>, %x: f64) -> f64 {
-  %y = complex.abs %z : complex<f64>
   return %y : f64
 }
 

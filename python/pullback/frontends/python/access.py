@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.frontends.python import lists, natives
-from pullback.frontends.python.calls import call_numeric, callee, stand_in
+from pullback.frontends.python.calls import as_ours, call_numeric, callee, stand_in
 from pullback.frontends.python.changes import acting_now
 from pullback.frontends.python.constants import (
     ATOMS,
@@ -480,5 +480,11 @@ def set_item(holder: Any, key: Any, value: Any) -> None:
         change = operator.setitem if given else operator.delitem
         if origin_of(holder) is Origin.OURS or isinstance(holder, (*ATOMS, tuple)):
             change(holder, key, *given)
+        elif (
+            isinstance(value, Tracer)
+            and not natives.has_value(value)
+            and as_ours(holder) is not holder
+        ):
+            change(as_ours(holder), key, *given)
         else:
             natives.call_changing(holder, change, holder, key, *given)

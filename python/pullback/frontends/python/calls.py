@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pullback.dialect.errors import Error, NotTraceable
+from pullback.dialect.errors import Error, NeedsValue
 from pullback.frontends.python import lists, natives
 from pullback.frontends.python.constants import ATOMS, folded, is_constant, made, rebuilt
 from pullback.frontends.python.libraries import (
@@ -41,6 +41,7 @@ from pullback.frontends.python.session import (
 )
 from pullback.frontends.python.syntax import HOOKS, hook
 from pullback.trace import table
+from pullback.trace.dispatch import checked_call
 from pullback.trace.primitives import asarray
 from pullback.trace.state import untraced
 from pullback.trace.tracer import Tracer, apply_function
@@ -50,6 +51,8 @@ Function = Callable[..., Any]
 
 _STAND_INS: dict[object, Function] = {}
 _METHOD_STAND_INS: list[tuple[Any, Function]] = []
+WHEN_TRACED: dict[str, Function] = {}
+TRACED_CLASSES: dict[type, Function] = {}
 
 # The methods of Python's containers that leave them as they are.
 _READERS = {
@@ -74,6 +77,34 @@ def stand_in(*functions: object) -> Callable[[F], F]:
         return replacement
 
     return register
+
+
+def when_traced(*names: str) -> Callable[[F], F]:
+    """Registers what a library's function or class does unless its arguments are all constant."""
+
+    def register(replacement: F) -> F:
+        WHEN_TRACED.update(dict.fromkeys(names, replacement))
+        return replacement
+
+    return register
+
+
+def traced_class(*classes: type) -> Callable[[F], F]:
+    """Registers how a library's object becomes one of ours, once it meets a traced array."""
+
+    def register(convert: F) -> F:
+        TRACED_CLASSES.update(dict.fromkeys(classes, convert))
+        return convert
+
+    return register
+
+
+def as_ours(value: Any) -> Any:
+    """Our counterpart of a library's object, or else `value` itself."""
+    table.load_support(module_of(type(value)))
+    converters = (TRACED_CLASSES[kind] for kind in type(value).__mro__ if kind in TRACED_CLASSES)
+    convert = next(converters, None) if origin_of(value) is Origin.NUMERIC else None
+    return value if convert is None else convert(value)
 
 
 def method_stand_in(*classes: type) -> Callable[[F], F]:
@@ -116,6 +147,7 @@ def callee(function: Any) -> Function:
     if kind is partial:
         args, keywords = map(session().world.adopt, (function.args, function.keywords))
         return partial(callee(session().world.adopt(function.func)), *args, **keywords)
+    table.load_support(module_of(function))
     if isinstance(function, collections.abc.Hashable) and (found := _STAND_INS.get(function)):
         return found
     if not callable(function):
@@ -154,7 +186,7 @@ def _library(function: Any, origin: Origin) -> Function:
         if module_of(function).lstrip("_") == "heapq" or name.startswith("insort"):
             return lambda heap, *args: natives.call_changing(heap, function, heap, *args)
         return partial(_call_pure, function)
-    return partial(natives.call_opaque, function)
+    return partial(_call_opaque, function)
 
 
 def _is_pure(function: Any, name: str) -> bool:
@@ -253,11 +285,12 @@ def call_numeric(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     calls_back = any(map(natives.is_users_function, (*args, *kwargs.values())))
     if not (is_traceable and calls_back):
         evaluation = Evaluation(is_constant if is_traceable else natives.has_value)
-        with contextlib.suppress(NotConstant):
-            given, named = [*map(_on_values, args)], {k: _on_values(x) for k, x in kwargs.items()}
-            result = evaluation.call(function, tuple(given), named)
+        with contextlib.suppress(NotConstant), _by_name(function):
+            result = _evaluated(evaluation, function, args, kwargs)
             if not (is_traceable and evaluation.has_views(result)):
                 return evaluation.traced(result)
+    if not is_traceable and (found := _traced_version(function, args)):
+        return natives.call_ours(partial(checked_call, found[0], found[1], kwargs, function))
     if not is_traceable and module_of(function).startswith("scipy"):
         return _call_scipy(function, args, kwargs)
     args, kwargs = tuple(map(_wrapped, args)), {k: _wrapped(x) for k, x in kwargs.items()}
@@ -268,6 +301,50 @@ def call_numeric(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_traceable:
         return made(folded(natives.surfaced(partial(apply_function, function, args, kwargs))))
     return made(function(*args, **kwargs))
+
+
+@contextlib.contextmanager
+def _by_name(function: Any) -> Iterator[None]:
+    """Names the function of SciPy's in which a traced array was asked for its value."""
+    try:
+        yield
+    except NeedsValue as error:
+        if not module_of(function).startswith("scipy"):
+            raise
+        raise table.untraceable(table.name_of(function)) from error
+
+
+def _call_opaque(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with _by_name(function):
+        return natives.call_opaque(function, *args, **kwargs)
+
+
+def _evaluated(
+    evaluation: Evaluation, function: Function, args: Any, kwargs: Any, *, strict: bool = False
+) -> Any:
+    convert = partial(_on_values, strict=strict)
+    named = {name: convert(value) for name, value in kwargs.items()}
+    return evaluation.call(function, tuple(map(convert, args)), named)
+
+
+def call_on_constants(function: Function, args: Any, kwargs: Any) -> Any:
+    """Calls a library's own function. Raises `NotConstant` where it would meet a traced array."""
+    evaluation, given = Evaluation(natives.has_value), natives.for_numpy((args, kwargs))
+    return evaluation.traced(_evaluated(evaluation, function, *given, strict=True))
+
+
+def _traced_version(function: Any, args: Any) -> tuple[Function, Any] | None:
+    """What serves for a library's function, callable object or method, and its arguments."""
+    if found := WHEN_TRACED.get(table.name_of(function)):
+        return found, args
+    if (ours := as_ours(function)) is not function:
+        return ours, args
+    receiver, rest = getattr(function, "__self__", None), args
+    if args and class_attribute(type(args[0]), getattr(function, "__name__", "")) is function:
+        receiver, *rest = args
+    if (ours := as_ours(receiver)) is not receiver:
+        return getattr(ours, function.__name__), rest
+    return None
 
 
 def _call_scipy(function: Any, args: Any, kwargs: Any) -> Any:
@@ -284,17 +361,14 @@ def _call_scipy(function: Any, args: Any, kwargs: Any) -> Any:
     except (Exception, Retreat) as error:
         if not isinstance(error, Error) and not is_limitation(error):
             raise
-        raise NotTraceable(
-            f"{table.name_of(function)} cannot be traced; call it from the forward of a "
-            "pullback.Function, or through pullback.pure_callback if it needs no derivative"
-        ) from reason_of(error)
+        raise table.untraceable(table.name_of(function)) from reason_of(error)
 
 
 def _operand(value: Any) -> Any:
     return asarray(value) if isinstance(value, list | tuple) else value
 
 
-def _on_values(value: Any) -> Any:
+def _on_values(value: Any, *, strict: bool) -> Any:
     """A function of the user's, for a library that computes with ordinary arrays."""
     if not natives.is_users_function(value):
         return value
@@ -306,6 +380,8 @@ def _on_values(value: Any) -> Any:
         try:
             return evaluation.plain(result)
         except NotConstant:
+            if strict:
+                raise
             return result
 
     return functools.wraps(value, updated=())(plainly)

@@ -18,10 +18,10 @@ from pullback.trace.primitives import asarray
 from pullback.trace.tracer import Tracer
 from pullback.trace.values import value_of
 
-NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+NUMBERS = (bool, int, float, complex, np.bool_, np.integer, np.inexact)
 # What never changes, and holds nothing that does.
 ATOMS = (
-    *(*NUMBERS, complex, np.number, str, bytes, range, NoneType, EllipsisType, NotImplementedType),
+    *(*NUMBERS, np.number, str, bytes, range, NoneType, EllipsisType, NotImplementedType),
     *(enum.Enum, np.dtype, fractions.Fraction, decimal.Decimal, re.Pattern, pathlib.PurePath),
     *(datetime.date, datetime.timedelta, frozenset),
 )
@@ -30,7 +30,7 @@ ATOMS = (
 def is_number(value: Any) -> bool:
     if isinstance(value, np.generic):
         return is_supported(value.dtype)
-    return type(value) in (bool, int, float)
+    return type(value) in (bool, int, float, complex)
 
 
 def is_traceable(value: Any) -> bool:
@@ -56,7 +56,7 @@ def is_same(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, Tracer):
         return a.is_scalar and b.is_scalar and a._node is b._node and a.weak == b.weak
-    if isinstance(a, float | np.floating):
+    if isinstance(a, float | complex | np.inexact):
         return repr(a) == repr(b)
     return isinstance(a, ATOMS) and bool(a == b)
 

@@ -1,5 +1,6 @@
 """Python's numbers and types as traced arrays have them: `float`, `math`, `len`, `isinstance`."""
 
+import cmath
 import functools
 import math
 import sys
@@ -8,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dialect.errors import BadType
 from pullback.frontends.python import lists, natives
 from pullback.frontends.python.calls import call_numeric, callee, stand_in
 from pullback.frontends.python.constants import folded, is_constant, known, made
+from pullback.frontends.python.counterparts import Counterpart
 from pullback.frontends.python.iteration import TracedRange, iterate
 from pullback.frontends.python.libraries import users_method
 from pullback.frontends.python.operators import binary, truth
 from pullback.frontends.python.session import session
 from pullback.frontends.python.syntax import hook
 from pullback.frontends.python.templates import Text
+from pullback.numpy.complexes import from_parts
 from pullback.trace import sizes, table
 from pullback.trace.dispatch import direct, dispatch
 from pullback.trace.dtypes import INT64
@@ -24,7 +28,7 @@ from pullback.trace.primitives import asarray, astype
 from pullback.trace.tracer import Tracer
 from pullback.trace.values import value_of
 
-_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
 @hook
@@ -36,6 +40,8 @@ def type_of(value: Any) -> type:
         if value.labels:
             return getattr(sys.modules["pandas"], "Series" if value.ndim == 1 else "DataFrame")  # type: ignore[no-any-return]
         return value.dtype.type if value.is_scalar else np.ndarray
+    if isinstance(value, Counterpart):
+        return value.kind
     return (
         str if isinstance(value, Text) else range if isinstance(value, TracedRange) else type(value)
     )
@@ -95,6 +101,8 @@ def _converter(kind: Callable[..., Any], convert: Callable[[Tracer], Any]) -> Ca
             return kind(*args, **kwargs)
         if value.ndim:
             kind(np.zeros([known(size) for size in value.shape]))  # NumPy may refuse
+        if value.dtype.kind == "c":
+            raise BadType(f"{kind.__name__}() takes no complex number; take .real or abs() of it")
         return convert(number) if isinstance(number := _as_number(value), Tracer) else kind(number)
 
     return converted
@@ -115,6 +123,18 @@ for _kind, _rounded in (_ROUNDINGS | {math.floor: np.floor, math.ceil: np.ceil})
     _converter(_kind, functools.partial(_whole, _kind, _rounded))
 
 
+@stand_in(complex)
+def as_complex(*args: Any, **kwargs: Any) -> Any:
+    if not any(isinstance(direct(x), Tracer) for x in (*args, *kwargs.values())):
+        return complex(*args, **kwargs)
+
+    def number(real: Any = 0, imag: Any = 0) -> Tracer:
+        a, b = (asarray(_as_number(asarray(x)), complex) for x in (real, imag))
+        return Tracer(from_parts(a.real - b.imag, a.imag + b.real).node, weak=True)
+
+    return folded(number(*args, **kwargs))
+
+
 def _scalar_type(kind: type, value: Any = 0, /) -> Any:
     """`np.float64(x)`, and its kind."""
     if not isinstance(value := natives.for_numpy(direct(value)), Tracer):
@@ -125,7 +145,7 @@ def _scalar_type(kind: type, value: Any = 0, /) -> Any:
     return result if result.ndim else folded(Tracer(result.node))
 
 
-for _code in "?bhilBHILefd":
+for _code in "?bhilBHILefdFD":
     stand_in(np.dtype(_code).type)(functools.partial(_scalar_type, np.dtype(_code).type))
 stand_in(np.empty, np.ndarray)(functools.partial(call_numeric, np.zeros))
 stand_in(np.empty_like)(functools.partial(call_numeric, np.zeros_like))
@@ -163,11 +183,13 @@ def _mathematical(
 ) -> None:
     """Unless it `is_total`, `function` raises where `traced` makes a NaN or an infinity."""
 
+    convert = as_complex if function.__module__ == "cmath" else as_float
+
     @stand_in(function)
     def call(*args: Any) -> Any:
         if not any(isinstance(direct(x), Tracer) for x in args):
             return function(*args)
-        numbers = [*map(as_float, args)]
+        numbers = [*map(convert, args)]
         values = [*map(known, numbers)]
         if are_known := not any(isinstance(value, Tracer) for value in values):
             plain = function(*values)
@@ -181,7 +203,7 @@ def _mathematical(
             )
             session().guard(
                 np.isfinite(result) | (is_given & ~is_wrong),
-                f"math.{function.__name__} raises an error",
+                f"{function.__module__}.{function.__name__} raises an error",
                 ValueError("math domain or range error"),
             )
         return Tracer(result.node, weak=True)
@@ -217,6 +239,11 @@ _PARTIAL: dict[str, Any] = {
 }
 for _name, _traced in (_TOTAL | _PARTIAL).items():
     _mathematical(getattr(math, _name), _traced, is_total=_name in _TOTAL)
+    if hasattr(cmath, _name):
+        _mathematical(getattr(cmath, _name), _traced, is_total=_name.startswith("is"))
+_mathematical(cmath.phase, np.angle, is_total=True)
+stand_in(cmath.polar)(lambda z: (callee(abs)(as_complex(z)), callee(cmath.phase)(z)))
+stand_in(cmath.rect)(lambda r, phi: r * callee(cmath.exp)(1j * phi))
 
 
 @stand_in(math.dist)

@@ -24,6 +24,8 @@ _PURE = {
     *("typing", "warnings"),
 }
 _OPAQUE = {"torch", "jax", "numba", "matplotlib", "dask", "distributed", "mlir"}
+# Classes in C that do not say whose they are.
+_MISNAMED = {("uarray", "_Function"): "scipy.fft", ("builtins", "SuperLU"): "scipy.sparse.linalg"}
 
 
 @functools.cache
@@ -54,9 +56,8 @@ def module_of(thing: Any) -> str:
         return str(thing.__globals__.get("__name__"))
     if isinstance(thing, ModuleType):
         return thing.__name__
-    if isinstance(thing, type) or type(thing) is type(len):
-        return str(thing.__module__)
-    return type(thing).__module__
+    named = thing if isinstance(thing, type) or type(thing) is type(len) else type(thing)
+    return _MISNAMED.get((named.__module__, named.__name__), str(named.__module__))
 
 
 def origin_of(thing: Any) -> Origin:

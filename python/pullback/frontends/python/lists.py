@@ -112,7 +112,9 @@ def as_run(items: Any) -> Stack:
         size = sum(int(np.prod(leaf.shape)) for leaf in element.leaves())
         if len(items) <= MANY_ITEMS and size * len(items) > _SMALL:
             retreat("a short list of large arrays is indexed by a traced integer; stack them")
-        rows = [split(element, item) for item in items if not isinstance(item, int | float)]
+        rows = [
+            split(element, item) for item in items if not isinstance(item, int | float | complex)
+        ]
         scopes = {leaf.node.scope for row in rows for leaf in row}
         *inner, root = current_scope().outwards()
         with next((scope for scope in inner if scope in scopes), root).entered():

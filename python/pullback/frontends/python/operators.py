@@ -10,8 +10,9 @@ import numpy as np
 
 from pullback.frontends.python import lists, natives
 from pullback.frontends.python.access import Assignable, as_key
-from pullback.frontends.python.calls import callee, stand_in
+from pullback.frontends.python.calls import as_ours, callee, stand_in
 from pullback.frontends.python.constants import ATOMS, folded, is_record, known, made, needed
+from pullback.frontends.python.counterparts import Counterpart
 from pullback.frontends.python.libraries import Origin, origin_of, users_method
 from pullback.frontends.python.natives import Evaluation, NotConstant
 from pullback.frontends.python.session import retreat, session
@@ -86,13 +87,13 @@ def _check_divisor(a: Any, b: Any) -> None:
 
 def _applied(function: Callable[..., Any], *operands: Any) -> Any:
     operands = tuple(map(direct, operands))
-    if not any(isinstance(x, Tracer) for x in operands):
+    if not any(isinstance(x, Tracer | Counterpart) for x in operands):
         return natives.call_pure(function, *operands)
     if not all(isinstance(x, (Tracer, *ATOMS)) for x in operands):
         operands = natives.for_numpy(operands)
     with contextlib.suppress(NotConstant):
         return (evaluation := Evaluation()).traced(evaluation.call(function, operands, {}))
-    return made(folded(function(*operands)))
+    return made(folded(function(*map(as_ours, operands))))
 
 
 @hook
