@@ -8,7 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from mlir import ir
 
-_LIBRARIES = frozenset({"pullback", "numpy", "scipy", "pandas", "optree", "contextlib", "copy"})
+_LIBRARIES = frozenset(
+    {"pullback", "numpy", "scipy", "pandas", "optree", "contextlib", "copy", "threading"}
+)
 
 
 class Place(NamedTuple):

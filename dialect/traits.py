@@ -127,6 +127,26 @@ ASSEMBLY = Trait("tensor.concat tensor.pad tensor.from_elements tensor.yield")
 """Builds a tensor of pieces."""
 LOAD = Trait("memref.load vector.load")
 STORE = Trait("memref.store vector.store")
+SAME_BUFFER = Trait("memref.cast memref.assume_alignment memref.memory_space_cast")
+"""Returns the buffer that it is given, under another type."""
+REGION_EXIT = Trait("scf.yield scf.condition affine.yield memref.alloca_scope.return")
+READS_ONLY = Trait(
+    STRUCTURED_CONTROL,
+    REGION_EXIT,
+    VIEW,
+    SAME_BUFFER,
+    LOAD,
+    SIZE_QUERY,
+    "affine.for affine.load arith.select memref.rank memref.prefetch memref.dealloc",
+    "bufferization.clone bufferization.to_tensor",
+)
+"""Writes none of the buffers among its operands."""
+WRITES_SECOND = Trait(
+    STORE, "affine.store memref.copy memref.atomic_rmw bufferization.materialize_in_destination"
+)
+EXPOSES_ADDRESS = Trait("memref.extract_* builtin.unrealized_conversion_cast ptr.*")
+LOW_LEVEL = Trait("memref.* bufferization.* llvm.* affine.for affine.if affine.parallel")
+"""Has no rules, and is raised to tensors, `scf` and `arith` first."""
 SHAPE_PRESERVING = Trait(CAST, ELEMENTWISE, UPDATE)
 """Its result has the shape of an operand: see `analysis.shapes`."""
 

@@ -7,6 +7,7 @@ from pullback.passes.declaration import PASSES, Pass
 # Searched in order, and only as far as needed: put what is quick to import first.
 MODULES: tuple[str, ...] = (
     # One module a line, relative to pullback.passes.
+    "normalize.memory.raising",
     "ad.differentiate",
     "ad.transform",
     "ad.lower",

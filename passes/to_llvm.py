@@ -9,10 +9,12 @@ from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.pipeline import PLAIN, TUNED
 from pullback.passes.declaration import Pass, option
 from pullback.passes.normalize.complex.split import SplitComplex
+from pullback.passes.normalize.memory.raising import RaiseMemory
 
+_REAL_TENSORS = RaiseMemory(variables=True), SplitComplex()
 PIPELINES = {
-    "tuned": (SplitComplex(), Lower(fit_windows=False, masks=False), *TUNED),
-    "plain": (SplitComplex(), Lower(fit_windows=False), *PLAIN),
+    "tuned": (*_REAL_TENSORS, Lower(fit_windows=False, masks=False), *TUNED),
+    "plain": (*_REAL_TENSORS, Lower(fit_windows=False), *PLAIN),
 }
 
 

@@ -10,6 +10,7 @@ from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis import flow
 from pullback.passes.analysis.structured import Structured
+from pullback.passes.ir import types
 from pullback.passes.ir.walk import blocks, position, producer, terminator, walk, yielded
 
 _NO_ACCESS = Trait(
@@ -18,7 +19,7 @@ _NO_ACCESS = Trait(
 
 
 def is_buffer(value: Value) -> bool:
-    return isinstance(value.type, ir.MemRefType | ir.UnrankedMemRefType)
+    return types.is_memref(value.type)
 
 
 def base_of(value: Value, views: Container[str] = traits.VIEW) -> Value:

@@ -60,6 +60,10 @@ def unfit_tensor(type: ir.Type) -> tuple[str, str] | None:
     return None
 
 
+def is_memref(type: ir.Type) -> bool:
+    return isinstance(type, ir.MemRefType | ir.UnrankedMemRefType)
+
+
 def static_shape(type: ir.Type) -> list[int | None]:
     """The sizes of a type, with None for a dynamic one. A scalar has none."""
     if not isinstance(type, ir.ShapedType) or not type.has_rank:

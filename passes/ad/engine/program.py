@@ -1,6 +1,7 @@
 """What the engines share while they work on one module."""
 
 from collections.abc import Hashable
+from functools import cached_property
 
 from mlir import ir
 
@@ -22,6 +23,7 @@ from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import before, body
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import Inliner
+from pullback.passes.normalize.memory.functions import needs_raising, raise_function, takes_buffers
 
 
 class Workspace:
@@ -33,6 +35,10 @@ class Workspace:
         self.masked = masked
         self.derived: dict[Hashable, Callee] = {}
         self._inliner = Inliner(self.symbols)
+
+    @cached_property
+    def _has_memory(self) -> bool:
+        return needs_raising(self.symbols.module)
 
     def _effect_of_lowering(self, op: ir.Operation) -> Effect:
         """An op that has no trait does what its lowering does, or else anything."""
@@ -52,6 +58,8 @@ class Workspace:
             del copy.attributes[stale]
         self._inliner.flatten(copy)
         self.symbols.enrol(copy, name)
+        if self._has_memory and not takes_buffers(copy) and needs_raising(copy):
+            raise_function(copy, self.symbols)
         self.simplify(copy)
         return copy
 

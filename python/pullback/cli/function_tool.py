@@ -6,16 +6,23 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from mlir import ir
+
 from pullback.cli import console
 from pullback.cli.values import BadInput
 from pullback.compiler.isolation import fork
 from pullback.compiler.source.diagnostics import Diagnostic
 from pullback.compiler.source.file import SourceFile
 from pullback.dialect.errors import Error, InvalidIR
+from pullback.dialect.fields import Callee
 from pullback.dialect.requests import Vjp
 from pullback.dialect.signatures import floats, resolve_wrt, vjp_type
+from pullback.passes.ad.transform import VjpPass
+from pullback.passes.analysis.writes import Writes
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.ir.functions import Symbols, as_callee, call_through, name_of
+from pullback.passes.normalize.memory.builder import tensor_type
+from pullback.passes.normalize.memory.functions import takes_buffers
 
 
 class Parser(argparse.ArgumentParser):
@@ -92,11 +99,18 @@ def add_adjoint(
     symbols: Symbols, name: str, wrt: tuple[int, ...] | None
 ) -> tuple[str, tuple[int, ...]]:
     """The name of a new function that calls the adjoint, and the arguments it is for."""
-    callee = as_callee(symbols[name])
-    wrt = resolve_wrt(callee, wrt)
-    if not wrt or not floats(list(callee.type.results)):
+    function, adjoint = symbols[name], symbols.fresh(f"{name}_vjp")
+    callee, written = as_callee(function), Writes(symbols).arguments(function)
+    with function.location:
+        inputs = [*map(tensor_type, callee.type.inputs)]
+        outputs = [*map(tensor_type, callee.type.results), *(inputs[k] for k in written)]
+    wrt = resolve_wrt(Callee(name, ir.FunctionType.get(inputs, outputs)), wrt)
+    if not wrt or not floats(outputs):
         raise InvalidIR(f"@{name} has no gradient: it needs a float argument and result")
-    adjoint, inputs = symbols.fresh(f"{name}_vjp"), list(vjp_type(callee, wrt).inputs)
+    if takes_buffers(function):  # a request is for functions on tensors
+        VjpPass(func=name, name=adjoint, wrt=wrt).run(symbols.module)
+        return adjoint, wrt
+    inputs = list(vjp_type(callee, wrt).inputs)
     with symbols[name].location:
         symbols.define(adjoint, inputs, lambda given: call_through(Vjp(callee, wrt), given))
     return adjoint, wrt

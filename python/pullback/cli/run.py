@@ -92,7 +92,7 @@ def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child)
 
     function, adjoint_function = compiled(name), compiled(adjoint) if adjoint else None
     with child.doing(f"the compiled code of @{name}"):
-        results = [np.asarray(result) for result in function(*arguments)]
+        results = _outputs(function, arguments)
         _deliver(results, signature, options.output)
         if options.report:
             print(f"\n{measure(Compilation(bytecode, name, 'tuned'), arguments, Stopwatch())}")
@@ -101,12 +101,21 @@ def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child)
     return True
 
 
+def _outputs(function: Executable, arguments: Sequence[Array]) -> list[Array]:
+    """The results, then what the function makes of copies of the arguments that it writes."""
+    written = function.signature.written
+    given = [np.array(x) if k in written else x for k, x in enumerate(arguments)]
+    return [*map(np.asarray, function(*given)), *(given[k] for k in written)]
+
+
 def _deliver(results: list[Array], signature: Signature, path: str | None) -> None:
     if path is not None:
         console.write_output(path, values.saved(results, path))
         return
-    for position, (result, type) in enumerate(zip(results, signature.results, strict=True)):
-        print(f"out{position}: {type._replace(shape=result.shape)} ={values.shown(result)}")
+    names = [f"out{k}" for k in range(len(signature.results))]
+    names += [f"in{k}" for k in signature.written]
+    for name, result, type in zip(names, results, signature.outputs, strict=True):
+        print(f"{name}: {type._replace(shape=result.shape)} ={values.shown(result)}")
 
 
 def _check_gradients(
@@ -116,14 +125,14 @@ def _check_gradients(
     wrt: Sequence[int],
     tolerance: float | None,
 ) -> None:
-    random, results = np.random.default_rng(0), function(*arguments)
+    random, results = np.random.default_rng(0), _outputs(function, arguments)
     cotangents = random_like(random, _floats(results))
     wrong = []
-    gradients = adjoint(*arguments, *cotangents)[len(results) :]
-    for position, gradient in zip(wrt, gradients, strict=True):
+    gradients = _outputs(adjoint, [*arguments, *cotangents])[len(function.signature.results) :]
+    for position, gradient in zip(wrt, gradients, strict=False):
 
         def varied(x: Array, k: int = position) -> Arrays:
-            return _floats(function(*arguments[:k], x, *arguments[k + 1 :]))
+            return _floats(_outputs(function, [*arguments[:k], x, *arguments[k + 1 :]]))
 
         x = arguments[position].astype(np.float64)
         magnitude = np.where(np.isfinite(x), np.maximum(abs(x), 1), 0)

@@ -29,7 +29,7 @@ class Artifact(NamedTuple):
         sizes, externals, variables, parts = json.loads(stream.readline())
         objects = tuple(map(stream.read, sizes))
         inputs, results = (
-            tuple(ArrayType(element, tuple(shape), is_scalar) for element, shape, is_scalar in part)
+            tuple(ArrayType(element, tuple(shape), *flags) for element, shape, *flags in part)
             for part in parts
         )
         return cls(objects, tuple(externals), tuple(variables), Signature(inputs, results))

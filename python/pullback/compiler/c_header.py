@@ -82,7 +82,8 @@ def c_header(name: str, signature: Signature) -> str:
 
 
 def _argument(name: str, type: ArrayType) -> Iterator[str]:
-    yield f"{_c_type(type)} {name}" if type.is_scalar else f"const {_c_type(type)} *{name}"
+    const = "" if type.is_written else "const "
+    yield f"{_c_type(type)} {name}" if type.is_scalar else f"{const}{_c_type(type)} *{name}"
     yield from (f"int64_t {name}_size{axis}" for axis in type.dynamic_axes)
 
 

@@ -30,7 +30,7 @@ from pullback.passes.ir.control import Loop
 from pullback.passes.ir.functions import Symbols, name_of
 from pullback.passes.ir.walk import body, by_name, ops
 from pullback.passes.to_llvm import PIPELINES, choose_pipeline
-from pullback.runtime.calling.executable import Executable
+from pullback.runtime.calling.executable import Executable, InPlace
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 
@@ -155,7 +155,9 @@ class _Loaded(NamedTuple):
 
     def executable(self, name: str) -> Executable:
         entry = self.library.address(ENTRY_PREFIX + name)
-        return Executable(name, self.artifact.signature, self.library, entry, trampoline)
+        signature = self.artifact.signature
+        kind = InPlace if signature.written else Executable
+        return kind(name, signature, self.library, entry, trampoline)
 
 
 _recent: OrderedDict[str, _Loaded] = OrderedDict()

@@ -113,6 +113,7 @@ def measure(program: Compilation, arguments: Sequence[object], watch: Stopwatch)
             artifact = assemble(module, signature, effort)
     with watch.timing("link"):
         function = link(artifact, program.name)
+    arguments = [np.array(x) if k in signature.written else x for k, x in enumerate(arguments)]
     fastest, deadline = np.inf, time.perf_counter() + _SECONDS_OF_CALLS
     function(*arguments)  # the first call also maps memory
     while fastest == np.inf or time.perf_counter() < deadline:

@@ -12,10 +12,15 @@ from pullback.dialect.context import verify
 from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, entries, is_entry
-from pullback.passes.cpu.host.c_interface import RELEASE_SUFFIX, define_c_interface
+from pullback.passes.cpu.host.c_interface import (
+    RELEASE_SUFFIX,
+    define_c_interface,
+    return_updates_flat,
+)
 from pullback.passes.cpu.host.host_calls import routine_calls
 from pullback.passes.cpu.library import LIBRARY
 from pullback.passes.ir.functions import Symbols, is_declaration, name_of, type_of
+from pullback.passes.normalize.memory.raising import RaiseMemory
 from pullback.runtime.signature import Signature
 
 FORMATS = {".mlir": "upstream MLIR", ".ll": "LLVM IR", ".o": "an object file"}
@@ -31,12 +36,14 @@ def standalone_files(program: Compilation, path: str, name: str | None = None) -
         known = ", ".join(f"{suffix} for {meaning}" for suffix, meaning in FORMATS.items())
         raise Unsupported(f"cannot tell the format of '{path}' from its suffix; use {known}")
     with program.opened() as module:
-        _lower_self_contained(module)
         if suffix == ".mlir":
+            _lower_self_contained(module)
             return {path: _as_mlir(module, name)}
         signature = Signature.of(Symbols(module)[program.name])
         check_callable_from_c(name, signature)
-        llvm = _as_llvm(module, program, name)
+        RaiseMemory(variables=True).run(module)
+        _lower_self_contained(module)
+        llvm = _as_llvm(module, program, name, signature.written)
     code = llvm.text() if suffix == ".ll" else llvm.object_file()
     return {path: code, path.removesuffix(suffix) + ".h": c_header(name, signature).encode()}
 
@@ -62,7 +69,10 @@ def _as_mlir(module: ir.Operation, name: str) -> bytes:
     return str(module).encode()
 
 
-def _as_llvm(module: ir.Operation, program: Compilation, name: str) -> LLVMModule:
+def _as_llvm(
+    module: ir.Operation, program: Compilation, name: str, written: list[int]
+) -> LLVMModule:
+    return_updates_flat(Symbols(module)[program.name], len(written))
     type = type_of(Symbols(module)[program.name])
     *stages, conversion = program.stages
     for stage in stages:
@@ -71,7 +81,7 @@ def _as_llvm(module: ir.Operation, program: Compilation, name: str) -> LLVMModul
     for function in symbols.functions():  # the compiler's own names must not be in the way
         if name_of(function) in (name, name + RELEASE_SUFFIX) and not is_entry(function):
             raise Unsupported(f"the code has its own '{name}'; give the export another name")
-    define_c_interface(symbols, name, ENTRY_PREFIX + program.name, type)
+    define_c_interface(symbols, name, ENTRY_PREFIX + program.name, type, written)
     conversion.run(module)
     verify(module)
     llvm, pending, linked = LLVMModule(module, FULL), list(externals_of(module)), set()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.dialect.capi import c_function
-from pullback.dialect.errors import BadType, BadValue, OutOfMemory, Overflow
+from pullback.dialect.errors import BadType, BadValue, BadWrite, OutOfMemory, Overflow
 from pullback.runtime.signature import ArrayType
 
 Array: TypeAlias = NDArray[Any]
@@ -66,6 +66,18 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
         return np.array(array, dtype, order="C")
     except MemoryError:  # a broadcast array may be far larger than its memory
         raise OutOfMemory(f"cannot allocate a row-major copy of {what}") from None
+
+
+def writable(value: object, what: str) -> Array:
+    """`value` as an ndarray through which it can be updated."""
+    array = value if type(value) is np.ndarray else as_array(value)
+    if array is not value and array.size and not np.shares_memory(array, as_array(value)):
+        kind = type(value).__name__
+        raise BadWrite(f"{what} is updated in place, which a {kind} cannot be; pass an array")
+    repeats = any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
+    if not array.flags.writeable or (repeats and array.size):
+        raise BadWrite(f"{what} is updated in place, but is read-only; pass a .copy()")
+    return array
 
 
 def _adopt_dtype(array: Array, dtype: np.dtype[Any], what: str) -> Array:

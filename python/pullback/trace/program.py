@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from pullback.compiler.background import interruptibly
 from pullback.compiler.driver import compile_function
 from pullback.compiler.module import LoadedFunction
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
@@ -87,10 +88,13 @@ class Program:
 
 
 def _after(step: Pass, bytecode: bytes) -> bytes:
-    with new_context(allow_unregistered=True):
-        module = from_bytecode(bytecode)
-        step.run(module.operation)
-        return to_bytecode(module.operation)
+    def run() -> bytes:
+        with new_context(allow_unregistered=True):
+            module = from_bytecode(bytecode)
+            step.run(module.operation)
+            return to_bytecode(module.operation)
+
+    return interruptibly(run)
 
 
 _remembered = functools.lru_cache(maxsize=32)(_after)

@@ -4,9 +4,11 @@ import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
-from pullback.dialect.errors import BadType
+import numpy as np
+
+from pullback.dialect.errors import BadType, BadWrite
 from pullback.passes.cpu.abi.state import Field, Status
-from pullback.runtime.arrays import Array, conform
+from pullback.runtime.arrays import Array, as_array, conform, writable
 from pullback.runtime.calling import states
 from pullback.runtime.calling.fast_call import fast_call
 from pullback.runtime.calling.results import Outputs, Results
@@ -43,7 +45,7 @@ class Executable:
         self._fast_on_arrays: Callable[..., Results | None] = _decline
         self._example_types: list[type] | None = None
         self._library, self._entry, self._trampoline = library, entry, trampoline
-        self._outputs = Outputs(name, signature.results)
+        self._outputs = Outputs(name, signature.outputs)
         self._labels = [f"argument {k} of @{name}" for k in range(len(signature.inputs))]
         self._slow_calls = 0
 
@@ -78,7 +80,8 @@ class Executable:
             self._fast_on_arrays = native(arrays) or _decline
         if (example_types := [*map(type, arguments)]) != self._example_types:
             self._example_types = example_types
-            self.fast = native(arguments) or self.fast
+            if not self.signature.written:  # the native path copies nothing back
+                self.fast = native(arguments) or self.fast
 
     def _run(self, arrays: list[Array]) -> Results:
         outputs = self._outputs
@@ -98,3 +101,29 @@ class Executable:
         finally:
             state[Field.STATUS] = Status.OK
             states.idle.append(state)
+
+
+class InPlace(Executable):
+    """A function that writes some of its arguments. A call that fails leaves them as they were."""
+
+    def convert_and_call(self, arguments: Sequence[object]) -> Results:
+        inputs, count = self.signature.inputs, len(self.signature.results)
+        pairs = zip(arguments, inputs, strict=False) if len(arguments) == len(inputs) else ()
+        buffers = {k: x for k, (x, type) in enumerate(pairs) if type.is_buffer}
+        targets = {
+            k: writable(buffers[k], self._labels[k]) for k in buffers if inputs[k].is_written
+        }
+        for k, target in targets.items():
+            for other, buffer in buffers.items():
+                if other != k and np.shares_memory(target, as_array(buffer)):
+                    raise overlap(self.name, k, other)
+        found = super().convert_and_call(arguments)
+        for target, final in zip(targets.values(), found[count:], strict=True):
+            target[...] = final
+        return found[:count]
+
+
+def overlap(name: str, written: int, other: int) -> BadWrite:
+    return BadWrite(
+        f"@{name} writes argument {written}, which overlaps argument {other}; pass a .copy() of one"
+    )

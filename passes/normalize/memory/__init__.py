@@ -1,0 +1,1 @@
+"""Raising code on buffers to code on tensors."""
