@@ -11,6 +11,10 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
+$(VENV)/torch: $(VENV)/installed
+	$(BIN)/pip install --quiet torch==2.13.0
+	touch $@
+
 $(VENV)/peers: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[peers]"
 	touch $@

@@ -1,9 +1,9 @@
-"""Forward plus backward of distilgpt2 and ResNet-18, beside PyTorch eager and torch.compile.
+"""Forward plus backward in training mode: Pullback's backend beside eager PyTorch and Inductor.
 
 Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
 when the model is loaded, and includes what compiling leaves behind. The sides take steps in turn,
 and a time is the median.
-The first call includes export and compilation, with an empty cache. For torch.compile that
+The first call includes compilation, with an empty cache. For Inductor that
 is minutes; `--peers eager` leaves it out.
 A ratio above 1 means that Pullback is faster, or smaller.
 """
@@ -26,57 +26,90 @@ import numpy as np
 Step = Callable[[], tuple[Any, dict[str, Any]]]
 
 
-def distilgpt2() -> tuple[Any, Any, dict[str, Any]]:
+Network = tuple[Any, Callable[[], Any]]  # a module, and the loss of one batch through it
+
+
+def distilgpt2() -> Network:
     import torch
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     ids = torch.randint(0, model.config.vocab_size, (4, 128))
-    return model, ids, {"labels": ids, "use_cache": False}
+    return model, lambda: model(ids, labels=ids, use_cache=False).loss
 
 
-def resnet18() -> tuple[Any, Any, dict[str, Any]]:
+def _classifier(kind: Any, config: Any, x: Any) -> Network:
+    import torch
+
+    # Left unset, the problem type changes in the first call, and torch.compile starts again.
+    config.problem_type = "single_label_classification"
+    model, labels = kind(config), torch.randint(0, config.num_labels, x.shape[:1])
+    return model, lambda: model(x, labels=labels).loss
+
+
+def bert() -> Network:
+    import torch
+    from transformers import BertConfig, BertForSequenceClassification
+
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4}
+    config = BertConfig(num_hidden_layers=4, **sizes)
+    ids = torch.randint(0, config.vocab_size, (16, 128))
+    return _classifier(BertForSequenceClassification, config, ids)
+
+
+def resnet18() -> Network:
     import torch
     from transformers import ResNetConfig, ResNetForImageClassification
 
     sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
-    # Left unset, the problem type changes in the first call, and torch.compile starts again.
-    config = ResNetConfig(layer_type="basic", problem_type="single_label_classification", **sizes)
-    model = ResNetForImageClassification(config).train()
-    return model, torch.randn(8, 3, 224, 224), {"labels": torch.randint(0, 1000, (8,))}
+    config = ResNetConfig(layer_type="basic", **sizes)
+    return _classifier(ResNetForImageClassification, config, torch.randn(8, 3, 224, 224))
 
 
-def on_pullback(model: Any, x: Any, options: dict[str, Any]) -> Step:
-    import pullback
+def mobilenet() -> Network:
+    import torch
+    from transformers import MobileNetV1Config, MobileNetV1ForImageClassification
 
-    function, parameters = pullback.from_torch(model, x, **options)
-
-    @pullback.jit
-    @pullback.value_and_grad
-    def step(parameters: dict[str, Any], x: Any, labels: Any) -> Any:
-        return function(parameters, x, **{**options, "labels": labels})["loss"]
-
-    return lambda: step(parameters, x.numpy(), options["labels"].numpy())
+    config = MobileNetV1Config(depth_multiplier=0.5, num_labels=100)
+    return _classifier(MobileNetV1ForImageClassification, config, torch.randn(16, 3, 128, 128))
 
 
-def on_eager(model: Any, x: Any, options: dict[str, Any]) -> Step:
+def force_field() -> Network:
+    """It is trained on its own input gradient, which Inductor refuses."""
+    import torch
+    from torch import nn
+
+    class Energy(nn.Sequential):
+        def forward(self, positions: Any) -> Any:
+            return super().forward(positions).sum()
+
+    hidden = [layer for _ in range(3) for layer in (nn.SiLU(), nn.Linear(128, 128))]
+    model = Energy(nn.Linear(24, 128), *hidden, nn.SiLU(), nn.Linear(128, 1))
+    x, forces = torch.randn(2048, 24, requires_grad=True), torch.randn(2048, 24)
+
+    def loss() -> Any:
+        [slope] = torch.autograd.grad(energy := model(x), x, create_graph=True)
+        return (slope + forces).square().mean() + 1e-6 * energy.square()
+
+    return model, loss
+
+
+def stepping(model: Any, loss_of: Callable[[], Any], side: str) -> Step:
     def step() -> tuple[Any, dict[str, Any]]:
-        loss = model(x, **options).loss
+        loss = loss_of()
         loss.backward()
         gradients = {name: tensor.grad.numpy() for name, tensor in model.named_parameters()}
         model.zero_grad()
         return loss.item(), gradients
 
+    model.train()
+    if side != "eager":
+        model.compile(backend=side)
     return step
 
 
-def on_compiled(model: Any, x: Any, options: dict[str, Any]) -> Step:
-    model.compile()
-    return on_eager(model, x, options)
-
-
-MODELS = {"distilgpt2": distilgpt2, "resnet18": resnet18}
-SIDES = {"pullback": on_pullback, "eager": on_eager, "torch.compile": on_compiled}
+MODELS = {f.__name__: f for f in (distilgpt2, bert, resnet18, mobilenet, force_field)}
+SIDES = ("pullback", "eager", "inductor")
 
 
 class FirstCall(NamedTuple):
@@ -108,11 +141,11 @@ def first_call(name: str, side: str) -> FirstCall:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    model, x, options = MODELS[name]()
+    model, loss_of = MODELS[name]()
     for tensor in model.parameters():  # as loaded, they may be misaligned, and still on disk
         tensor.data = tensor.data.clone()
     start = time.perf_counter()
-    step = SIDES[side](model, x, options)
+    step = stepping(model, loss_of, side)
     return_freed_memory()
     baseline = resident_megabytes("VmRSS")
     loss, gradients = step()
@@ -138,9 +171,10 @@ def check(ours: FirstCall, theirs: FirstCall) -> None:
     and PyTorch's agree in every entry.
     """
     np.testing.assert_allclose(ours.loss, theirs.loss, rtol=1e-4)
+    floor = 1e-4 * max(map(np.linalg.norm, theirs.samples.values()))  # some are all rounding
     for key, expected in theirs.samples.items():
         error = np.linalg.norm(ours.samples[key] - expected)
-        assert error <= 0.03 * np.linalg.norm(expected), f"the gradients of {key} differ"
+        assert error <= 0.03 * np.linalg.norm(expected) + floor, f"the gradients of {key} differ"
 
 
 def compare(name: str, sides: list[str], repeats: int) -> None:
@@ -151,8 +185,10 @@ def compare(name: str, sides: list[str], repeats: int) -> None:
             pool.submit(first_call, name, side).result()
             for pool, side in zip(pools, sides, strict=True)
         ]
-        for theirs in firsts[1:]:
-            check(firsts[0], theirs)
+        if "eager" in sides:  # Inductor draws other numbers for dropout
+            check(firsts[0], firsts[sides.index("eager")])
+        for pool in pools:  # a second derivative compiles once more
+            pool.submit(time_step).result()
         rounds = [[pool.submit(time_step).result() for pool in pools] for _ in range(repeats)]
         peaks = [pool.submit(resident_megabytes, "VmHWM").result() for pool in pools]
     steps, sizes = np.median(rounds, axis=0), np.subtract(peaks, [f.baseline for f in firsts])
@@ -174,7 +210,8 @@ def main() -> None:
     print("| Model | Side | Step, ms | Peak, MB | First call, s | Speed ratio | Memory ratio |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     for name in options.models:
-        compare(name, ["pullback", *options.peers], options.repeats)
+        peers = [peer for peer in options.peers if (name, peer) != ("force_field", "inductor")]
+        compare(name, ["pullback", *peers], options.repeats)
 
 
 if __name__ == "__main__":

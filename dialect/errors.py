@@ -2,6 +2,7 @@
 
 import re
 import sys
+import traceback
 from types import FrameType
 from typing import NamedTuple, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from mlir import ir
 
 _LIBRARIES = frozenset(
-    {"pullback", "numpy", "scipy", "pandas", "optree", "contextlib", "copy", "threading"}
+    {"pullback", "numpy", "scipy", "pandas", "optree", "torch", "contextlib", "copy", "threading"}
 )
 
 
@@ -55,6 +56,12 @@ def place_of(frame: FrameType | None) -> Place | None:
 
 def user_place() -> Place | None:
     return place_of(users_frame())
+
+
+def raised_at(error: BaseException) -> Place | None:
+    """The innermost line of the user's that an exception has passed through."""
+    lines = [(frame, n) for frame, n in traceback.walk_tb(error.__traceback__) if is_users(frame)]
+    return Place(lines[-1][0].f_code.co_filename, lines[-1][1], 0) if lines else None
 
 
 class Error(Exception):

@@ -21,6 +21,8 @@ from pullback.frontends import scipy as scipy_support
 from pullback.frontends.python.calls import WHEN_TRACED
 from pullback.frontends.scipy.solvers import SOLVERS
 from pullback.frontends.scipy.stats import FAMILIES
+from pullback.frontends.torch.aten.table import RULES
+from pullback.frontends.torch.coverage import DECOMPOSED, DRAWN, REWRITTEN
 from pullback.passes import catalog
 from pullback.passes.options import options_of
 from pullback.trace.table import FUNCTIONS, MEMBERS, name_of
@@ -157,7 +159,16 @@ NUMPY_TOPICS = {
     "Fourier transforms": "fourier",
 }
 
+
+def torch_operators():
+    topics = {"With a rule": RULES, "Decomposed": DECOMPOSED | REWRITTEN, "Drawn by PyTorch": DRAWN}
+    stems = {title: sorted({x.partition(".")[0] for x in found}) for title, found in topics.items()}
+    rows = [(title, ", ".join(f"`{x}`" for x in names)) for title, names in stems.items()]
+    return table(("Kind", "Operators"), rows)
+
+
 PARTS = {
+    "torch operators": torch_operators,
     "numpy functions": numpy_functions,
     "api": api,
     "ops": ops,

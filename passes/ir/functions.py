@@ -84,7 +84,9 @@ class Symbols:
         return name in self._table
 
     def __getitem__(self, name: str) -> ir.Operation:
-        if name not in self._table or self._table[name].operation.name != "func.func":
+        if name in self._table and (kind := self._table[name].operation.name) != "func.func":
+            raise InvalidIR(f"@{name} is defined by '{kind}'; write it as a 'func.func'")
+        if name not in self._table:
             known = ", ".join(f"@{name_of(function)}" for function in self.functions()[:20])
             raise InvalidIR(f"no function @{name} in the module; it has: {known or 'none'}")
         return self._table[name].operation

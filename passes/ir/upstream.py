@@ -11,6 +11,11 @@ from pullback.dialect.unlocked import run_unlocked
 _UNSOUND = '"{anonymous}::ForOpTensorCastFolder","(anonymous namespace)::ForOpTensorCastFolder"'
 _SAFE_FORMS = {"canonicalize": f"canonicalize{{disable-patterns={{{_UNSOUND}}}}}"}
 
+# The remedy for an op of each dialect that upstream's own passes take to ours.
+UPSTREAM_LOWERINGS = {
+    "tosa": "lower it with --tosa-to-linalg-pipeline --tosa-to-arith --tosa-to-tensor"
+}
+
 
 def run_upstream(op: ir.Operation, *passes: str) -> None:
     """Runs textual passes on `op`. Every handle to something inside it may dangle afterwards."""

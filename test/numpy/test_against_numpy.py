@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, example, given, seed, settings
+from hypothesis import HealthCheck, Phase, assume, example, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -149,6 +149,7 @@ def points_for(text, dtype):
 @given(st.data())
 def test_functions(data):
     text, dtype = data.draw(st.sampled_from(TEXTS)), data.draw(st.sampled_from(DTYPES))
+    assume(not ("sinc" in text and dtype == np.float16))  # NumPy 2.0 gives NaN at zero
     points = data.draw(st.lists(points_for(text, dtype), min_size=4, max_size=4))
     assert [*expression_faults(text, points)] == []
 

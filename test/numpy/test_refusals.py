@@ -24,7 +24,7 @@ np.exp(v, where=b), np.exp(v, subok=False), np.sort(v, order="a")
 np.quantile(v, 0.5, method="hazen"), np.percentile(v, 5, weights=w), np.cov(M, fweights=[1] * 4)
 np.pad(v, 1, "reflect", reflect_type="odd"), np.pad(v, 1, print), np.linalg.qr(M, "raw")
 np.polyfit(v, w, 1, full=True), np.zeros_like(M, order="F"), np.histogram(v, "auto")
-np.linalg.eig(S), np.fft.rfft(v), np.unique(M, axis=0), sp.jv(0, v), v.view(np.int64)
+np.roots(v), np.polymul(v, v), np.unique(M, axis=0), sp.ellipk(v), v.view(np.int64)
 """
 
 

@@ -66,7 +66,7 @@ def run_page(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
-    if "import torch" in page.read_text(encoding="utf-8") and not find_spec("torch_mlir"):
+    if "import torch" in page.read_text(encoding="utf-8") and not find_spec("torch"):
         pytest.skip("needs the torch extra")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

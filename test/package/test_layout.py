@@ -35,7 +35,7 @@ MAY_IMPORT = {
     "frontends.python": _BELOW_FRONT_ENDS,
     "transforms": [*_BELOW_FRONT_ENDS, "frontends.python"],
     "frontends.scipy": [*_BELOW_FRONT_ENDS, "frontends.python", "transforms"],
-    "frontends.torch": [*_BELOW_FRONT_ENDS, "transforms"],
+    "frontends.torch": [*_BELOW_FRONT_ENDS, "frontends.python", "transforms"],
     "cli": ["dialect", "passes", "runtime", "compiler"],
 }
 FILES = {

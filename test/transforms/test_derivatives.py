@@ -272,7 +272,7 @@ def test_check_grads_finds_a_wrong_derivative_in_either_mode():
         (lambda: grad(lambda x: x, argnums=1)(1.0), "names argument 1"),
         (lambda: grad(lambda x: x, argnums=(0, -1))(1.0), "twice"),
         (lambda: grad(lambda x: x, argnums="x"), "must be an integer"),
-        (lambda: grad(lambda x: np.fft.rfft(x)[0].real)(X), "cannot be traced"),
+        (lambda: grad(lambda x: np.roots(x)[0].real)(X), "cannot be traced"),
         (lambda: jvp(np.sin, X, X), "as tuples"),
         (lambda: jvp(np.sin, (X,), (M,)), r"must be float64\[3\]"),
         (lambda: jacrev(lambda x: x > 0)(X), "has no Jacobian"),

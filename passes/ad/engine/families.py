@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from pullback.dialect.errors import InvalidIR
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.derivative import Derivative
@@ -74,7 +75,13 @@ class _Slopes:
         *self._operands, result = (
             x.astype(derivative_element(x)) for x in (*given, Expr(op.result))
         )
-        pairs = zip(given, rule(*self._operands, result=result), strict=True)
+        terms = rule(*self._operands, result=result)
+        if len(terms) != len(given):
+            message = f"the rule for '{op.name}' returns {len(terms)} term(s) for {len(given)}"
+            raise InvalidIR.at(
+                op, f"{message} operand(s); return None where there is no derivative"
+            )
+        pairs = zip(given, terms, strict=True)
         self.terms = [(operand, term) for operand, term in pairs if term]
         widened = zip(self._operands, given, strict=True)
         self._fixed = {x for x, value in widened if self._care and value not in ctx.cares}

@@ -19,6 +19,7 @@ from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.functions import is_declaration
 from pullback.passes.ir.rewrite import rewrite
+from pullback.passes.ir.upstream import UPSTREAM_LOWERINGS
 from pullback.passes.ir.walk import (
     body,
     captures,
@@ -141,4 +142,5 @@ def _obstacle(program: Workspace, op: ir.Operation, mode: Mode) -> tuple[str, st
         return f"{call}, which is recursive", f"write it as a loop, {instead}"
     if touches_memory(op):
         return _through_memory(op)
-    return f"no {mode} rule for '{op.name}'", "register one or use stop_gradient"
+    lowering = UPSTREAM_LOWERINGS.get(op.name.partition(".")[0])
+    return f"no {mode} rule for '{op.name}'", lowering or "register one or use stop_gradient"

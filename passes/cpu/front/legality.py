@@ -9,6 +9,7 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.analysis.routines import Routine
 from pullback.passes.ir import types
 from pullback.passes.ir.functions import is_declaration, name_of, type_of
+from pullback.passes.ir.upstream import UPSTREAM_LOWERINGS
 
 MAX_ELEMENTS, MAX_LANES = 2**56, 4096
 
@@ -25,7 +26,7 @@ _REMEDIES = {
     "affine": "lower it with --lower-affine",
     "complex": "complex numbers must be scalars or tensors of floats, used in scf.for, if or while",
     "memref": _ON_TENSORS,
-    "tosa": "lower it with --tosa-to-linalg-pipeline --tosa-to-arith --tosa-to-tensor",
+    **UPSTREAM_LOWERINGS,
 }
 _FLOATS = ir.F16Type | ir.BF16Type | ir.F32Type | ir.F64Type
 

@@ -8,7 +8,7 @@ from mlir import ir
 from pullback.dialect import traits
 from pullback.passes.cpu.abi.symbols import VARIABLE_PREFIX, is_entry
 from pullback.passes.cpu.host.unwind import return_at_markers
-from pullback.passes.cpu.llvm.expansions import lower_dynamic_expansions
+from pullback.passes.cpu.llvm.expansions import lower_dynamic_expansions, restore_empty_strides
 from pullback.passes.cpu.llvm.narrow_floats import (
     convert_through_f32,
     define_bf16_rounding,
@@ -43,6 +43,7 @@ class ConvertToLLVM(Pass, flag="ad-convert-to-llvm"):
 
     def run(self, module: ir.Operation) -> None:
         found = by_name(module)
+        restore_empty_strides(found["memref.reinterpret_cast"])
         lower_dynamic_expansions(found["memref.expand_shape"])
         conversions = [
             op for name in found if name in traits.FLOAT_CONVERSION for op in found[name]

@@ -8,7 +8,7 @@ from pullback.passes.builders.tensors import groups_of
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Size, as_index, create, emit, exprs
 from pullback.passes.ir.slices import join_sizes, split_sizes
-from pullback.passes.ir.walk import before, replace
+from pullback.passes.ir.walk import attribute, before, replace
 
 
 def lower_dynamic_expansions(reshapes: list[ir.Operation]) -> None:
@@ -18,6 +18,14 @@ def lower_dynamic_expansions(reshapes: list[ir.Operation]) -> None:
         if any([sizes[axis] for axis in group].count(None) > 1 for group in groups_of(op)):
             with before(op):
                 _reinterpret(op)
+
+
+def restore_empty_strides(views: list[ir.Operation]) -> None:
+    """`canonicalize` calls a stride of zero dynamic in an empty view, and gives it no operand."""
+    for op in views:
+        if len(op.operands) == 1 and DYNAMIC in attribute(op, "static_strides"):
+            strides, _ = ir.MemRefType(op.result.type).get_strides_and_offset()
+            op.attributes["static_strides"] = ir.DenseI64ArrayAttr.get(strides)
 
 
 def _reinterpret(op: ir.Operation) -> None:

@@ -1,7 +1,6 @@
 """Making the errors that pass through traced code ours, with the user's line."""
 
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,7 +16,7 @@ from pullback.dialect.errors import (
     NeedsValue,
     Overflow,
     Place,
-    is_users,
+    raised_at,
     user_place,
 )
 
@@ -74,8 +73,6 @@ def unmasked(error: Exception) -> Exception:
     It does that for `np.zeros(n)`, and behind "setting an array element with a sequence".
     """
     message, place = last_refusal.message, last_refusal.place
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [Place(frame.f_code.co_filename, n, 0) for frame, n in frames if is_users(frame)]
-    if isinstance(error, Error) or places[-1:] != [place]:
+    if isinstance(error, Error) or place is None or raised_at(error) != place:
         return error
     return NeedsValue(message, place)

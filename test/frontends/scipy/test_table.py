@@ -74,7 +74,7 @@ NAMES = {
     "MODES": ("constant", "grid-constant", "nearest", "mirror", "reflect", "grid-wrap"),
     "TABLES": (
         interpolate.Akima1DInterpolator(GRID, GRID**3),
-        interpolate.make_interp_spline(GRID, GRID**5, 4),
+        interpolate.make_interp_spline(GRID, GRID**6, 5),
         interpolate.UnivariateSpline(GRID, GRID**4, s=0),
         interpolate.interp1d(GRID, GRID**2),
     ),

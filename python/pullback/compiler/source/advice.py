@@ -15,12 +15,16 @@ _REMEDIES = {
     "chlo": "lower it with `stablehlo-opt --chlo-legalize-to-stablehlo`, and then to linalg",
 }
 _ANY_DIALECT = "lower it to linalg, tensor and scf first, or register rules for it"
+_SCATTERS = "'ad.scatter_add' if it accumulates, or 'ad.scatter' if it overwrites"
 # Ops that their exporters cannot lower, with what does the same work.
 _EQUIVALENTS = {
-    "stablehlo.scatter": "'ad.scatter'",
+    "stablehlo.case": "'scf.index_switch'",
+    "stablehlo.if": "'scf.if'",
+    "stablehlo.while": "'scf.while'",
+    "stablehlo.scatter": _SCATTERS,
     "stablehlo.sort": "'ad.argsort' and 'ad.gather'",
     "tm_tensor.scan": "an 'scf.for' over the axis",
-    "tm_tensor.scatter": "'ad.scatter'",
+    "tm_tensor.scatter": _SCATTERS,
     "tm_tensor.sort": "'ad.argsort' and 'ad.gather'",
 }
 _UNKNOWN_DIALECT = re.compile(

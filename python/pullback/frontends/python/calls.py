@@ -42,6 +42,7 @@ from pullback.frontends.python.session import (
 from pullback.frontends.python.syntax import HOOKS, hook
 from pullback.trace import table
 from pullback.trace.dispatch import checked_call
+from pullback.trace.errors import unmasked
 from pullback.trace.primitives import asarray
 from pullback.trace.state import untraced
 from pullback.trace.tracer import Tracer, apply_function
@@ -202,6 +203,8 @@ def _is_pure(function: Any, name: str) -> bool:
 
 def _method(method: Any, receiver: Any) -> Function:
     name = method.__name__
+    if name == "numpy" and natives.is_captured_tensor(receiver):
+        return lambda **options: (method(**options), natives.elements_of(receiver))[1]
     for classes, choose in _METHOD_STAND_INS:
         if isinstance(receiver, classes) and (found := choose(method)):
             return found  # type: ignore[no-any-return]
@@ -359,7 +362,7 @@ def _call_scipy(function: Any, args: Any, kwargs: Any) -> Any:
             return _python(method)(function, *args, **kwargs)
         return made(function(*args, **kwargs))
     except (Exception, Retreat) as error:
-        if not isinstance(error, Error) and not is_limitation(error):
+        if not isinstance(unmasked(reason_of(error)), Error) and not is_limitation(error):
             raise
         raise table.untraceable(table.name_of(function)) from reason_of(error)
 

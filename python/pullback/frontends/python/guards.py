@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback.frontends.python.constants import is_same
 from pullback.frontends.python.slots import MISSING
+from pullback.runtime.arrays import as_array
 from pullback.trace.graph import bits
 
 
@@ -44,6 +45,7 @@ def _has_items(items: Sequence[Any], old: Sequence[Any]) -> bool:
 
 _HELPERS = {
     "MISSING": MISSING,
+    "as_array": as_array,
     "fingerprint": fingerprint,
     "has_elements": _has_elements,
     "has_items": _has_items,

@@ -25,9 +25,10 @@ from pullback.frontends.python.constants import (
 )
 from pullback.frontends.python.kinds import run_of
 from pullback.frontends.python.libraries import Origin, origin_of
-from pullback.frontends.python.session import Retreat, retreat, session
+from pullback.frontends.python.session import Retreat, is_watching, retreat, session
 from pullback.frontends.python.templates import Text, reachable
 from pullback.frontends.python.world import children_of
+from pullback.runtime.arrays import as_array
 from pullback.trace.dispatch import Indirect, cells_in
 from pullback.trace.graph import bits, current_scope
 from pullback.trace.recording import add_equation
@@ -100,7 +101,20 @@ def for_numpy(value: Any) -> Any:
         return rebuilt(value, [*map(for_numpy, value)])
     if type(value) is dict:
         return {key: for_numpy(item) for key, item in value.items()}
-    return expanded(value, looking_into)
+    return elements_of(value) if is_captured_tensor(value) else expanded(value, looking_into)
+
+
+def is_captured_tensor(value: Any) -> bool:
+    """Whether it is another library's array, such as PyTorch's, from outside the trace."""
+    is_tensor = hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    return is_tensor and is_watching() and bool(session().world.is_foreign(value))
+
+
+def elements_of(tensor: Any) -> Any:
+    """The traced array for what such a one holds at each call."""
+    world = session().world
+    source = world.guards.step(world.source_of(tensor), "as_array({})", as_array, as_array(tensor))
+    return world.imported(source)
 
 
 class NotConstant(Exception):

@@ -137,6 +137,14 @@ def tracing(plan: Approach) -> Iterator[Session]:
             raise Failure(error, following) from None
 
 
+@contextmanager
+def snapshot() -> Iterator[Session]:
+    """A trace of Pullback's own code, which reads nothing outside and has no slower tier."""
+    with CallJournal(), Session(Approach(snapshot=True)).running() as trace:
+        trace.world = World(trace)
+        yield trace
+
+
 def _has_written(trace: Session) -> bool:
     """Makes the writes so far, and says whether none is left. That takes their values."""
     try:

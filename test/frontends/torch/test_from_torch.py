@@ -1,28 +1,15 @@
 """`pullback.from_torch` against PyTorch's own values and gradients."""
 
+import copy
 import pickle
 
 import numpy as np
 import pytest
 import torch
-import transformers
 from torch import nn
 
 import pullback
-
-
-def assert_gradients_agree(model, loss_of, *args, **kwargs):
-    function, parameters = pullback.from_torch(model, *args, **kwargs)
-    assert list(parameters) == [name for name, _ in model.named_parameters()]
-    step = pullback.jit(pullback.value_and_grad(lambda p: loss_of(function(p, *args, **kwargs))))
-    loss, gradients = step(parameters)
-    expected = loss_of(model(*args, **kwargs))
-    expected.backward()
-    np.testing.assert_allclose(loss, expected.item(), rtol=2e-5)
-    floor = 1e-6 * max(tensor.grad.abs().max().item() for tensor in model.parameters())
-    for name, tensor in model.named_parameters():
-        tolerance = 1e-3 * tensor.grad.abs().max().item() + floor
-        np.testing.assert_allclose(gradients[name], tensor.grad, atol=tolerance, err_msg=name)
+from torch_gradients import assert_gradients_agree
 
 
 @pytest.fixture(autouse=True)
@@ -30,40 +17,9 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("masked", [False, True])
-def test_pretrained_distilgpt2(masked):
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    ids = torch.randint(0, model.config.vocab_size, (2, 24))
-    options = {"labels": ids, "use_cache": False}
-    if masked:
-        options["attention_mask"] = (torch.arange(24) < torch.tensor([[24], [17]])).long()
-    assert_gradients_agree(model, lambda out: out["loss"], ids, **options)
-
-
-def test_resnet_in_training_leaves_its_statistics_alone():
-    config = transformers.ResNetConfig(
-        layer_type="basic", embedding_size=16, depths=[1, 1], hidden_sizes=[16, 32], num_labels=5
-    )
-    model = transformers.ResNetForImageClassification(config).train()
-    images, labels = torch.randn(4, 3, 32, 32), torch.randint(0, 5, (4,))
-    before = [buffer.clone() for buffer in model.buffers()]
-    function, parameters = pullback.from_torch(model, images, labels=labels)
-    function(parameters, images, labels=labels)
-    assert all(map(torch.equal, before, model.buffers()))
-    assert_gradients_agree(model, lambda out: out["loss"], images, labels=labels)
-
-
 def test_transformer_encoder_layer():
     model = nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0, batch_first=True)
     assert_gradients_agree(model, lambda out: (out**4).sum(), torch.randn(3, 20, 32))
-
-
-def test_bert_with_padding_and_tied_weights():
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
-    config = transformers.BertConfig(vocab_size=20, num_hidden_layers=1, **sizes)
-    ids = torch.tensor([[5, 0, 7, 7, 0], [3, 1, 9, 0, 0]])
-    model = transformers.BertForMaskedLM(config).eval()
-    assert_gradients_agree(model, lambda out: out["loss"], ids, labels=ids.flip(1))
 
 
 def test_lstm():
@@ -137,10 +93,30 @@ def padded_lookup(w):
 @pytest.mark.parametrize(
     "body", [lambda w: w * w.detach(), without_grad, StraightThrough.apply, padded_lookup]
 )
-def test_a_lost_detach_warns(body):
-    with pytest.warns(UserWarning, match="do not survive export") as caught:
-        pullback.from_torch(Lambda(body))
-    assert caught[0].filename == __file__
+def test_what_stops_a_gradient_is_honoured(body):
+    assert_gradients_agree(Lambda(body), lambda out: ((out + 1) ** 3).sum())
+
+
+def test_buffers_and_draws_are_the_modules():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout())
+    twin, x = copy.deepcopy(model), torch.randn(5, 3)
+    function, parameters = pullback.from_torch(model, x)
+    results = []
+    for call in (lambda: function(parameters, x), lambda: twin(x).detach()):
+        torch.manual_seed(1)
+        results.append([call(), call()])
+    np.testing.assert_allclose(*results, atol=1e-5)
+    torch.testing.assert_close([*model.buffers()], [*twin.buffers()])
+
+
+@pytest.mark.parametrize("convert", [lambda x: x, lambda x: x.numpy()])
+def test_a_captured_tensor_is_read_at_every_call(convert):
+    x = torch.ones(7).double()
+    function, parameters = pullback.from_torch(Lambda(torch.dot), x)
+    gradient = pullback.jit(pullback.grad(lambda p: function(p, convert(x))), strict=True)
+    for value in (1, 2):
+        x.fill_(value)
+        assert gradient(parameters)["weight"].tolist() == [value] * 7
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -153,10 +129,9 @@ def test_a_constant_does_not_warn():
     ("model", "message"),
     [
         (lambda x: x, "takes a torch.nn.Module, got a function"),
-        (nn.Dropout(), r"call `.eval\(\)`"),
-        (Lambda(lambda w, x: w if x.sum() > 0 else -w), "torch.export cannot trace Lambda"),
+        (Lambda(lambda w, x: w if x.sum() > 0 else -w), "branches on the elements"),
         (Lambda(lambda w, x: (w, object())), "which is not a tensor"),
-        (Lambda(lambda w, x: x.sort()[0]), "tm_tensor.sort"),
+        (Lambda(lambda w, x: torch.special.airy_ai(x)), "airy_ai"),
     ],
 )
 def test_what_cannot_export_is_explained(model, message):
