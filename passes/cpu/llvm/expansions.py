@@ -23,8 +23,8 @@ def lower_dynamic_expansions(reshapes: list[ir.Operation]) -> None:
 def restore_empty_strides(views: list[ir.Operation]) -> None:
     """`canonicalize` calls a stride of zero dynamic in an empty view, and gives it no operand."""
     for op in views:
-        if len(op.operands) == 1 and DYNAMIC in attribute(op, "static_strides"):
-            strides, _ = ir.MemRefType(op.result.type).get_strides_and_offset()
+        if len(op.operands) == 1 and DYNAMIC in (given := attribute(op, "static_strides")):
+            strides = [0 if stride == DYNAMIC else stride for stride in given]
             op.attributes["static_strides"] = ir.DenseI64ArrayAttr.get(strides)
 
 
