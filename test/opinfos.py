@@ -7,7 +7,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from pullback.frontends.torch.backend import Program
+from pullback.frontends.torch.backend import RecordedGraph
 
 # A sample would seed the generator while it is recorded, and not when it runs.
 database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -48,7 +48,7 @@ def record(calls):
         return [call([next(given) for _ in call.tensors]) for call in calls]
 
     examples = [x for call in calls for x in call.tensors]
-    return Program(function, examples, examples, FakeTensorMode(shape_env=ShapeEnv()))
+    return RecordedGraph(function, examples, examples, FakeTensorMode(shape_env=ShapeEnv()))
 
 
 def calls_of(name, dtype, count, corners):

@@ -27,7 +27,7 @@ class Buffer(ABC):
 
     sizes: list[Size]
     element: ir.Type
-    storages: list["Storage"]
+    storages: list["OwnBuffer"]
 
     @abstractmethod
     def read(self) -> Expr: ...
@@ -54,7 +54,7 @@ class Buffer(ABC):
         return view(self)
 
 
-class Storage(Buffer):
+class OwnBuffer(Buffer):
     """Memory of its own, whose `content` is a new value after each write. One element is a scalar.
 
     A buffer that control flow passes on by value is a `twin` of those that it may really be.
@@ -65,7 +65,7 @@ class Storage(Buffer):
         self.is_row_major = is_row_major
         self.sizes, self.element, self.storages = shape(tensor), tensor.element, [self]
         self._is_scalar = all(isinstance(size, int) and size == 1 for size in self.sizes)
-        self.twins: set[Storage] = set()
+        self.twins: set[OwnBuffer] = set()
         self.is_stale = self.is_written = False
         self.content = self._packed(tensor)
 
@@ -104,23 +104,23 @@ class Storage(Buffer):
             twin.is_stale = True
 
 
-def pair(a: Storage, b: Storage) -> None:
+def pair(a: OwnBuffer, b: OwnBuffer) -> None:
     """Notes that two storages, and their twins, may be the same memory."""
     for other in {b, *b.twins} - {a}:
         a.twins.add(other)
         other.twins.add(a)
 
 
-def contents(storages: Sequence[Storage]) -> list[Expr]:
+def contents(storages: Sequence[OwnBuffer]) -> list[Expr]:
     return [storage.content for storage in storages]
 
 
-def restore(storages: Sequence[Storage], values: Values) -> None:
+def restore(storages: Sequence[OwnBuffer], values: Values) -> None:
     for storage, value in zip(storages, values, strict=True):
         storage.content = Expr(value)
 
 
-class View(Buffer):
+class BufferView(Buffer):
     """Elements of another buffer. Unless it knows better, a view moves them one by one."""
 
     def __init__(self, parent: Buffer, sizes: Sequence[Size]) -> None:
@@ -150,7 +150,7 @@ class View(Buffer):
         self.parent.store(scalar, self.locate(at))
 
 
-class Subview(View):
+class Subview(BufferView):
     def __init__(self, parent: Buffer, part: Slice) -> None:
         super().__init__(parent, part.shape)
         self.part = part
@@ -169,7 +169,7 @@ class Subview(View):
         self.parent.write(self.part.insert(tensor, self.parent.read()))
 
 
-class Collapsed(View):
+class Collapsed(BufferView):
     def __init__(self, parent: Buffer, groups: tensors.Groups) -> None:
         super().__init__(parent, [product([parent.sizes[k] for k in group]) for group in groups])
         self.groups = groups
@@ -201,7 +201,7 @@ def flattened(buffer: Buffer) -> Buffer:
     return Collapsed(buffer, [range(rank)]) if rank else Expanded(buffer, [], [1])
 
 
-class Expanded(View):
+class Expanded(BufferView):
     def __init__(self, parent: Buffer, groups: tensors.Groups, sizes: Sequence[Size]) -> None:
         super().__init__(parent, sizes)
         self.groups = groups
@@ -219,7 +219,7 @@ class Expanded(View):
         self.parent.write(tensors.collapse(cast(tensor, self.type), self.groups))
 
 
-class Transposed(View):
+class Transposed(BufferView):
     def __init__(self, parent: Buffer, order: Sequence[int]) -> None:
         super().__init__(parent, [parent.sizes[axis] for axis in order])
         self.order, self.inverse = order, [order.index(axis) for axis in range(len(order))]
@@ -234,7 +234,7 @@ class Transposed(View):
         self.parent.write(arrays.transpose(tensor, self.inverse))
 
 
-class Strided(View):
+class Strided(BufferView):
     """Of a flat parent."""
 
     def __init__(

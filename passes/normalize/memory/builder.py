@@ -16,7 +16,7 @@ from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.expr import Expr
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.walk import blocks, ops, producer, walk, walk_all
-from pullback.passes.normalize.memory.buffers import Buffer, Storage, refusal
+from pullback.passes.normalize.memory.buffers import Buffer, OwnBuffer, refusal
 
 Rule = Callable[["Builder", ir.Operation], "Iterable[Value | Buffer] | None"]
 
@@ -43,8 +43,8 @@ class Builder:
     def __init__(self, function: ir.Operation, rule_for: Callable[[ir.Operation], Rule]) -> None:
         self.values = Mapping()
         self.buffers: dict[Value, Buffer] = {}
-        self.globals: dict[str, Storage] = {}
-        self.borrowed: list[Storage] = []  # from the caller
+        self.globals: dict[str, OwnBuffer] = {}
+        self.borrowed: list[OwnBuffer] = []  # from the caller
         self.ranges = Ranges()
         self.depth = 0  # of loops
         self._rule_for = rule_for
@@ -96,7 +96,7 @@ class Builder:
         return list(last.operands)
 
 
-class Scope:
+class Enclosure:
     """What an op with regions does to the buffers from outside it."""
 
     def __init__(self, builder: Builder, op: ir.Operation) -> None:

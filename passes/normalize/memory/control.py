@@ -21,14 +21,14 @@ from pullback.passes.ir.walk import attributes, blocks
 from pullback.passes.normalize.memory.buffers import (
     Buffer,
     Choice,
-    Storage,
+    OwnBuffer,
     contents,
     pair,
     refusal,
     restore,
     tag_of,
 )
-from pullback.passes.normalize.memory.builder import Builder, Scope, is_poison, tensor_type
+from pullback.passes.normalize.memory.builder import Builder, Enclosure, is_poison, tensor_type
 
 Raised = list[Expr | Buffer]
 
@@ -36,14 +36,14 @@ Raised = list[Expr | Buffer]
 class _Passing:
     """How the values of one loop or branch cross the boundaries of its regions."""
 
-    def __init__(self, builder: Builder, scope: Scope) -> None:
+    def __init__(self, builder: Builder, scope: Enclosure) -> None:
         self.builder, self.scope = builder, scope
         self.state = self._storages(scope.written)
         self._options: dict[Value, list[Buffer] | None] = {}
         self._passed_twice: set[tuple[Value, Value]] = set()
-        self._by_value: dict[Value, Storage] = {}
+        self._by_value: dict[Value, OwnBuffer] = {}
 
-    def _storages(self, values: Sequence[Value]) -> list[Storage]:
+    def _storages(self, values: Sequence[Value]) -> list[OwnBuffer]:
         buffers = self.builder.buffers
         return list(dict.fromkeys(s for x in values for s in buffers[x].storages))
 
@@ -68,7 +68,7 @@ class _Passing:
         if not is_buffer(value) or (options := self.options(receiver)) is None:
             return self.builder.tensor(value)
         buffer = self.builder.buffers[value]
-        if isinstance(buffer, Storage) and buffer not in options:
+        if isinstance(buffer, OwnBuffer) and buffer not in options:
             return as_index(0)  # poison
         return tag_of(buffer, options)
 
@@ -85,7 +85,7 @@ class _Passing:
             return value
         if options := self.options(receiver):
             return Choice.of(value, options)
-        storage = self._by_value[receiver] = Storage(value)
+        storage = self._by_value[receiver] = OwnBuffer(value)
         scope = self.scope
         for outer in self._storages(scope.outside(scope.behind([receiver], self.builder.bases))):
             pair(storage, outer)
@@ -113,7 +113,7 @@ class _Passing:
 
 
 def raise_branch(builder: Builder, op: ir.Operation) -> Raised:
-    passing, results = _Passing(builder, Scope(builder, op)), list(op.results)
+    passing, results = _Passing(builder, Enclosure(builder, op)), list(op.results)
     before = contents(passing.state)
 
     def arm(region: ir.Region) -> Values:
@@ -127,7 +127,7 @@ def raise_branch(builder: Builder, op: ir.Operation) -> Raised:
 
 
 def raise_loop(builder: Builder, op: ir.Operation) -> Raised:
-    scope = Scope(builder, op)
+    scope = Enclosure(builder, op)
     if op.name == "scf.for" and _only_swaps(builder, Loop(op), scope):
         return _swapping(builder, Loop(op), scope)
     with _views_taken_once(builder, op, scope):
@@ -167,9 +167,9 @@ def _while(builder: Builder, op: ir.Operation, passing: _Passing) -> Raised:
 
 
 @contextmanager
-def _views_taken_once(builder: Builder, op: ir.Operation, scope: Scope) -> Iterator[None]:
+def _views_taken_once(builder: Builder, op: ir.Operation, scope: Enclosure) -> Iterator[None]:
     """An outermost loop works on a tensor for each view, unless that overlaps what it writes."""
-    buffers, taken = builder.buffers, dict[Value, tuple[Buffer, Storage]]()
+    buffers, taken = builder.buffers, dict[Value, tuple[Buffer, OwnBuffer]]()
     passes_buffers = any(map(is_buffer, (*op.operands, *op.results)))
     if not builder.depth and not passes_buffers:
         written = {storage for x in scope.written for storage in buffers[x].storages}
@@ -177,8 +177,8 @@ def _views_taken_once(builder: Builder, op: ir.Operation, scope: Scope) -> Itera
         for value in scope.captured:
             view = buffers[value]
             is_apart = all(s not in written or users[s] == 1 for s in view.storages)
-            if is_apart and not isinstance(view, Storage) and not _has_twins(view):
-                taken[value] = view, Storage(view.read())
+            if is_apart and not isinstance(view, OwnBuffer) and not _has_twins(view):
+                taken[value] = view, OwnBuffer(view.read())
     buffers.update({value: storage for value, (_, storage) in taken.items()})
     builder.depth += 1
     yield
@@ -193,7 +193,7 @@ def _has_twins(buffer: Buffer) -> bool:
     return any(storage.twins for storage in buffer.storages)
 
 
-def _only_swaps(builder: Builder, loop: Loop, scope: Scope) -> bool:
+def _only_swaps(builder: Builder, loop: Loop, scope: Enclosure) -> bool:
     """Whether the carries are separate buffers that change places, as in double buffering."""
     carried = [k for k, carry in enumerate(loop.carries) if is_buffer(carry)]
     inits = [builder.buffers[loop.inits[k]] for k in carried]
@@ -208,7 +208,7 @@ def _only_swaps(builder: Builder, loop: Loop, scope: Scope) -> bool:
     )
 
 
-def _swapping(builder: Builder, loop: Loop, scope: Scope) -> Raised:
+def _swapping(builder: Builder, loop: Loop, scope: Enclosure) -> Raised:
     """Carries the contents, and beside them the buffer that each must go back to in the end."""
     carried = [k for k, carry in enumerate(loop.carries) if is_buffer(carry)]
     homes, count = [builder.buffers[loop.inits[k]] for k in carried], len(loop.carries)
@@ -218,7 +218,7 @@ def _swapping(builder: Builder, loop: Loop, scope: Scope) -> Raised:
     def step(i: Expr, given: list[Expr]) -> Values:
         tags = dict(zip((loop.carries[k] for k in carried), given[count:], strict=False))
         restore(state, given[count + len(carried) :])
-        carries = [Storage(x) if k in carried else x for k, x in enumerate(given[:count])]
+        carries = [OwnBuffer(x) if k in carried else x for k, x in enumerate(given[:count])]
         yielded = builder.block(loop.body, [i, *carries])
         for storage in (s for x in scope.captured for s in builder.buffers[x].storages):
             storage.require_current()

@@ -19,9 +19,9 @@ from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import attribute, blocks, body, terminator, walk
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.llvm_scalars import from_llvm
-from pullback.passes.normalize.memory.buffers import Storage
+from pullback.passes.normalize.memory.buffers import OwnBuffer
 from pullback.passes.normalize.memory.builder import Builder, has_buffers, tensor_type
-from pullback.passes.normalize.memory.globals import Globals
+from pullback.passes.normalize.memory.globals import GlobalBuffers
 from pullback.passes.normalize.memory.rules import rule_for
 from pullback.passes.normalize.parallel_loops import in_order
 
@@ -90,12 +90,14 @@ def raise_function(
 
     def build(arguments: list[Expr]) -> Values:
         given = [
-            Storage(new, is_row_major=old.type == buffer_type(old.type)) if is_buffer(old) else new
+            OwnBuffer(new, is_row_major=old.type == buffer_type(old.type))
+            if is_buffer(old)
+            else new
             for old, new in zip(block.arguments, arguments, strict=True)
         ]
-        shared = Globals(function, symbols, variables)
+        shared = GlobalBuffers(function, symbols, variables)
         builder.globals = shared.storages
-        builder.borrowed = [x for x in given if isinstance(x, Storage)]
+        builder.borrowed = [x for x in given if isinstance(x, OwnBuffer)]
         returned = builder.block(block, given)
         split = len(returned) - aux
         returned[split:split] = [block.arguments[k] for k in written]

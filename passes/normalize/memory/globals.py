@@ -5,7 +5,6 @@ from typing import Any
 
 from mlir import ir
 
-from pullback.dialect.controls import StopGradient
 from pullback.dialect.errors import Unsupported
 from pullback.passes.analysis.calls import functions_named
 from pullback.passes.builders.buffers import write
@@ -13,11 +12,11 @@ from pullback.passes.ir.expr import Expr, create, emit
 from pullback.passes.ir.functions import Symbols
 from pullback.passes.ir.walk import attribute, by_name, walk
 from pullback.passes.normalize.memory.boundary import snapshot
-from pullback.passes.normalize.memory.buffers import Storage, refusal
+from pullback.passes.normalize.memory.buffers import OwnBuffer, refusal
 from pullback.passes.normalize.memory.builder import tensor_type
 
 
-class Globals:
+class GlobalBuffers:
     """A function reads each of its globals once, and writes it back when it returns."""
 
     def __init__(self, function: ir.Operation, symbols: Symbols, variables: bool) -> None:
@@ -25,7 +24,9 @@ class Globals:
         self._uses = {attribute(op, "name").value: op for op in found["memref.get_global"]}
         table = ir.SymbolTable(symbols.module)
         self._definitions = {name: table[name].operation for name in self._uses}
-        self.storages = {name: Storage(self._read(name), is_row_major=True) for name in self._uses}
+        self.storages = {
+            name: OwnBuffer(self._read(name), is_row_major=True) for name in self._uses
+        }
         for op in walk(function) if self._uses else ():
             for name in functions_named(op):
                 for shared in filter(self._is_variable, _globals_of(symbols, name, set())):
@@ -53,7 +54,7 @@ class Globals:
             if storage.is_written or storage.is_stale:
                 if not self._is_variable(name):
                     raise refusal(f"the function writes the constant global @{name}")
-                final = StopGradient(storage.read()).emit().result
+                final = storage.read()
                 if self._variables:
                     create("ml_program.global_store", [], [final], **_naming(name))
                 else:

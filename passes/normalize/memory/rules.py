@@ -30,8 +30,14 @@ from pullback.passes.ir.expr import (
 from pullback.passes.ir.slices import Slice, join_sizes
 from pullback.passes.ir.walk import attribute, attributes, body, constant_value, terminator
 from pullback.passes.normalize.memory import buffers
-from pullback.passes.normalize.memory.buffers import Buffer, Choice, Storage, refusal, tag_of
-from pullback.passes.normalize.memory.builder import Builder, Rule, Scope, is_poison, tensor_type
+from pullback.passes.normalize.memory.buffers import Buffer, Choice, OwnBuffer, refusal, tag_of
+from pullback.passes.normalize.memory.builder import (
+    Builder,
+    Enclosure,
+    Rule,
+    is_poison,
+    tensor_type,
+)
 from pullback.passes.normalize.memory.control import raise_branch, raise_loop
 
 _RULES: dict[str, Rule] = {}
@@ -87,7 +93,7 @@ def _allocate(builder: Builder, op: ir.Operation) -> list[Buffer]:
     is_scalar = all(isinstance(size, int) and size == 1 for size in sizes)
     element = types.element(type)
     tensor = tensors.full(sizes, 0, element) if is_scalar else tensors.empty(sizes, element)
-    return [Storage(tensor, is_row_major=op.result.type == buffer_type(type))]
+    return [OwnBuffer(tensor, is_row_major=op.result.type == buffer_type(type))]
 
 
 @_rule("memref.dealloc")
@@ -110,7 +116,7 @@ def _global(builder: Builder, op: ir.Operation) -> list[Buffer]:
 @_rule("bufferization.to_buffer", "bufferization.clone")
 def _copied(builder: Builder, op: ir.Operation) -> list[Buffer]:
     tensor_type(op.result.type)
-    return [Storage(builder.tensor(op.operands[0]))]
+    return [OwnBuffer(builder.tensor(op.operands[0]))]
 
 
 @_rule("bufferization.to_tensor")
@@ -146,7 +152,7 @@ def _element(builder: Builder, op: ir.Operation, first: int) -> tuple[Buffer, li
     """The buffer at operand `first`, and the indices behind it. Its tensor checks only its own."""
     value, *indices = list(op.operands)[first:]
     buffer, ranges = builder.buffers[value], builder.ranges
-    if not all(isinstance(option, Storage) for option in buffer.options):
+    if not all(isinstance(option, OwnBuffer) for option in buffer.options):
         for index, size in zip(indices, buffer.sizes, strict=True):
             if not (isinstance(size, int) and ranges.is_within(ranges.of(index), ranges.of(size))):
                 check(compare("ult", builder[index], size), "an index is outside its view", "index")
@@ -259,7 +265,7 @@ def _reinterpret(builder: Builder, op: ir.Operation, parent: Buffer) -> Buffer:
 
 def _with_regions(builder: Builder, op: ir.Operation) -> Values:
     """A linalg op returns what it wrote. The regions of such an op may only read."""
-    if Scope(builder, op).written or any(len(region.blocks) > 1 for region in op.regions):
+    if Enclosure(builder, op).written or any(len(region.blocks) > 1 for region in op.regions):
         raise refusal(f"cannot raise '{op.name}', whose body writes a buffer; write it as a loop")
     outs = written_by(op)
     results = [tensor_type(x.type) for x in (*op.results, *outs)]

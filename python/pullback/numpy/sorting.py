@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.composites import Argsort
-from pullback.dialect.errors import BadType, BadValue
+from pullback.dialect.errors import BadIndex, BadType, BadValue
 from pullback.numpy.arguments import (
     Traced,
     along,
@@ -165,6 +165,9 @@ def _quantile_out_of(whole: int, skips_nan: bool) -> Callable[..., Traced]:
             method = "lower"  # the least or the greatest, in the dtype of `a`
         if method in ("linear", "midpoint") and traced(a).dtype == bool:
             raise BadType("booleans cannot be subtracted, so quantiles cannot lie between them")
+        count = product(traced(a).shape[k] for k in axes_of(traced(a), axis))
+        if not skips_nan and same_size(count, 0):
+            raise BadIndex("an empty array has no quantiles")
         return _quantiles(a, q / whole, axis, method, keepdims, skips_nan)
 
     return quantile

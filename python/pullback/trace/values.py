@@ -44,6 +44,12 @@ def constant_value(node: Node) -> Array | None:
     return view
 
 
+def run_checks(equation: Equation) -> None:
+    """Raises now what an equation would raise at run time, if its inputs have values."""
+    if not equation.is_ordered and all(value_of(node) is not None for node in equation.inputs):
+        _run(equation)
+
+
 def _inputs(node: Node) -> Sequence[Node] | None:
     can_run = node.scope and (node.scope.trace.eager or not node.depends) and node.equation
     origin = node.recipe or (can_run if can_run and not can_run.is_ordered else None)

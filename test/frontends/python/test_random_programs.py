@@ -175,10 +175,10 @@ def check(seed, way):
         assert slope == pytest.approx((ahead - behind) / 2e-7, rel=1e-4, abs=1e-5)
 
 
-RAISE_AFTER_WRITES = [7015, 7707]
+RAISE_AMONG_EFFECTS = [4170, 7015, 7707]
 
 
-@pytest.mark.parametrize("seed", [*range(SEED, SEED + COUNT), *RAISE_AFTER_WRITES])
+@pytest.mark.parametrize("seed", [*range(SEED, SEED + COUNT), *RAISE_AMONG_EFFECTS])
 def test_a_program_does_what_python_does(seed):
     try:
         check(seed, [*WAYS][seed % len(WAYS)])

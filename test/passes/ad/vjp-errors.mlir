@@ -32,26 +32,6 @@ func.func @through_bits(%x: f64) -> f64 {
 
 // -----
 
-func.func @through_memory(%x: f64) -> f64 {
-  %cell = memref.alloca() : memref<f64>
-  // expected-error @+1 {{cannot differentiate through memory at 'memref.store'}}
-  memref.store %x, %cell[] : memref<f64>
-  %y = memref.load %cell[] : memref<f64>
-  return %y : f64
-}
-
-// -----
-
-func.func @linalg_on_buffers(%x: f64) -> f64 {
-  %cell = memref.alloca() : memref<f64>
-  // expected-error @+1 {{cannot differentiate through memory at 'linalg.fill'}}
-  linalg.fill ins(%x : f64) outs(%cell : memref<f64>)
-  %y = memref.load %cell[] : memref<f64>
-  return %y : f64
-}
-
-// -----
-
 func.func @unknown_rank(%x: tensor<2xf64>) -> tensor<?xf64> {
   // expected-error @+1 {{cannot differentiate a tensor of unknown rank}}
   %any = tensor.cast %x : tensor<2xf64> to tensor<*xf64>
@@ -140,19 +120,11 @@ func.func @pointer_argument(%p: !llvm.ptr, %x: f64) -> f64 {
 
 // -----
 
-// expected-error @+1 {{cannot differentiate @memref_argument for argument 0: memref<f64> is not a float}}
-func.func @memref_argument(%cell: memref<f64>, %x: f64) -> f64 {
-  %y = memref.load %cell[] : memref<f64>
-  return %y : f64
-}
-
-// -----
-
 memref.global @kept : memref<f64>
 func.func @stored(%x: f64) -> f64 {
   %cell = memref.get_global @kept : memref<f64>
-  // expected-error @+1 {{cannot differentiate through memory at 'memref.store', reached from argument 0}}
   memref.store %x, %cell[] : memref<f64>
+  // expected-error @+1 {{cannot differentiate through memory}}
   return %x : f64
 }
 

@@ -41,7 +41,7 @@ from pullback.frontends.python.session import (
 )
 from pullback.frontends.python.syntax import HOOKS, hook
 from pullback.trace import table
-from pullback.trace.dispatch import checked_call
+from pullback.trace.dispatch import cells_in, checked_call
 from pullback.trace.errors import unmasked
 from pullback.trace.primitives import asarray
 from pullback.trace.state import untraced
@@ -307,18 +307,19 @@ def call_numeric(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _by_name(function: Any) -> Iterator[None]:
+def _by_name(function: Any, symptoms: Any = NeedsValue) -> Iterator[None]:
     """Names the function of SciPy's in which a traced array was asked for its value."""
     try:
         yield
-    except NeedsValue as error:
+    except symptoms as error:
         if not module_of(function).startswith("scipy"):
             raise
         raise table.untraceable(table.name_of(function)) from error
 
 
 def _call_opaque(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with _by_name(function):
+    is_traced = not all(map(natives.has_value, cells_in((args, kwargs))))  # type: ignore[arg-type]
+    with _by_name(function, (NeedsValue, TypeError) if is_traced else NeedsValue):
         return natives.call_opaque(function, *args, **kwargs)
 
 
@@ -338,10 +339,10 @@ def call_on_constants(function: Function, args: Any, kwargs: Any) -> Any:
 
 def _traced_version(function: Any, args: Any) -> tuple[Function, Any] | None:
     """What serves for a library's function, callable object or method, and its arguments."""
-    if found := WHEN_TRACED.get(table.name_of(function)):
-        return found, args
     if (ours := as_ours(function)) is not function:
         return ours, args
+    if hasattr(function, "__name__") and (found := WHEN_TRACED.get(table.name_of(function))):
+        return found, args
     receiver, rest = getattr(function, "__self__", None), args
     if args and class_attribute(type(args[0]), getattr(function, "__name__", "")) is function:
         receiver, *rest = args

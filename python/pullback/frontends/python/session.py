@@ -17,6 +17,7 @@ from pullback.trace.sizes import require
 from pullback.trace.staging import Staging
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer
+from pullback.trace.values import run_checks
 
 FEW_TRIPS = 4
 _DEEPEST = 40  # regions inside one another, which only recursion comes to
@@ -94,6 +95,7 @@ class Session(Staging):
         self.sealed: dict[int, Any] = {}  # containers that have a copy, by id
         self.streams: dict[int, Any] = {}  # our own generators that compiled code draws from
         self.raises: dict[str, Exception] = {}  # by the messages of their guards
+        self._raises_ruled_out = 0
         self.is_straight = True  # no branch, loop or guard has been compiled
         self.cause = plan.cause
         self.stubborn: dict[Place | None, Exception] = {}  # the loops that had to be unrolled
@@ -181,12 +183,27 @@ class Session(Staging):
         can_act = self.eager or self.plan.snapshot
         if conditional_region() or not can_act or self.has_deferred:
             raise Retreat(Opaque(f"{what} may have effects, which compiled code would not repeat"))
+        self._raise_first()
         self.is_irreversible = True
 
     def may_act_now(self) -> bool:
         """Whether a draw or an output is made while tracing, and not by the compiled code."""
         is_wanted = self.plan.snapshot or not self.plan.defers or self.is_irreversible
-        return is_wanted and not self.has_deferred and not conditional_region()
+        if may_act := is_wanted and not self.has_deferred and not conditional_region():
+            self._raise_first()
+        return may_act
+
+    def _raise_first(self) -> None:
+        """Python never comes to an effect if a compiled loop before it raises an exception."""
+        if not self.eager or len(self.raises) == self._raises_ruled_out:
+            return
+        for scope in reversed([*current_scope().outwards()]):
+            for equation in [x for x in scope.equations if x.bodies and x.has_effects]:
+                try:
+                    run_checks(equation)
+                except errors.GuardFailed as error:
+                    raise Retreat(error) from None
+        self._raises_ruled_out = len(self.raises)
 
     def guard(self, condition: Any, message: str, error: Exception | None = None) -> None:
         """Leaves a call to a slower tier unless `condition` holds. Python then raises `error`."""

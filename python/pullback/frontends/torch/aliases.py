@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from pullback.dialect.errors import Unsupported
-from pullback.frontends.torch.graph import Kind, Step, Value
+from pullback.frontends.torch.graph import Step, StepKind, Value
 from pullback.frontends.torch.interpreter import rehearse
 
 
 @dataclass(eq=False)
-class Slot:
+class TensorSlot:
     """A tensor's contents. With a `base`, they are its `view`, or without one its `detach()`."""
 
     tensor: Any
     value: Value
-    base: "Slot | None" = None
+    base: "TensorSlot | None" = None
     view: Step | None = None
     seen: Value | None = None  # what the base held when `value` was made
     is_input: bool = False
@@ -26,7 +26,7 @@ class Slot:
     is_untracked: bool = False  # computed while gradients were off
 
     @property
-    def root(self) -> "Slot":
+    def root(self) -> "TensorSlot":
         return self if self.base is None else self.base.root
 
 
@@ -41,17 +41,18 @@ class Memory:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.checkpoint: int | None = None
-        self._slots: dict[int, Slot] = {}  # a slot keeps its tensor alive, and so its id unique
+        # A slot keeps its tensor alive, and so its id unique.
+        self._slots: dict[int, TensorSlot] = {}
 
     def __contains__(self, tensor: Any) -> bool:
         return id(tensor) in self._slots
 
-    def __getitem__(self, tensor: Any) -> Slot:
+    def __getitem__(self, tensor: Any) -> TensorSlot:
         if tensor not in self:
             raise Unsupported("a tensor was made in a way that cannot be recorded")
         return self._slots[id(tensor)]
 
-    def add(self, slot: Slot) -> Slot:
+    def add(self, slot: TensorSlot) -> TensorSlot:
         self._slots[id(slot.tensor)] = slot
         return slot
 
@@ -80,7 +81,7 @@ class Memory:
         inputs = (slot.tensor for slot in self._slots.values() if slot.is_input)
         return any(tensor.is_leaf and tensor.grad is not None for tensor in inputs)
 
-    def current(self, slot: Slot) -> Value:
+    def current(self, slot: TensorSlot) -> Value:
         """What a slot holds now, with whatever derivative it came by."""
         if slot.base is not None and (base := self.current(slot.base)) is not slot.seen:
             slot.value = slot.seen = base
@@ -92,7 +93,7 @@ class Memory:
     def stopped(self, value: Value) -> Value:
         if not value.is_active:
             return value
-        kind = Kind.EAGER if value.dtype is None else Kind.RULE
+        kind = StepKind.EAGER if value.dtype is None else StepKind.RULE
         stopped: Value = self.emit(Step("detach.default", [value], {}, [_like(value)], kind))
         return stopped
 
@@ -112,7 +113,7 @@ class Memory:
             raise Unsupported(f"the derivative {tensor.grad_fn.name()} is not written in Python")
         return value if slot.is_input or tensor.grad_fn is not None else self.stopped(value)
 
-    def write(self, slot: Slot, new: Value, *, is_tracked: bool) -> None:
+    def write(self, slot: TensorSlot, new: Value, *, is_tracked: bool) -> None:
         """A write that autograd does not track changes the elements, and not the derivative."""
         if (base := slot.base) is None:
             if not is_tracked and slot.value.is_active:

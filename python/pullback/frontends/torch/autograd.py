@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from pullback.dialect.errors import BadMatrix
-from pullback.frontends.torch.compiled import Adjoint, Compiled
+from pullback.frontends.torch.compiled import CompiledGraph, SplitAdjoint
 from pullback.frontends.torch.tensors import as_tensor
 from pullback.runtime.arrays import as_array
 
 
-def _execute(function: Compiled, arguments: Sequence[Any]) -> list[Any]:
+def _execute(function: CompiledGraph, arguments: Sequence[Any]) -> list[Any]:
     arrays = [*map(as_array, arguments)]
     signless = (x.view(f"i{x.itemsize}") if x.dtype.kind == "u" else x for x in arrays)
     try:
@@ -26,7 +26,7 @@ def _execute(function: Compiled, arguments: Sequence[Any]) -> list[Any]:
         raise torch.linalg.LinAlgError(error.message) from None
 
 
-def call(function: Compiled, arguments: Sequence[Any]) -> Sequence[Any]:
+def call(function: CompiledGraph, arguments: Sequence[Any]) -> Sequence[Any]:
     """The results for some tensors, with derivatives if autograd wants them."""
     wrt = tuple(k for k, x in enumerate(arguments) if x.requires_grad)
     if not (wrt and torch.is_grad_enabled()) or (adjoint := function.adjoint(wrt)) is None:
@@ -49,7 +49,9 @@ class PullbackCall(torch.autograd.Function):
     """Runs the forward half of `adjoint`, which may be that of the forward half of `outer`."""
 
     @staticmethod
-    def forward(ctx: Any, adjoint: Adjoint, outer: Adjoint | None, *arguments: Any) -> Any:
+    def forward(
+        ctx: Any, adjoint: SplitAdjoint, outer: SplitAdjoint | None, *arguments: Any
+    ) -> Any:
         listed = [*arguments, *_execute(adjoint.forward, arguments)]
         results = listed[len(arguments) :][: adjoint.count]
         origins = [*adjoint.origins, *(outer.origins if outer else ())]

@@ -16,12 +16,12 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from pullback.dialect.errors import Place, Unsupported, user_place
-from pullback.frontends.torch.aliases import Slot
+from pullback.frontends.torch.aliases import TensorSlot
 from pullback.frontends.torch.eager import Operator
-from pullback.frontends.torch.graph import Graph, Kind, Step, Value, symbols_of, values_in
+from pullback.frontends.torch.graph import Graph, Step, StepKind, Value, symbols_of, values_in
 from pullback.frontends.torch.interception import Interceptor, recording
 from pullback.frontends.torch.recorder import Recorder, tensors_in
-from pullback.frontends.torch.schedule import Schedule
+from pullback.frontends.torch.schedule import Stages
 from pullback.frontends.torch.tensors import SYMBOLIC, formula_of
 
 # Dynamo otherwise keeps recurrent layers from every backend, since most would unroll them.
@@ -53,7 +53,7 @@ def compile_graph(module: Any, examples: Sequence[Any]) -> Callable[..., Any]:
     placeholders = module.graph.find_nodes(op="placeholder")
     models = [n.meta.get("example_value", x) for n, x in zip(placeholders, examples, strict=True)]
     try:
-        program = Program(partial(_run, module), examples, models, fake_mode)
+        program = RecordedGraph(partial(_run, module), examples, models, fake_mode)
     except Unsupported as error:
         _warn_once(f"a whole graph ({error.message})", "it cannot be split there", user_place())
         return module.forward  # type: ignore[no-any-return]
@@ -120,7 +120,7 @@ def _in_grad_mode(is_enabled: bool, function: Any, *args: Any, **kwargs: Any) ->
         return function(*args, **kwargs)
 
 
-class Program:
+class RecordedGraph:
     """`function(interceptor, *arguments)`, recorded for arguments like the `examples`.
 
     Its writes to them and its results' aliasing are PyTorch's own, in steps around the others.
@@ -150,11 +150,11 @@ class Program:
             fakes += [fake for _, fake, _ in recorder.captured]
             inputs += [value for _, _, value in recorder.captured]
             self._written: list[int] = []
-            self._roots: dict[Slot, Value] = {}
+            self._roots: dict[TensorSlot, Value] = {}
             outputs = self._close(inputs, fakes, histories, [*map(recorder.fake, leaves)])
         steps = recorder.memory.steps
         _leave_to_pytorch(steps, inputs)
-        self.schedule = Schedule(Graph(inputs, steps, outputs))
+        self.schedule = Stages(Graph(inputs, steps, outputs))
         del self._recorder, self._roots
 
     def _close(self, inputs: list[Any], fakes: Any, histories: Any, leaves: Any) -> list[Any]:
@@ -175,19 +175,23 @@ class Program:
                 self._roots[slot.root] = memory.read(slot.root.tensor)
         return [self._output(leaf) for leaf in leaves]
 
-    def _write_back(self, inputs: list[Any], k: int, slot: Slot, *, is_tracked: bool) -> None:
+    def _write_back(self, inputs: list[Any], k: int, slot: TensorSlot, *, is_tracked: bool) -> None:
         """The steps work on a copy of an argument that they write to: they may have to save it."""
         memory, first = self._recorder.memory, inputs[k]
         if slot.value is not first:
             self._written.append(k)
             inputs[k] = replace(first)
             if any(value.is_active for value in values_in(inputs)):
-                memory.steps.insert(0, Step("clone.default", [inputs[k]], {}, [first], Kind.EAGER))
+                memory.steps.insert(
+                    0, Step("clone.default", [inputs[k]], {}, [first], StepKind.EAGER)
+                )
             else:
                 inputs[k] = first
             new = slot.value if is_tracked else memory.stopped(slot.value)
             copy = partial(_in_grad_mode, is_tracked, _copy)
-            memory.emit(Step("copy.default", [inputs[k], new], {}, [], Kind.EAGER, function=copy))
+            memory.emit(
+                Step("copy.default", [inputs[k], new], {}, [], StepKind.EAGER, function=copy)
+            )
         self._roots[slot] = inputs[k]
 
     def _output(self, leaf: Any) -> Any:
@@ -198,14 +202,14 @@ class Program:
             return self._recorder.read(leaf)
         return self._alias(slot, leaf.grad_fn is not None)
 
-    def _alias(self, slot: Slot, is_tracked: bool) -> Value:
+    def _alias(self, slot: TensorSlot, is_tracked: bool) -> Value:
         """Makes the same views of a real tensor, so that a later write reaches them all."""
         if slot not in self._roots:
             assert slot.base is not None
             view = slot.view or Step("detach.default", [None], {}, [])
             function = partial(_in_grad_mode, is_tracked, Operator(f"aten.{view.operator}"))
             args = [self._alias(slot.base, is_tracked), *view.args[1:]]
-            step = Step(view.operator, args, view.kwargs, [replace(slot.value)], Kind.EAGER)
+            step = Step(view.operator, args, view.kwargs, [replace(slot.value)], StepKind.EAGER)
             self._roots[slot] = self._recorder.memory.emit(replace(step, function=function))
         return self._roots[slot]
 
@@ -241,12 +245,12 @@ def _leave_to_pytorch(steps: Sequence[Step], inputs: Sequence[Any]) -> None:
     for step in steps:
         if any(value.hooks for value in values_in(step.operands())):
             raise Unsupported("it registers a hook")
-        if step.kind is Kind.RULE and not known.issuperset(symbols_of(step.results)):
-            step.kind = Kind.EAGER
+        if step.kind is StepKind.RULE and not known.issuperset(symbols_of(step.results)):
+            step.kind = StepKind.EAGER
             if any(values_in(step.results)):
                 step.lack = "the shape of its result depends on data"
         if _has_sparse_gradient(step):
-            step.kind, step.lack = Kind.EAGER, "its gradient is sparse"
+            step.kind, step.lack = StepKind.EAGER, "its gradient is sparse"
         known.update(symbols_of(step.results))
 
 

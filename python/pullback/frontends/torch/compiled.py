@@ -23,7 +23,7 @@ from pullback.runtime.calling.executable import Executable
 
 
 @contextmanager
-def _opened(function: "Compiled") -> Iterator[tuple[ir.Operation, ir.Operation]]:
+def _opened(function: "CompiledGraph") -> Iterator[tuple[ir.Operation, ir.Operation]]:
     """A module to edit, and the function in it."""
     with new_context(allow_unregistered=True):
         module = from_bytecode(function.bytecode)
@@ -35,12 +35,14 @@ def _return(function: ir.Operation, values: Sequence[Value]) -> None:
     refresh_type(function)
 
 
-class Compiled:
+class CompiledGraph:
     """A function of a module. `keep` is what its code needs alive."""
 
     def __init__(self, bytecode: bytes, name: str, keep: object) -> None:
         self.bytecode, self.name, self.keep = bytecode, name, keep
-        self.adjoint: Callable[[tuple[int, ...]], Adjoint | None] = functools.cache(self._adjoint)
+        self.adjoint: Callable[[tuple[int, ...]], SplitAdjoint | None] = functools.cache(
+            self._adjoint
+        )
 
     @functools.cached_property
     def executable(self) -> Executable:
@@ -61,26 +63,26 @@ class Compiled:
                 bits.get(y, 0) if types.has_derivative(y.type) else 0 for y in walk.yielded(block)
             ]
 
-    def _adjoint(self, wrt: tuple[int, ...]) -> "Adjoint | None":
+    def _adjoint(self, wrt: tuple[int, ...]) -> "SplitAdjoint | None":
         """None if no result depends on those arguments."""
         mask = sum(1 << k for k in wrt)
         active = [k for k, bits in enumerate(self.sources) if bits & mask]
-        return Adjoint(self, wrt, active) if active else None
+        return SplitAdjoint(self, wrt, active) if active else None
 
 
-class Adjoint:
+class SplitAdjoint:
     """`forward` returns the function's results, and then the residuals that are new arrays.
 
     The backward half takes the residuals. `origins` has the place of each among the arguments of
     `forward` and then its results, so that no weight is copied to be saved.
     """
 
-    def __init__(self, primal: Compiled, wrt: tuple[int, ...], active: Sequence[int]) -> None:
+    def __init__(self, primal: CompiledGraph, wrt: tuple[int, ...], active: Sequence[int]) -> None:
         self.primal, self.wrt, self.active = primal, wrt, active
         self.count = len(primal.sources)
         # Whether anyone has asked for a derivative of the backward half.
         self.is_differentiated = False
-        self.backward: Callable[..., Compiled] = functools.cache(self._backward)
+        self.backward: Callable[..., CompiledGraph] = functools.cache(self._backward)
         name, order = primal.name, [*active, *(k for k in range(self.count) if k not in active)]
         with _opened(primal) as (module, function):
             results = walk.yielded(walk.body(function))
@@ -96,16 +98,16 @@ class Adjoint:
                     listed.append(residual)
             self.origins = [places[residual] for residual in returned[self.count :]]
             _return(forward, listed[len(arguments) :])
-            self.forward = Compiled(to_bytecode(module), f"{name}_vjp_fwd", primal.keep)
+            self.forward = CompiledGraph(to_bytecode(module), f"{name}_vjp_fwd", primal.keep)
 
     def needs_cotangent(self, result: int) -> bool:
         """Whether the backward half takes zeros for a missing cotangent, for their sizes."""
         return result in self._dynamic
 
-    def _backward(self, seeded: tuple[int, ...], wanted: tuple[int, ...]) -> Compiled:
+    def _backward(self, seeded: tuple[int, ...], wanted: tuple[int, ...]) -> CompiledGraph:
         """From the residuals and the cotangents of the `seeded` results, to `wanted` gradients."""
         name = f"{self.primal.name}_vjp_bwd"
-        with _opened(Compiled(self.forward.bytecode, name, None)) as (module, function):
+        with _opened(CompiledGraph(self.forward.bytecode, name, None)) as (module, function):
             block = walk.body(function)
             with walk.at_start(block):
                 for position, result in reversed([*enumerate(self.active, len(self.origins))]):
@@ -115,7 +117,7 @@ class Adjoint:
                         block.erase_argument(position)
             gradients = dict(zip(self.wrt, walk.yielded(block), strict=True))
             _return(function, [gradients[k] for k in wanted])
-            return Compiled(to_bytecode(module), name, self.primal.keep)
+            return CompiledGraph(to_bytecode(module), name, self.primal.keep)
 
 
 def _zeros(type: ir.Type) -> Value:

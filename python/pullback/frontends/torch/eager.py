@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pullback.frontends.torch.graph import Blank, Step
+from pullback.frontends.torch.graph import Step, Unfilled
 from pullback.trace.graph import substitute
 
 
@@ -28,7 +28,7 @@ def perform(step: Step, look_up: Callable[[Any], Any]) -> list[Any]:
     given = []
 
     def operand(item: Any) -> Any:
-        if isinstance(item, Blank):
+        if isinstance(item, Unfilled):
             shape, strides = ([*map(look_up, sizes)] for sizes in (item.shape, item.strides))
             return torch.empty_strided(shape, strides, dtype=item.dtype, device="cpu")
         found = next((copy for value, copy in copies.items() if value is item), None)

@@ -21,12 +21,12 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Call:
+class Applied:
     function: str  # the name of a class of SymPy's
     operands: tuple[Any, ...]
 
 
-Formula = Symbol | Call
+Formula = Symbol | Applied
 
 
 def _is_integer(x: Any) -> bool:
@@ -86,19 +86,19 @@ def from_sympy(expression: Any) -> Any:
         return int(expression) if expression.is_integer and math.isfinite(number) else number
     if (function := type(expression).__name__) not in _FUNCTIONS:
         raise Unsupported(f"cannot compute the size {expression}")
-    return Call(function, tuple(map(from_sympy, expression.args)))
+    return Applied(function, tuple(map(from_sympy, expression.args)))
 
 
 def symbols_in(item: Any) -> Iterator[Symbol]:
     if isinstance(item, Symbol):
         yield item
-    elif isinstance(item, Call):
+    elif isinstance(item, Applied):
         for operand in item.operands:
             yield from symbols_in(operand)
 
 
 def evaluate(item: Any, known: dict[Formula, Any]) -> Any:
     """A formula's number, traced or not. `known` has those of the symbols, and keeps the others."""
-    if isinstance(item, Call) and item not in known:
+    if isinstance(item, Applied) and item not in known:
         known[item] = _FUNCTIONS[item.function](*(evaluate(x, known) for x in item.operands))
     return known[item] if isinstance(item, Formula) else item

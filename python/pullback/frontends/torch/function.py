@@ -15,7 +15,7 @@ from pullback.frontends.torch import eager
 from pullback.frontends.torch.formulas import evaluate
 from pullback.frontends.torch.graph import Step, Value, symbols_of, values_in
 from pullback.frontends.torch.interpreter import Interpreter
-from pullback.frontends.torch.modules import Record
+from pullback.frontends.torch.modules import RecordedModule
 from pullback.frontends.torch.skeleton import Skeleton
 from pullback.frontends.torch.tensors import as_tensor
 from pullback.numpy.arguments import Traced
@@ -46,7 +46,7 @@ def _elements(array: Any) -> Any:
 class TorchFunction:
     """A module's `forward`, as a function of its parameters and arguments."""
 
-    def __init__(self, inputs: Skeleton, record: Record, parameters: list[str]) -> None:
+    def __init__(self, inputs: Skeleton, record: RecordedModule, parameters: list[str]) -> None:
         self.__name__ = record.name
         self._inputs, self._record, self._parameters = inputs, record, parameters
 

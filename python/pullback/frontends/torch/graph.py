@@ -27,7 +27,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Blank:
+class Unfilled:
     """A tensor to be filled with random numbers, whose places depend on its strides."""
 
     shape: tuple[Any, ...]
@@ -35,7 +35,7 @@ class Blank:
     dtype: Any
 
 
-class Kind(Enum):
+class StepKind(Enum):
     RULE = auto()  # traced, by the rule of its operator
     DRAW = auto()  # random numbers, which are always PyTorch's
     EAGER = auto()  # run by PyTorch
@@ -53,13 +53,13 @@ class Step:
     args: Sequence[Any]
     kwargs: dict[str, Any]
     results: list[Any]
-    kind: Kind = Kind.RULE
+    kind: StepKind = StepKind.RULE
     written: Sequence[Value] = ()
     function: Callable[..., Any] | None = None
     lack: str | None = None  # why there is no rule for it
     place: Place | None = None
     checkpoint: int | None = None  # the number of the region that the backward pass runs again
-    backward: "Backward | None" = None
+    backward: "BackwardGraph | None" = None
 
     def operands(self) -> list[Any]:
         """The leaves of the arguments, and what the backward function uses from outside."""
@@ -82,7 +82,7 @@ class Graph:
 
 
 @dataclass
-class Backward(Graph):
+class BackwardGraph(Graph):
     """The backward function of an `autograd.Function`: from cotangents to gradients."""
 
     is_differentiable: bool
@@ -101,7 +101,7 @@ def free_values(steps: Sequence[Step], outputs: Iterable[Any] = ()) -> list[Valu
 
 def symbols_of(items: Iterable[Any]) -> list[Symbol]:
     """The symbols of formulas, and those of the sizes of tensors."""
-    parts = (item.shape if isinstance(item, Value | Blank) else [item] for item in items)
+    parts = (item.shape if isinstance(item, Value | Unfilled) else [item] for item in items)
     return [*dict.fromkeys(s for part in parts for formula in part for s in symbols_in(formula))]
 
 

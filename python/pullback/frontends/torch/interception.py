@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from pullback.dialect.errors import Unsupported
-from pullback.frontends.torch.graph import Backward, Kind, Step, Value
+from pullback.frontends.torch.graph import BackwardGraph, Step, StepKind, Value
 from pullback.frontends.torch.recorder import Recorder, tensors_in
 from pullback.frontends.torch.tensors import as_tensor, formula_of, value_like
 from pullback.runtime.arrays import as_array
@@ -28,7 +28,7 @@ _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _NESTED_BACKWARDS = 2
 
 
-class _Hook:
+class _TorchHook:
     """A hook of PyTorch's as `pullback.hook` calls it."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
@@ -76,7 +76,9 @@ class Interceptor(TorchFunctionMode):
         return returned
 
     def hook(self, tensor: Any, function: Callable[[Any], Any]) -> None:
-        self.memory.current(self.memory[self.recorder.fake(tensor)]).hooks.append(_Hook(function))
+        self.memory.current(self.memory[self.recorder.fake(tensor)]).hooks.append(
+            _TorchHook(function)
+        )
 
     def _replace_data(self, tensor: Any, new: Any) -> None:
         if (tensor.shape, tensor.dtype) != (new.shape, new.dtype):
@@ -90,7 +92,7 @@ class Interceptor(TorchFunctionMode):
         step = Step(name, self.recorder.read_all(args), self.recorder.read_all(kwargs), [])
         step.function = function
         if operator is None:
-            step.kind, step.lack = Kind.EAGER, "it has no rule"
+            step.kind, step.lack = StepKind.EAGER, "it has no rule"
         given = tensors_in((args, kwargs))
         versions = [tensor._version for tensor in given]
         with self.recorder.paused():
@@ -139,7 +141,7 @@ class Interceptor(TorchFunctionMode):
             )
         return returned
 
-    def _backward(self, node: Any, results: Any, own: Sequence[int], tracked: Any) -> Backward:
+    def _backward(self, node: Any, results: Any, own: Sequence[int], tracked: Any) -> BackwardGraph:
         with self.recorder.paused():
             seeds: list[Any] = [
                 torch.zeros_like(x) if isinstance(x, torch.Tensor) else None for x in results
@@ -161,12 +163,12 @@ class Interceptor(TorchFunctionMode):
             ]
             outputs = self.recorder.read_all(gradients)
         self._backwards -= 1
-        if other := next((step for step in steps if step.kind is not Kind.RULE), None):
+        if other := next((step for step in steps if step.kind is not StepKind.RULE), None):
             raise Unsupported(f"the backward of an autograd.Function calls {other.operator}")
         if self.memory.has_accumulated():
             raise Unsupported("the backward of an autograd.Function calls backward() itself")
         makers = (x.grad_fn.name() for x in tensors_in(found) if x.grad_fn)
-        return Backward(cotangents, steps, outputs, "torch::autograd::Error" not in makers)
+        return BackwardGraph(cotangents, steps, outputs, "torch::autograd::Error" not in makers)
 
 
 def _is_foreign(function: Any) -> bool:
@@ -176,11 +178,11 @@ def _is_foreign(function: Any) -> bool:
     return isinstance(function, torch._ops.HigherOrderOperator)
 
 
-class _Current(threading.local):
+class _ThisThread(threading.local):
     interceptor: Interceptor | None = None
 
 
-_current = _Current()
+_current = _ThisThread()
 _patching = threading.RLock()
 
 

@@ -15,8 +15,8 @@ from pullback.frontends.torch.aten.creation import filled
 from pullback.frontends.torch.aten.fourier import ON_COMPLEX
 from pullback.frontends.torch.formulas import Formula, Symbol, evaluate
 from pullback.frontends.torch.graph import (
-    Kind,
     Step,
+    StepKind,
     Value,
     free_values,
     symbols_of,
@@ -119,7 +119,7 @@ class Interpreter:
         return [layout.reshape(array, self.spec(value).shape)]
 
     def results_of(self, step: Step) -> Sequence[Any]:
-        if step.kind is not Kind.RULE:
+        if step.kind is not StepKind.RULE:
             assert self._outside is not None
             return self._outside(self, step)
         if step.operator == "_custom":

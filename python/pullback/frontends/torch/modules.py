@@ -13,8 +13,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
 
 from pullback.dialect.errors import BadType, Error, Unsupported, raised_at
-from pullback.frontends.torch.formulas import Call, Formula, evaluate, from_sympy
-from pullback.frontends.torch.graph import Graph, Kind, Value, symbols_of, values_in
+from pullback.frontends.torch.formulas import Applied, Formula, evaluate, from_sympy
+from pullback.frontends.torch.graph import Graph, StepKind, Value, symbols_of, values_in
 from pullback.frontends.torch.interception import recording
 from pullback.frontends.torch.recorder import Recorder
 from pullback.frontends.torch.skeleton import Skeleton
@@ -26,7 +26,7 @@ def is_array(value: object) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray | np.generic)
 
 
-class Record:
+class RecordedModule:
     """A module's forward pass on examples, with the symbol of each dynamic batch at its hint.
 
     The graph takes the parameters, the `buffers` and the array arguments. It returns the arrays
@@ -97,7 +97,7 @@ class Record:
 
     def _check(self, fakes: Any, batches: Any) -> None:
         for step in self.graph.steps:
-            if step.kind is Kind.EAGER and step.lack:
+            if step.kind is StepKind.EAGER and step.lack:
                 name = getattr(step.function, "name", step.operator)
                 raise Unsupported(
                     f"{self.name} calls {name}, which cannot be compiled: {step.lack}; "
@@ -165,7 +165,9 @@ def _attributes_kept(module: Any) -> Iterator[None]:
             table.update(copy)
 
 
-def record(module: Any, args: Any, kwargs: Any, *, dynamic_batch: bool) -> tuple[Skeleton, Record]:
+def record(
+    module: Any, args: Any, kwargs: Any, *, dynamic_batch: bool
+) -> tuple[Skeleton, RecordedModule]:
     if not isinstance(module, torch.nn.Module):
         raise BadType(f"from_torch takes a torch.nn.Module, got a {type(module).__name__}")
     if any(part._backward_hooks or part._backward_pre_hooks for part in module.modules()):
@@ -179,17 +181,19 @@ def record(module: Any, args: Any, kwargs: Any, *, dynamic_batch: bool) -> tuple
     # PyTorch's symbols start at 2. Beside larger batches, a size of 1 broadcasts and stays fixed.
     is_single = all(size in (None, 0, 1) for size in sizes)
     batches = [None if n is None else 2 if is_single else n if n > 1 else None for n in sizes]
-    found = Record(module, inputs, examples, batches)
+    found = RecordedModule(module, inputs, examples, batches)
     if symbols := symbols_of(found.graph.inputs):
         least = (
-            1 if _holds_for_one(found, partial(Record, module, inputs, examples), batches) else 2
+            1
+            if _holds_for_one(found, partial(RecordedModule, module, inputs, examples), batches)
+            else 2
         )
         text = f"a batch of at least {least}"
-        found.guards += [(Call("GreaterThan", (symbol, least)), text) for symbol in symbols]
+        found.guards += [(Applied("GreaterThan", (symbol, least)), text) for symbol in symbols]
     return inputs, found
 
 
-def _holds_for_one(found: Record, again: Any, batches: Sequence[int | None]) -> bool:
+def _holds_for_one(found: RecordedModule, again: Any, batches: Sequence[int | None]) -> bool:
     """Whether the module does the same for a batch of one, which `squeeze()` would not."""
     ones: dict[Formula, Any] = dict.fromkeys(symbols_of(found.graph.inputs), 1)
     try:

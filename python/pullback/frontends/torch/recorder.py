@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves
 
 from pullback.dialect.errors import Unsupported, user_place
 from pullback.frontends.torch import decompositions
-from pullback.frontends.torch.aliases import Memory, Slot
+from pullback.frontends.torch.aliases import Memory, TensorSlot
 from pullback.frontends.torch.aten import table
 from pullback.frontends.torch.coverage import DRAWN
 from pullback.frontends.torch.eager import Operator
-from pullback.frontends.torch.graph import Blank, Kind, Step, Value, values_in
+from pullback.frontends.torch.graph import Step, StepKind, Unfilled, Value, values_in
 from pullback.frontends.torch.interpreter import rehearse
 from pullback.frontends.torch.tensors import SYMBOLIC, formula_of, value_like
 from pullback.runtime.arrays import as_array
@@ -69,7 +69,7 @@ class Recorder(TorchDispatchMode):
 
     def add_input(self, fake: Any, *, is_active: bool) -> Value:
         return self.memory.add(
-            Slot(fake, value_like(fake, is_active=is_active), is_input=True)
+            TensorSlot(fake, value_like(fake, is_active=is_active), is_input=True)
         ).value
 
     def fake(self, item: Any) -> Any:
@@ -140,7 +140,7 @@ class Recorder(TorchDispatchMode):
     def _alias(self, tensor: Any, alias: Any) -> Any:
         if alias is not tensor:
             base = self.memory[tensor]
-            self.memory.add(Slot(alias, base.value, base, is_internal=self._is_decomposing))
+            self.memory.add(TensorSlot(alias, base.value, base, is_internal=self._is_decomposing))
         return alias
 
     def _decompose(
@@ -160,7 +160,7 @@ class Recorder(TorchDispatchMode):
             if not isinstance(result, torch.Tensor) or result in self.memory:
                 continue
             if operator.is_view and (slot := self.memory[part]).base:
-                self.memory.add(Slot(result, slot.value, slot.base, slot.view, slot.seen))
+                self.memory.add(TensorSlot(result, slot.value, slot.base, slot.view, slot.seen))
                 self.memory[result].is_internal = previous
             elif part is not None:
                 slot = self.memory[part]
@@ -186,12 +186,12 @@ class Recorder(TorchDispatchMode):
             raise Unsupported(f"aten.{stem} depends on how this tensor lies in memory")
         step = Step(name, self.read_all(positional), self.read_all(named), [])
         if stem in DRAWN:
-            step.kind = Kind.DRAW
+            step.kind = StepKind.DRAW
             if first in self.memory and (
                 written or stem.endswith("_like") or name == "bernoulli.p"
             ):
                 shape, strides = (tuple(map(formula_of, x)) for x in (first.shape, first.stride()))
-                step.args = [Blank(shape, strides, first.dtype), *step.args[1:]]
+                step.args = [Unfilled(shape, strides, first.dtype), *step.args[1:]]
         returned = operator(*args, **kwargs)
         if torch.Tag.inplace_view in tags:
             return self._reinterpret(step, first)
@@ -202,7 +202,7 @@ class Recorder(TorchDispatchMode):
             self._view(step, self.memory[first], self.memory[returned])
         return returned
 
-    def _view(self, step: Step, base: Slot, slot: Slot) -> None:
+    def _view(self, step: Step, base: TensorSlot, slot: TensorSlot) -> None:
         slot.base, slot.view, slot.seen, slot.is_untracked = base, step, base.value, False
 
     def _reinterpret(self, step: Step, tensor: Any) -> Any:
@@ -219,7 +219,7 @@ class Recorder(TorchDispatchMode):
     ) -> Any:
         """Emits a step, now that its results are known. `given` are the tensors that it took."""
         operands = [*values_in(step.operands())]
-        is_active = step.kind is not Kind.DRAW and any(value.is_active for value in operands)
+        is_active = step.kind is not StepKind.DRAW and any(value.is_active for value in operands)
         leaves = [] if returned is None else tree_leaves(returned)
         new = [x for x in leaves if not any(x is tensor for tensor in given)]
         step.results = [
@@ -230,7 +230,7 @@ class Recorder(TorchDispatchMode):
             else None
             for x in (*new, *written)
         ]
-        if written and step.kind is not Kind.DRAW:
+        if written and step.kind is not StepKind.DRAW:
             read = dict(zip(map(id, given), values_in(step.operands()), strict=False))
             step.written = [read[id(tensor)] for tensor in written]
         self.memory.emit(self._judged(step))
@@ -243,20 +243,20 @@ class Recorder(TorchDispatchMode):
         return returned
 
     def _add_result(self, tensor: Any, value: Value) -> None:
-        slot = self.memory.add(Slot(tensor, value, is_internal=self._is_decomposing))
+        slot = self.memory.add(TensorSlot(tensor, value, is_internal=self._is_decomposing))
         slot.is_untracked = not torch.is_grad_enabled()
 
     def _judged(self, step: Step) -> Step:
         """Leaves a step to PyTorch if its rule cannot trace it."""
-        if step.kind is Kind.RULE:
+        if step.kind is StepKind.RULE:
             key = _description(step)
             if (verdict := self._rehearsed.get(key)) is None:
                 verdict = self._rehearsed[key] = rehearse(step)
             if isinstance(verdict, str):
-                step.kind, step.lack = Kind.EAGER, verdict
+                step.kind, step.lack = StepKind.EAGER, verdict
             for result, is_computed in zip(step.results, verdict, strict=False):
                 if is_computed is False:
                     result.is_computed = False
-        if step.kind is not Kind.RULE:
+        if step.kind is not StepKind.RULE:
             step.place = user_place()
         return step

@@ -9,12 +9,12 @@ import torch
 
 from pullback.frontends.python.tiers import snapshot
 from pullback.frontends.torch import autograd, eager
-from pullback.frontends.torch.compiled import Compiled
+from pullback.frontends.torch.compiled import CompiledGraph
 from pullback.frontends.torch.formulas import Formula, Symbol, evaluate
 from pullback.frontends.torch.graph import (
     Graph,
-    Kind,
     Step,
+    StepKind,
     Value,
     free_symbols,
     free_values,
@@ -73,7 +73,7 @@ class Segment:
         return self.inputs
 
     @functools.cached_property
-    def function(self) -> Compiled:
+    def function(self) -> CompiledGraph:
         with in_modes(DERIVATIVES), snapshot() as trace:
             # The derivatives are taken of the finished IR, and only custom functions must know.
             trace.exposed, trace.root.levels = 0, [REVERSE, REVERSE]
@@ -95,7 +95,7 @@ class Segment:
                 layout.transpose(y, v.order) for y, v in zip(found, self.results, strict=True)
             ]
             loaded = trace.finish(results, "graph").function()
-        return Compiled(loaded.bytecode, "graph", loaded)
+        return CompiledGraph(loaded.bytecode, "graph", loaded)
 
     def __call__(self, frame: Frame) -> list[Any]:
         tensors = [_permuted(frame[value], value.order) for value in self.inputs]
@@ -113,7 +113,7 @@ class Segment:
 
 def _is_ours(step: Step, pending: set[Value]) -> bool:
     """A lone `detach` is not worth a call of compiled code."""
-    return step.kind is Kind.RULE and (step.operator != "detach.default" or bool(pending))
+    return step.kind is StepKind.RULE and (step.operator != "detach.default" or bool(pending))
 
 
 def _stages(graph: Graph) -> list[Segment | Step]:
@@ -138,7 +138,7 @@ def _stages(graph: Graph) -> list[Segment | Step]:
     return stages[::-1]
 
 
-class Schedule:
+class Stages:
     """A graph as a function of tensors and numbers."""
 
     def __init__(self, graph: Graph) -> None:

@@ -43,7 +43,7 @@ def convolution(out: Spec, x: Traced, filters: Traced, bias: Traced | None, *arg
     return y if bias is None else y + spread(bias, 1, y.ndim)
 
 
-class _Axis(NamedTuple):
+class _PooledAxis(NamedTuple):
     """How so many `windows` of `width` taps lie along an axis of this `size`."""
 
     size: Size
@@ -68,15 +68,17 @@ class _Axis(NamedTuple):
         return np.minimum(starts + self.width, self.size + slack) - np.maximum(starts, -slack)
 
 
-def _axes(out: Spec, x: Traced, rank: int, widths: Any, strides: Any, *rest: Any) -> list[_Axis]:
+def _axes(
+    out: Spec, x: Traced, rank: int, widths: Any, strides: Any, *rest: Any
+) -> list[_PooledAxis]:
     options = (_per_axis(option, rank) for option in (widths, strides or widths, *rest))
-    return [*map(_Axis, x.shape[-rank:], out.shape[-rank:], *options)]
+    return [*map(_PooledAxis, x.shape[-rank:], out.shape[-rank:], *options)]
 
 
 def _pooled(
     combine: Callable[..., Expr],
     out: Spec,
-    axes: Sequence[_Axis],
+    axes: Sequence[_PooledAxis],
     windowed: Sequence[tuple[Traced, Any]],
     start: Any,
     *aligned: Traced,
