@@ -121,7 +121,7 @@ def assigned(x):
         (lambda x: integrate.nquad(lambda t: t * x[0], [(0, 1)])[0], r"nquad cannot"),
         (lambda x: stats.rice.logpdf(x, 1).sum(), r"scipy.stats.rice cannot"),
         (lambda x: stats.norm.entropy(0, x[0]), r"entropy cannot"),
-        (lambda x: optimize.minimize(lambda y: y @ y, x).fun, r"scipy.optimize.minimize cannot"),
+        (lambda x: optimize.nnls(np.eye(3), x)[1], r"scipy.optimize.nnls cannot"),
         (lambda x: interpolate.CubicSpline([0, 1, 2], x).roots()[0], r"CubicSpline.roots cannot"),
         (lambda x: sparse.csr_array(np.diag(x)).sum(), "pattern of a sparse matrix"),
     ],
