@@ -23,6 +23,7 @@ class Mask(Flag):
     SIGNED_FACTOR = auto()
     SIGNED_DERIVATIVE = auto()
     SIGNED_RESULT = auto()
+    BEFORE_KINK = auto()
 
     @classmethod
     def of(cls, op: ir.Operation) -> "Mask":
@@ -58,6 +59,11 @@ _WIDE_FLOATS = TypeKind(
     "irdl.any",
     lambda type: has_derivative(type) and ir.FloatType(element(type)).width >= 32,
 )
+_BOOLEANS = TypeKind(
+    "an i1, or a vector or ranked tensor of them",
+    "irdl.any",
+    lambda type: not isinstance(type, ir.UnrankedTensorType) and str(element(type)) == "i1",
+)
 
 
 class Scale(Op, name="ad.scale"):
@@ -73,6 +79,7 @@ class Scale(Op, name="ad.scale"):
     | `strict` | A live zero factor does not absorb a NaN. |
     | `dead_factor`, `signed_factor` | The factor's zeros are dead, or signed. Else they are live. |
     | `signed_derivative`, `signed_result` | That value is signed. A product is dead if a side is. |
+    | `before_kink` | The result is not strict, but its own derivatives are. |
     """
 
     traits = (ELEMENTWISE, ONE_INSTRUCTION, PRODUCT, KEEPS_NAN)
@@ -87,3 +94,29 @@ class Scale(Op, name="ad.scale"):
                 f"expects 'factor' to have type {self.derivative.type}, got {self.factor.type}"
             )
         return [self.derivative.type]
+
+
+class Kink(Op, name="ad.kink"):
+    """Returns `derivative`, whose own derivative is NaN where `holds`.
+
+    It marks a pole that a zero of a high order may cancel, as in `sqrt(x ** 4)`.
+    """
+
+    traits = (ELEMENTWISE, ONE_INSTRUCTION)
+
+    derivative: Value = operand(_WIDE_FLOATS, "A tangent or a cotangent.")
+    primal: Value = operand(_WIDE_FLOATS, "The operand that is at the pole, of the same type.")
+    holds: Value = operand(_BOOLEANS, "Where it is there, in the same shape.")
+
+    def infer(self) -> list[ir.Type]:
+        if self.primal.type != self.derivative.type:
+            raise InvalidIR(
+                f"expects 'primal' to have type {self.derivative.type}, got {self.primal.type}"
+            )
+        if _shape(self.holds.type) != _shape(self.derivative.type):
+            raise InvalidIR(f"expects 'holds' to have the shape of {self.derivative.type}")
+        return [self.derivative.type]
+
+
+def _shape(type: ir.Type) -> tuple[object, ...]:
+    return (type.typeid, *type.shape) if isinstance(type, ir.ShapedType) else ()

@@ -171,6 +171,7 @@ HIDDEN_MEMORY = Trait("ml_program.* llvm.*")
 
 LINEAR = Trait(KEEPS_ZERO, LINALG, STRUCTURED_CONTROL, "arith.select tensor.*")
 """Only moves, chooses and adds floats, apart from what its regions do."""
+PIECEWISE_LINEAR = Trait(EXTREMUM, "math.absf")
 RECOMPUTABLE = Trait(
     ONE_INSTRUCTION,
     LINALG,

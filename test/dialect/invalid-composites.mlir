@@ -153,6 +153,22 @@ func.func @case(%x: tensor<f32>) {
 
 // -----
 
+func.func @kink_of_another_shape(%d: tensor<3xf64>, %holds: i1) {
+  // expected-error @+1 {{'ad.kink' op expects 'holds' to have the shape of tensor<3xf64>}}
+  %0 = "ad.kink"(%d, %d, %holds) : (tensor<3xf64>, tensor<3xf64>, i1) -> tensor<3xf64>
+  return
+}
+
+// -----
+
+func.func @kink_of_another_type(%d: f64, %x: f32, %holds: i1) {
+  // expected-error @+1 {{'ad.kink' op expects 'primal' to have type f64, got f32}}
+  %0 = "ad.kink"(%d, %x, %holds) : (f64, f32, i1) -> f64
+  return
+}
+
+// -----
+
 func.func @scale_by_another_type(%d: f64, %x: f32) {
   // expected-error @+1 {{'ad.scale' op expects 'factor' to have type f64, got f32}}
   %0 = "ad.scale"(%d, %x) : (f64, f32) -> f64

@@ -46,6 +46,10 @@ func.func @controls(%x: f32) {
   %1 = "ad.once_differentiable"(%x) {my.note = "kept"} : (f32) -> f32
   // CHECK-NEXT: "ad.undefined_slope"(%{{.+}}) : (f32) -> f32
   %marked = "ad.undefined_slope"(%x) : (f32) -> f32
+  // CHECK-NEXT: arith.constant
+  %true = arith.constant true
+  // CHECK-NEXT: "ad.kink"(%{{.+}}) : (f32, f32, i1) -> f32
+  %kink = "ad.kink"(%x, %x, %true) : (f32, f32, i1) -> f32
   // CHECK-NEXT: "ad.hook"(%{{.+}}) {callback = 0 : i64}
   %2 = "ad.hook"(%x) {callback = 0} : (f32) -> f32
   // CHECK-NEXT: "ad.callback"(%{{.+}}) {callback = 0 : i64} : (f32) -> (f32, i1)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from pullback.dialect.errors import InvalidIR
+from pullback.dialect.masks import Kink
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.batch import Batch
 from pullback.passes.ad.engine.derivative import Derivative
@@ -23,7 +24,7 @@ from pullback.passes.builders.masks import is_dead, is_live_zero
 from pullback.passes.builders.tensors import empty, zeros_like
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
-from pullback.passes.ir.expr import Expr, create, exprs, select
+from pullback.passes.ir.expr import Expr, create, emit, exprs, select
 from pullback.passes.ir.walk import attributes, defining_block, ops
 
 Term = Callable[[Derivative], Derivative]
@@ -95,16 +96,23 @@ class _Slopes:
         if (at_pole := self._at_pole()) is None:
             return d
         is_lost = ~is_dead(d) if Care.NAN_FOR_INFINITY in self._care else is_live_zero(d)
-        return select(at_pole & is_lost, math.nan, d)
+        return self._marked(select(at_pole & is_lost, math.nan, d), at_pole & ~is_dead(d))
 
     def guarded_tangent(self, d: Expr) -> Expr:
         """At a pole that a zero may follow, the slope is NaN, which no such zero absorbs."""
-        is_undefined = self._care & (Care.NAN_FOR_INFINITY | Care.NAN_FOR_ZERO)
-        if not is_undefined or (at_pole := self._at_pole()) is None:
+        if (at_pole := self._at_pole()) is None:
             return d
-        return select(
-            at_pole if Care.NAN_FOR_ZERO in self._care else at_pole & d.ne(0), math.nan, d
-        )
+        if Care.NAN_FOR_ZERO in self._care:
+            d = select(at_pole, math.nan, d)
+        elif Care.NAN_FOR_INFINITY in self._care:
+            d = select(at_pole & d.ne(0), math.nan, d)
+        return self._marked(d, at_pole)
+
+    def _marked(self, d: Expr, at_pole: Expr) -> Expr:
+        pole = pole_of(self._op, self._ctx.cares)
+        if pole is None or Care.KINK not in self._care:
+            return d
+        return emit(Kink.name, d.type, [d, self._operands[pole.operand or 0], at_pole])
 
     def _at_pole(self) -> Expr | None:
         pole = pole_of(self._op, self._ctx.cares) if self._care else None

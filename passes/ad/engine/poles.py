@@ -4,6 +4,7 @@
 sweep meets the zero first, so cotangents behind a pole are signed: the pole makes NaN of a live
 zero. A forward sweep meets the pole first, which makes NaN of the tangent; and strict products
 keep that. A zero in front of a pole, as in the norm of a zero vector, is a kink and does cancel.
+If that zero may be of a high order, as in `sqrt(x ** 4)`, the derivative has no derivative there.
 """
 
 import functools
@@ -36,6 +37,8 @@ class Care(Flag):
     # On the result of a pole: there, NaN stands in for an infinite derivative, or for any.
     NAN_FOR_INFINITY = auto()
     NAN_FOR_ZERO = auto()
+    KINK = auto()  # or, if a zero cancels the pole, for the next derivative
+    BEFORE_KINK = auto()
 
 
 Cares = MutableMapping[Value, Care]
@@ -60,17 +63,29 @@ def find_cares(
         for value in values:
             cares[value] |= care
 
+    def beyond(values: Iterable[Value], *, onward: bool) -> set[Value]:
+        edges = activity.onward if onward else activity.backward
+        return spread((v for c in values for v in edges[c] if v in activity), onward=onward)
+
     @functools.cache
     def beyond_curves(*, onward: bool) -> set[Value]:
         """The values with an op that is not linear in front of them, or else behind them."""
-        curved = [value for value in activity if _is_curved(value, activity)]
-        edges = activity.onward if onward else activity.backward
-        return spread((v for c in curved for v in edges[c] if v in activity), onward=onward)
+        return beyond(curved, onward=onward)
+
+    curved = {v: op for v in activity if (op := producer(v)) and _is_curved(op, activity)}
+    # A piecewise quadratic whose second derivative is zero stays zero, so its zero is dead.
+    smooth = {v: op for v, op in curved.items() if op.name not in traits.PIECEWISE_LINEAR}
+    twice = beyond(smooth, onward=True)
+    high = (v for v, op in smooth.items() if v in twice or not _multiplies(op))
+    of_high_order = beyond(high, onward=True)
+    kinks = [v for v, pole in poles.items() if v in of_high_order and not pole.is_odd]
+    mark(kinks, Care.KINK)
 
     mark(spread(sources, onward=True), Care.SIGNED if mode is Mode.REVERSE else Care.STRICT)
     odd = [value for value, pole in poles.items() if pole.is_odd]
     odd = [value for value in odd if value in beyond_curves(onward=True)]
     if mode is Mode.REVERSE:
+        mark(beyond(kinks, onward=False), Care.BEFORE_KINK)
         mark(odd, Care.NAN_FOR_INFINITY)
         mark(spread(odd, onward=False), Care.STRICT)
     else:
@@ -95,14 +110,15 @@ def pole_of(op: ir.Operation, moving: Container[Value]) -> Pole | None:
     return pole if pole.applies(op) else None
 
 
-def _is_curved(value: Value, activity: Activity) -> bool:
-    """Whether a value is no linear function of the operands that move."""
-    if (op := producer(value)) is None or op.name in traits.LINEAR:
-        return False
+def _multiplies(op: ir.Operation) -> bool:
+    return op.name in traits.PRODUCT and op.name != "arith.divf" and Mask.DIVIDE not in Mask.of(op)
+
+
+def _is_curved(op: ir.Operation, activity: Activity) -> bool:
+    """Whether an op is no linear function of the operands that move."""
     if op.name in traits.PRODUCT:
-        divides = (pole := rules_for(op).pole) is not None and pole.applies(op)
-        return op.operands[1] in activity and (divides or op.operands[0] in activity)
-    return True
+        return op.operands[1] in activity and (op.operands[0] in activity or not _multiplies(op))
+    return op.name not in traits.LINEAR
 
 
 def copied(cares: Cares, mapping: Mapping) -> Cares:
@@ -121,5 +137,7 @@ def copied(cares: Cares, mapping: Mapping) -> Cares:
 @functools.cache
 def mask_for(care: Care) -> Mask:
     """How to multiply a derivative that needs this care."""
-    signed = Mask.SIGNED_DERIVATIVE | Mask.SIGNED_RESULT if Care.SIGNED in care else Mask.NONE
-    return signed | Mask.STRICT if Care.STRICT in care else signed
+    mask = Mask.SIGNED_DERIVATIVE | Mask.SIGNED_RESULT if Care.SIGNED in care else Mask.NONE
+    if Care.BEFORE_KINK in care:
+        mask |= Mask.BEFORE_KINK
+    return mask | Mask.STRICT if Care.STRICT in care else mask

@@ -100,6 +100,12 @@ def test_second_derivatives(inner, outer):
     limits = {
         "matern": (lambda x: matern(x[:1]), -1 / 3),
         "norm": (lambda x: (2 * np.linalg.norm(x[:1])) * np.linalg.norm(x[:1]), 4),
+        "root_of_a_fourth_power": (lambda x: np.sqrt(x[0] ** 4), 2),
+        "norm_of_squares": (lambda x: np.linalg.norm(x[:1] * x[:1]), 2),
+        "power": (lambda x: (x[0] ** 8) ** 0.25, 2),
+        "norm_of_a_remainder": (lambda x: np.linalg.norm(np.exp(x[:1]) - 1 - x[:1]), 1),
+        "arccos": (lambda x: np.arccos(1 - x[0] ** 4), 8**0.5),
+        "exp_of_log": (lambda x: np.exp(np.log(x[0] ** 4) / 2), 2),
     }
     exact = {
         "untaken_root": (lambda x: np.sum(np.where(x > 0, x * np.sqrt(x), x * x)), [2, 0.75]),
@@ -108,6 +114,8 @@ def test_second_derivatives(inner, outer):
         "outside": (lambda x: np.sum(np.where(x > 0.5, np.log(x - 0.5) * x, x * x)), [2, 0]),
         "live_zero": (lambda x: np.sum((np.exp(x / (2 - x)) - 1) ** 2 * (x < 1)), [0.5, 0]),
         "distances": (distances, [12, 12]),
+        "norm_of_nothing": (lambda x: np.linalg.norm(np.maximum(x - 2, 0)), [0, 0]),
+        "untaken_kink": (lambda x: np.sum(np.where(x > 0, np.sqrt(x**4), 3 * x * x)), [6, 2]),
     }
     found = derivatives(limits | exact, lambda f: MODES[outer](MODES[inner](f)))
     for name, (_, expected) in limits.items():

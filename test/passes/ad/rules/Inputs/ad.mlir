@@ -93,6 +93,13 @@ func.func @scales(%d: !vector, %x: !vector) -> !vector {
   return %signed : !vector
 }
 
+func.func @beside_a_kink(%d: f64, %x: f64) -> f64 {
+  %holds = arith.cmpf uno, %x, %x : f64
+  %marked = "ad.kink"(%d, %x, %holds) : (f64, f64, i1) -> f64
+  %product = "ad.scale"(%marked, %x) {mask = "before_kink"} : (f64, f64) -> f64
+  return %product : f64
+}
+
 // With sizes that are known, the lanes of a batch run in lockstep.
 func.func private @square(%x: f64) -> f64 {
   %y = arith.mulf %x, %x : f64
