@@ -8,6 +8,7 @@ from pullback.passes.declaration import PASSES, Pass
 MODULES: tuple[str, ...] = (
     # One module a line, relative to pullback.passes.
     "normalize.memory.raising",
+    "normalize.loops.raising",
     "ad.differentiate",
     "ad.transform",
     "ad.lower",

@@ -9,11 +9,12 @@ from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.pipeline import PLAIN, TUNED
 from pullback.passes.declaration import Pass, option
 from pullback.passes.normalize.complex.split import SplitComplex
+from pullback.passes.normalize.loops.raising import RaiseLoops
 from pullback.passes.normalize.memory.raising import RaiseMemory
 
 _REAL_TENSORS = RaiseMemory(variables=True), SplitComplex()
 PIPELINES = {
-    "tuned": (*_REAL_TENSORS, Lower(fit_windows=False, masks=False), *TUNED),
+    "tuned": (*_REAL_TENSORS, RaiseLoops(), Lower(fit_windows=False, masks=False), *TUNED),
     "plain": (*_REAL_TENSORS, Lower(fit_windows=False), *PLAIN),
 }
 

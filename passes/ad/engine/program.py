@@ -23,6 +23,7 @@ from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import before, body
 from pullback.passes.normalize.dce import remove_dead_code
 from pullback.passes.normalize.inline import Inliner
+from pullback.passes.normalize.loops.raising import raise_loops
 from pullback.passes.normalize.memory.functions import needs_raising, raise_function, takes_buffers
 
 
@@ -61,6 +62,8 @@ class Workspace:
         if self._has_memory and not takes_buffers(copy) and needs_raising(copy):
             raise_function(copy, self.symbols)
         self.simplify(copy)
+        if raise_loops(copy, may_mask=self.masked):
+            self.simplify(copy)
         return copy
 
     def scratch_copy(self, function: ir.Operation) -> ir.Operation:

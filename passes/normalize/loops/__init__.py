@@ -1,0 +1,1 @@
+"""Raising nests of scalar loops to linalg."""
