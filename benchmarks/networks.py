@@ -1,8 +1,8 @@
 """Forward plus backward in training mode: Pullback's backend beside eager PyTorch and Inductor.
 
 Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
-when the model is loaded, and includes what compiling leaves behind. The sides take steps in turn,
-and a time is the median.
+when the model is loaded, and includes what compiling leaves behind. Its code is the part that is
+mapped from libraries, which processes share. The sides take steps in turn, and a time is the median.
 The first call includes compilation, with an empty cache. For Inductor that
 is minutes; `--peers eager` leaves it out.
 A ratio above 1 means that Pullback is faster, or smaller.
@@ -115,6 +115,7 @@ SIDES = ("pullback", "eager", "inductor")
 class FirstCall(NamedTuple):
     seconds: float
     baseline: float  # megabytes before it
+    code: float  # of those, mapped from files
     loss: float
     samples: dict[str, Any]  # of each gradient
 
@@ -147,7 +148,7 @@ def first_call(name: str, side: str) -> FirstCall:
     start = time.perf_counter()
     step = stepping(model, loss_of, side)
     return_freed_memory()
-    baseline = resident_megabytes("VmRSS")
+    baseline, code = map(resident_megabytes, ("VmRSS", "RssFile"))
     loss, gradients = step()
     first = time.perf_counter() - start
     samples = {key: g.flat[:: g.size // 5000 | 1] for key, g in gradients.items()}
@@ -155,7 +156,7 @@ def first_call(name: str, side: str) -> FirstCall:
     return_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     _prepared.extend([step, model])
-    return FirstCall(first, baseline, loss, samples)
+    return FirstCall(first, baseline, code, loss, samples)
 
 
 def time_step() -> float:
@@ -191,11 +192,12 @@ def compare(name: str, sides: list[str], repeats: int) -> None:
             pool.submit(time_step).result()
         rounds = [[pool.submit(time_step).result() for pool in pools] for _ in range(repeats)]
         peaks = [pool.submit(resident_megabytes, "VmHWM").result() for pool in pools]
+        mapped = [pool.submit(resident_megabytes, "RssFile").result() for pool in pools]
     steps, sizes = np.median(rounds, axis=0), np.subtract(peaks, [f.baseline for f in firsts])
-    for side, first, step, size in zip(sides, firsts, steps, sizes, strict=True):
+    for side, first, step, size, code in zip(sides, firsts, steps, sizes, mapped, strict=True):
         print(
-            f"| {name} | {side} | {step * 1e3:.0f} | {size:.0f} | {first.seconds:.1f} "
-            f"| {step / steps[0]:.2f} | {size / sizes[0]:.2f} |",
+            f"| {name} | {side} | {step * 1e3:.0f} | {size:.0f} | {code - first.code:.0f} "
+            f"| {first.seconds:.1f} | {step / steps[0]:.2f} | {size / sizes[0]:.2f} |",
             flush=True,
         )
 
@@ -207,8 +209,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
     os.environ.update(PULLBACK_CACHE_BYTES="0", TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
-    print("| Model | Side | Step, ms | Peak, MB | First call, s | Speed ratio | Memory ratio |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| Model | Side | Step, ms | Peak, MB | Code, MB | First call, s | Speed | Memory |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     for name in options.models:
         peers = [peer for peer in options.peers if (name, peer) != ("force_field", "inductor")]
         compare(name, ["pullback", *peers], options.repeats)

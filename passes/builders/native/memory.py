@@ -152,8 +152,9 @@ class Atomic(NamedTuple):
     def put(self, value: Int) -> None:
         store(as_word(value), self.place.address, **_ordered("ordering"))
 
-    def add(self, value: Int) -> None:
-        self._modify(_ADD, value, _SEQUENTIALLY_CONSISTENT)
+    def add(self, value: Int) -> Expr:
+        """Returns what the word held before."""
+        return self._modify(_ADD, value, _SEQUENTIALLY_CONSISTENT)
 
     def exchange(self, expected: Expr, value: Expr) -> Expr:
         """Stores `value` if the word is still `expected`, and says whether it was."""

@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.library.contract import define_kernel
-from pullback.passes.cpu.library.pool import PARALLEL, THREADS, define_pool
+from pullback.passes.cpu.library.pool import PARALLEL, THREADS, USE_OPENMP, define_pool
 from pullback.passes.ir import types
 from pullback.passes.ir.functions import Symbols
 
@@ -30,6 +30,7 @@ LIBRARY: dict[str, Builder] = {
     **dict.fromkeys(heap.SYMBOLS, heap.build_heap),
     PARALLEL: pool,
     THREADS: pool,
+    USE_OPENMP: pool,
     "pullback_contract_f32": contract_f32,
     "pullback_contract_f64": contract_f64,
 }

@@ -3,6 +3,9 @@
 `pullback_parallel(task, context, count)` runs `task(context, i)` for each `i < count`, and
 returns when all are done. The caller claims tasks too, so a job ends even with no workers. The
 pool serves one job at a time: a second caller, or a task that starts a job, runs its own.
+
+After `pullback_use_openmp(GOMP_parallel)`, and until a call with null, OpenMP's threads are the
+workers. They spin between a host's own jobs, and would otherwise take the cores from ours.
 """
 
 import os
@@ -11,7 +14,15 @@ import re
 from mlir import ir
 
 from pullback.dialect.errors import Unsupported
-from pullback.passes.builders.native.addresses import Int, is_null, null, pointer, word
+from pullback.passes.builders.native.addresses import (
+    Int,
+    as_pointer,
+    as_word,
+    is_null,
+    null,
+    pointer,
+    word,
+)
 from pullback.passes.builders.native.calls import call_c, call_pointer, function_address, libc
 from pullback.passes.builders.native.memory import (
     Atomic,
@@ -34,6 +45,7 @@ from pullback.passes.ir.functions import Symbols
 
 PARALLEL = "pullback_parallel"
 THREADS = "pullback_threads"
+USE_OPENMP = "pullback_use_openmp"
 THREADS_VARIABLE = "PULLBACK_NUM_THREADS"
 MAX_THREADS = 1024
 
@@ -73,11 +85,18 @@ def define_pool(symbols: Symbols) -> None:
     symbols.define(THREADS, [], lambda _: [_PoolState().threads()], private=False)
     worker = symbols.define("pullback_worker", [pointer()], lambda _: [_PoolState().work()])
 
+    member = symbols.define("pullback_member", [pointer()], lambda given: _PoolState().join(*given))
+
     def parallel(arguments: list[Expr]) -> list[Expr]:
-        _PoolState().run(worker, *arguments)
+        _PoolState().run(worker, member, *arguments)
+        return []
+
+    def use_openmp(arguments: list[Expr]) -> list[Expr]:
+        _PoolState().openmp.put(as_word(arguments[0]))
         return []
 
     symbols.define(PARALLEL, [pointer(), pointer(), word()], parallel, private=False)
+    symbols.define(USE_OPENMP, [pointer()], use_openmp, private=False)
 
 
 class _PoolState:
@@ -88,6 +107,7 @@ class _PoolState:
         # These hold a process id, so a forked child sees a free pool, with no workers or size yet.
         self.holder, self.parent = Atomic(settings.at(1)), settings.at(2)
         self.sized_in = Atomic(settings.at(3))
+        self.openmp, self.members = Atomic(settings.at(4)), Atomic(progress.at(2))
         # The unclaimed tasks, as the two ends of a range.
         self.unclaimed = Atomic(job)
         self.task, self.context = job.at(1).of(pointer()), job.at(2).of(pointer())
@@ -101,19 +121,40 @@ class _PoolState:
             self.sized_in.put(process)
         return self.size.get()
 
-    def run(self, worker: ir.Operation, task: Expr, context: Expr, count: Expr) -> None:
+    def run(
+        self, worker: ir.Operation, member: ir.Operation, task: Expr, context: Expr, count: Expr
+    ) -> None:
         left = Variable(count)
         with when((count < 1 << _HALF - 1) & (threads_for(count) > 1)):
             process, holder = self.sized_in.get(), self.holder.get()
             with when(holder.ne(process)), when(self.holder.exchange(holder, process)):
-                with when(self.parent.get().ne(process)):
-                    self.parent.put(0, process)
-                    self._start(worker)
-                self._share(task, context, count)
+                self._post(task, context, count)
+                with when((openmp := self.openmp.get()).eq(0)) as otherwise:
+                    with when(self.parent.get().ne(process)):
+                        self.parent.put(0, process)
+                        self._start(worker)
+                    self._wake(count - 1)
+                    self._claim_tasks(from_front=True)
+                with otherwise():
+                    self.members.put(1)
+                    as_set = constant(
+                        0, types.integer(32)
+                    )  # the host's number of threads, and flags
+                    team = function_address(member), as_pointer(_this_thread()), as_set, as_set
+                    call_pointer(as_pointer(openmp), None, *team)
+                spin_while(lambda: self.unfinished.get() > 0, 1 << 62)
                 self.holder.put(0)
                 left.value = 0
         for i in loop(0, left.value):
             call_pointer(task, None, context, i)
+
+    def join(self, caller: Expr) -> list[Expr]:
+        """What each thread of an OpenMP team does."""
+        with when(as_word(caller).eq(_this_thread())) as otherwise:
+            self._claim_tasks(from_front=True)
+        with otherwise(), when(self.members.add(1) < self.size.get()):
+            self._claim_tasks(from_front=False)
+        return []
 
     def work(self) -> Expr:
         with as_long_as(lambda: constant(1, types.boolean())):
@@ -131,7 +172,6 @@ class _PoolState:
         return null()
 
     def _start(self, worker: ir.Operation) -> None:
-        self.unclaimed.put(0)
         self.sleepers.put(0)
         libc("pthread_mutex_init", self.mutex, null())
         libc("pthread_cond_init", self.wakeup, null())
@@ -142,21 +182,21 @@ class _PoolState:
             ):
                 libc("pthread_detach", thread.get())
 
-    def _share(self, task: Expr, context: Expr, count: Expr) -> None:
+    def _post(self, task: Expr, context: Expr, count: Expr) -> None:
         self.task.put(0, task)
         self.context.put(0, context)
         self.callers_core.put(current_core())
         self.unfinished.put(count)
         self.unclaimed.put(count << _HALF)
+
+    def _wake(self, most: Expr) -> None:
         sleepers = self.sleepers.get()
         with when(sleepers > 0):
             # Once the lock has been free, whoever counted itself is waiting or has seen the job.
             libc("pthread_mutex_lock", self.mutex)
             libc("pthread_mutex_unlock", self.mutex)
-            for _ in loop(0, minimum(sleepers, count - 1)):
+            for _ in loop(0, minimum(sleepers, most)):
                 libc("pthread_cond_signal", self.wakeup)
-        self._claim_tasks(from_front=True)
-        spin_while(lambda: self.unfinished.get() > 0, 1 << 62)
 
     def _claim_tasks(self, *, from_front: bool) -> None:
         """The caller keeps to the first tasks, job after job, so its data stays in its cache."""
@@ -170,6 +210,10 @@ class _PoolState:
                 call_pointer(self.task.get(), None, self.context.get(), number)
                 self.unfinished.add(-1)
             seen.value = self.unclaimed.get()
+
+
+def _this_thread() -> Expr:
+    return Expr(call_c("pthread_self", word()))
 
 
 def _front(unclaimed: Expr) -> Expr:

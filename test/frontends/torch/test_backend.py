@@ -1,6 +1,8 @@
 """`torch.compile(model, backend="pullback")` beside eager PyTorch, in ordinary training loops."""
 
 import copy
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -80,3 +82,21 @@ def test_an_op_without_a_rule_runs_eagerly_after_one_warning():
         assert_alike(Mixed(3, 3).double(), run)
     [message] = [str(warning.message) for warning in caught if "eager" in str(warning.message)]
     assert message.startswith("aten.linalg_lu.default runs in eager PyTorch")
+
+
+THREADS = """
+import os, torch
+torch.set_num_threads(2)
+x = torch.randn(512, 512)
+expected = (x @ x).tanh()
+compiled = torch.compile(lambda x: (x @ x).tanh(), backend="pullback")
+torch.testing.assert_close(compiled(x), expected, atol=1e-3, rtol=0)
+torch.set_num_threads(1)
+if not os.fork():
+    os._exit(int(not torch.allclose(compiled(x), expected, atol=1e-3)))
+assert os.wait()[1] == 0
+"""
+
+
+def test_a_child_of_a_process_whose_threads_ran_a_graph_can_run_it():
+    subprocess.run([sys.executable, "-c", THREADS], check=True, timeout=200)

@@ -14,6 +14,7 @@ import torch
 from pullback.dialect.errors import BadMatrix
 from pullback.frontends.torch.compiled import CompiledGraph, SplitAdjoint
 from pullback.frontends.torch.tensors import as_tensor
+from pullback.frontends.torch.threads import on_its_threads
 from pullback.runtime.arrays import as_array
 
 
@@ -21,7 +22,8 @@ def _execute(function: CompiledGraph, arguments: Sequence[Any]) -> list[Any]:
     arrays = [*map(as_array, arguments)]
     signless = (x.view(f"i{x.itemsize}") if x.dtype.kind == "u" else x for x in arrays)
     try:
-        return [*map(as_tensor, function.executable(*signless))]
+        with on_its_threads():
+            return [*map(as_tensor, function.executable(*signless))]
     except BadMatrix as error:
         raise torch.linalg.LinAlgError(error.message) from None
 

@@ -20,18 +20,23 @@ def _peak(x: Traced, axis: int) -> Traced:
     return np.max(detached(x), axis, keepdims=True, initial=-math.inf)
 
 
+def _total(powers: Traced, axis: int) -> Traced:
+    """One of them is 1. The bound shows that there is no pole, which costs the backward pass."""
+    return np.maximum(np.sum(powers, axis, keepdims=True), 0.5)
+
+
 @rule("_softmax")
 def softmax(out: Spec, x: Traced, dim: int, half_to_float: bool) -> Traced:
     x, axis = along(x, dim)
     powers = np.exp(x - _peak(x, axis))
-    return powers * (1 / np.sum(powers, axis, keepdims=True))
+    return powers * (1 / _total(powers, axis))
 
 
 @rule("_log_softmax")
 def log_softmax(out: Spec, x: Traced, dim: int, half_to_float: bool) -> Traced:
     x, axis = along(x, dim)
     shifted = x - _peak(x, axis)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    return shifted - np.log(_total(np.exp(shifted), axis))
 
 
 @rule("_safe_softmax")
@@ -39,9 +44,8 @@ def safe_softmax(out: Spec, x: Traced, dim: int, dtype: Any = None) -> Traced:
     """A row that is all masked out gives zeros."""
     x, axis = along(traced(x, out.dtype), dim)
     peak = _peak(x, axis)
-    is_masked = peak == -math.inf
-    powers = np.exp(x - np.where(is_masked, 0, peak))
-    return powers * (1 / np.where(is_masked, 1, np.sum(powers, axis, keepdims=True)))
+    powers = np.exp(x - np.where(peak == -math.inf, 0, peak))
+    return powers * (1 / _total(powers, axis))
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
