@@ -72,6 +72,20 @@ def configure(declared: type[Pass], text: str) -> Pass:
     return declared(**{name.replace("-", "_"): value for name, value in values.items()})
 
 
+def spell_options(step: Pass) -> str:
+    """The text from which `configure` makes this pass."""
+
+    def spelled(value: object) -> str:
+        if isinstance(value, tuple):
+            return ",".join(map(spelled, value))
+        if isinstance(value, str):
+            return f'"{value}"' if " " in value else value
+        return str(value).lower()
+
+    values = ((x.name, getattr(step, x.name.replace("-", "_"))) for x in options_of(type(step)))
+    return " ".join(f"{name}={spelled(value)}" for name, value in values if value is not None)
+
+
 def _unquoted(text: str) -> str:
     return (
         text[1:-1].strip() if len(text) > 1 and text[0] + text[-1] in ('""', "''", "{}") else text

@@ -5,19 +5,19 @@ passes and the stretches that upstream can run by itself.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from pullback.dialect.context import reported_errors
+from pullback.dialect.context import new_context, reported_errors
 from pullback.dialect.errors import InvalidIR
 from pullback.passes import catalog
 from pullback.passes.declaration import PASSES, Pass
 from pullback.passes.normalize.imported import repair
-from pullback.passes.options import configure
+from pullback.passes.options import configure, spell_options
 
 MODULE = "builtin.module"
 MAX_NESTING = 32
@@ -121,6 +121,20 @@ def parse_flag(name: str, options: str = "") -> Pass:
     if not _NAME.fullmatch(name) or _closing_brace(f"{{{options}}}", 0) != len(options) + 1:
         raise InvalidIR(f"cannot read '{element}' as a pass and its options")
     return _resolve(element) if _ours(name) else Upstream(element, is_flag=True)
+
+
+def as_text(passes: Sequence[Pass]) -> str:
+    """The pipeline that `parse_pipeline` reads as these passes."""
+
+    def spelled(step: Pass) -> str:
+        if isinstance(step, Nested):
+            return as_text(step.passes)
+        if isinstance(step, Upstream):
+            with new_context():
+                return str(step.manager()).removeprefix(f"{MODULE}(").removesuffix(")")
+        return str(Element(step.flag, spell_options(step)))
+
+    return f"{MODULE}({','.join(map(spelled, passes))})"
 
 
 class _PipelineParser:

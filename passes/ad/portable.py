@@ -1,5 +1,7 @@
 """What other compilers need of the IR that `--ad-lower` leaves, and our own pipeline does not."""
 
+from collections import Counter
+
 from mlir import ir
 
 from pullback.dialect import traits
@@ -11,13 +13,21 @@ from pullback.passes.builders.arrays import reduce
 from pullback.passes.builders.masks import expand, factors, product
 from pullback.passes.builders.tensors import extract
 from pullback.passes.ir import types
-from pullback.passes.ir.access import Index
+from pullback.passes.ir.access import Access, Index, affine_map
 from pullback.passes.ir.clone import Mapping
-from pullback.passes.ir.control import Values, branch
-from pullback.passes.ir.expr import Expr, compare, constant, is_nan
+from pullback.passes.ir.control import Values, branch, fill_region
+from pullback.passes.ir.expr import Expr, compare, constant, create, is_nan
 from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import after, before, ops
+
+# By the loops that index the two factors, where those of the result come first.
+_NAMED: dict[tuple[tuple[Index, ...], ...], str] = {
+    ((0,), (0,)): "dot",
+    ((0, 1), (1,)): "matvec",
+    **{(a, b): "matmul" for a in ((0, 2), (2, 0)) for b in ((2, 1), (1, 2))},
+    **{(a, b): "batch_matmul" for a in ((0, 1, 3), (0, 3, 1)) for b in ((0, 3, 2), (0, 2, 3))},
+}
 
 
 def unmask_product(op: ir.Operation) -> Values | None:
@@ -39,9 +49,53 @@ def unmask_product(op: ir.Operation) -> Values | None:
         return list(copy.results)
 
     rewrite(plain, [Scale.name], lambda x: [product(*factors(x), mask)])
+    (result,) = named_product(plain) or plain.results
     axes, none = range(view.results[0].rank), constant(0, types.integer(32))
-    doubts = extract(reduce(plain.result, axes, is_in_doubt, none))
-    return branch(doubts.ne(0), careful, lambda: list(plain.results))
+    doubts = extract(reduce(result, axes, is_in_doubt, none))
+    return branch(doubts.ne(0), careful, lambda: [result])
+
+
+def named_product(op: ir.Operation) -> Values | None:
+    """A sum of plain products as `linalg.matmul` or its kin, or else as `linalg.contract`."""
+    view = Structured(op)
+    if len(view.ins) != 2 or len(view.results) != 1 or not _adds_product(view):
+        return None
+    if any(len(access.bare) < len(access.indices) for access in view.operands):
+        return None
+    (out,), uses = view.outs, Counter(loop for access in view.operands for loop in access.bare)
+    summed = sorted(uses.keys() - out.bare)
+    if not summed or min(uses.values()) < 2:
+        return None
+    order = [*out.indices, *summed]
+    renumbered = [order.index(loop) for loop in range(view.loops)]
+    ins = [access.substitute(renumbered, view.loops) for access in view.ins]
+    left, right = sorted(ins, key=lambda access: sorted(access.bare))
+    operands = [left, right, Access.whole(out.value)]
+    maps = [ir.AffineMapAttr.get(affine_map(view.loops, x.indices)) for x in operands]
+    name = _NAMED.get((tuple(left.indices), tuple(right.indices)), "contract")
+    name = "contract" if len(summed) > 1 else name
+    has_maps = name in ("matmul", "batch_matmul", "contract")
+    named = create(
+        f"linalg.{name}",
+        [out.value.type],
+        [access.value for access in operands],
+        regions=1,
+        operandSegmentSizes=ir.DenseI32ArrayAttr.get([2, 1]),
+        **({"indexing_maps": ir.ArrayAttr.get(maps)} if has_maps else {}),
+    )
+    fill_region(
+        named.regions[0], [out.value.element] * 3, lambda x: [x[2] + x[0] * x[1]], "linalg.yield"
+    )
+    return [named.result]
+
+
+def _adds_product(view: Structured) -> bool:
+    *steps, _ = ops(view.body)
+    if [step.name for step in steps] != ["arith.mulf", "arith.addf"]:
+        return False
+    (a, b, so_far), (term, total) = view.arguments, steps
+    sides = {*term.operands}, {*total.operands}, view.yielded
+    return sides == ({a, b}, {so_far, term.result}, [total.result])
 
 
 def fit_output(op: Structured) -> None:

@@ -12,8 +12,10 @@ from pullback.passes.ad.engine.derivatives import AdjointOptions, jvp, split_vjp
 from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.vmap import vmap
 from pullback.passes.ad.on_buffers import Raised
+from pullback.passes.ad.portable import named_product
 from pullback.passes.declaration import Pass, option
 from pullback.passes.ir.functions import is_public, name_of, type_of
+from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.normalize.complex.bodies import remapped
 from pullback.passes.normalize.complex.parts import part_types
 from pullback.passes.normalize.complex.split import Signatures, as_parts
@@ -51,6 +53,7 @@ class _Transform(Pass):
             ) from None
         for function in added:
             del function.attributes["sym_visibility"]
+            rewrite(function, ["linalg.generic"], named_product)
 
     def build(self, program: Workspace, source: ir.Operation, name: str) -> list[ir.Operation]:
         raise NotImplementedError

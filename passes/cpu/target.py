@@ -2,6 +2,9 @@
 
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -24,6 +27,13 @@ class Target:
     has_fma: bool = True
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    # As LLVM names them, if the code is for another machine than this one.
+    triple: str | None = None
+    cpu: str | None = None
+
+    @property
+    def is_arm(self) -> bool:
+        return is_arm(self.triple or platform.machine())
 
     def lanes(self, element: ir.Type) -> int:
         """How many elements fill a vector register."""
@@ -41,8 +51,26 @@ TARGETS = {
 }
 
 
+_chosen = ContextVar[Target | None]("target", default=None)
+
+
+def is_arm(machine: str) -> bool:
+    return machine.lower().startswith(("aarch64", "arm64"))
+
+
+@contextmanager
+def targeting(other: Target) -> Iterator[None]:
+    token = _chosen.set(other)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
 def target() -> Target:
     """The host, unless `PULLBACK_TARGET` names another. Its `repr` belongs in every cache key."""
+    if chosen := _chosen.get():
+        return chosen
     name = os.environ.get("PULLBACK_TARGET")
     if not name:
         return _host()
@@ -62,7 +90,7 @@ def _host() -> Target:
 
 
 def _host_family() -> str:
-    if platform.machine().lower() in ("aarch64", "arm64"):
+    if is_arm(platform.machine()):
         return "neon"
     try:
         with Path("/proc/cpuinfo").open() as lines:

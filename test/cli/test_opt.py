@@ -1,6 +1,7 @@
 """What `pullback-opt` does with bad command lines, files and passes."""
 
 import os
+import re
 import subprocess
 import sys
 from functools import partial
@@ -10,6 +11,7 @@ import pytest
 
 import pullback
 from pullback.cli.opt import main
+from pullback.passes.ad.engine.families import elementwise
 from pullback.passes.ad.engine.registry import RULES, Rules
 from pullback.passes.declaration import PASSES
 
@@ -188,3 +190,43 @@ def test_it_lists_our_passes_and_then_upstreams():
     command = [Path(sys.executable).with_name("pullback-opt"), "--list-passes"]
     out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert out.index("--ad-vjp") < out.index("--canonicalize")
+
+
+def test_it_lists_dialects_and_its_pipeline(tool):
+    assert {"ad", "affine", "linalg"} <= {*tool(main, "--show-dialects").out.split()[-1].split(",")}
+    Path("f.mlir").write_text(TANH)
+    flags = "--ad-vjp=wrt=0 split", "--affine-loop-tile", "--ad-lower"
+    first = tool(main, "f.mlir", *flags, "--dump-pass-pipeline")
+    assert tool(main, "f.mlir", "-p", first.err.splitlines()[1]) == (0, first.out, "")
+
+
+@pytest.mark.parametrize(("wrt", "is_printed"), [(0, False), (5, True)])
+def test_ir_is_printed_only_after_a_failure(tool, wrt, is_printed):
+    Path("f.mlir").write_text(TANH)
+    said = tool(main, "f.mlir", "--cse", f"--ad-vjp=wrt={wrt}", "--mlir-print-ir-after-failure").err
+    assert re.findall("IR Dump (.*) //-", said) == ["After VjpPass Failed (ad-vjp)"] * is_printed
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("llvm.func @f(%x: f64) -> f64 {\n  llvm.return %x : f64\n}", "llvm.func"),
+        (
+            TANH.replace("f64", "tensor<f32>").replace(
+                "math.tanh %x :", "tosa.tanh %x : (tensor<f32>) ->"
+            ),
+            "--tosa-to-linalg-pipeline",
+        ),
+    ],
+)
+def test_what_needs_another_form_is_told_so(tool, text, advice):
+    Path("f.mlir").write_text(text)
+    assert advice in tool(main, "f.mlir", "--ad-vjp=func=f").err.splitlines()[0]
+
+
+def test_a_rule_with_too_few_terms_names_its_op(tool, monkeypatch):
+    monkeypatch.setitem(RULES, "math.tanh", Rules())
+    monkeypatch.setattr("pullback.passes.ad.engine.registry.ADDITIONS", [])
+    elementwise("math.tanh")(lambda x, *, result: [])
+    Path("f.mlir").write_text(TANH)
+    assert "'math.tanh' returns 0 term(s) for 1" in tool(main, "f.mlir", "--ad-vjp").err

@@ -133,3 +133,22 @@ def test_what_cannot_stand_alone_is_refused(function, to, name, message):
     with pytest.raises(pullback.Error, match=message):
         pullback.export(lambda x: function(x), np.eye(20), to=to, name=name or "f")
     assert [path.name for path in Path().iterdir()] == ["rows.mlir"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--target", "aarch64-linux-gnu"], 183),
+        (["--target", "x86_64-linux-gnu", "--cpu", "skylake-avx512"], 62),
+        (["--cpu", "abacus"], "'abacus' is no CPU"),
+        (["--target", "wasm32"], "cannot export for 'wasm32'"),
+    ],
+)
+def test_the_shell_exports_for_another_machine(flags, expected, capfd):
+    Path("rows.mlir").write_text(ROWS)
+    code = export.main(["rows.mlir", "--vjp", "-o", "rows.o", *flags])
+    if isinstance(expected, str):
+        assert (code, expected in capfd.readouterr().err) == (1, True)
+    else:
+        assert Path("rows.o").read_bytes()[18] == expected  # ELF's number for the architecture
+        assert flags[1] in Path("rows.h").read_text()

@@ -116,9 +116,9 @@ def try_library(path, seed):
         return False, None
 
 
-def fuzz(first, count):
+def fuzz(first, count, word):
     """Prints each fault and keeps its input. Returns what became of the inputs."""
-    seeds, tally = corpus(), Counter()
+    seeds, tally = [seed for seed in corpus() if word in seed], Counter()
     catalog.everything()  # imported and compiled once, not in each child
     for name in LIBRARY:
         native_library(LIBRARY[name], name)
@@ -143,13 +143,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seed", type=int, default=0, help="the first input's seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--only", default="", help="mutate only the IR that has this word")
     parser.add_argument("--keep", type=Path, default="build/fuzz", help="where faulty inputs go")
     options = parser.parse_args()
     options.keep.mkdir(parents=True, exist_ok=True)
     os.chdir(options.keep)
     os.environ |= {"PULLBACK_MAX_MEMORY_BYTES": str(MEMORY), "PULLBACK_MAX_SECONDS": "5"}
     os.environ["PULLBACK_CACHE_BYTES"] = "0"
-    tally = fuzz(options.seed, options.count)
+    tally = fuzz(options.seed, options.count, options.only)
     print(", ".join(f"{tally[k]} {k}" for k in ("inputs", "transformed", "compiled", "faults")))
     return 1 if tally["faults"] else 0
 

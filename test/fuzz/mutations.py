@@ -100,7 +100,7 @@ def pipeline_for(text, rng):
         f"ad-vjp{{func={function} name=first wrt=0 {rng.choice(['split', 'sparse=0'])}}}",
         f"ad-jvp{{func={function} name=first}}",
         f"ad-vmap{{func={function} name=first size=2}}",
-        "ad-differentiate",
+        "ad-raise-memory,ad-raise-loops" if "memref" in text else "ad-differentiate",
     ]
     upstream = rng.choice(UPSTREAM)
     later = [

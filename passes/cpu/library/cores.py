@@ -1,6 +1,5 @@
 """What the thread pool asks of the processor and the operating system."""
 
-import platform
 import sys
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ from pullback.passes.builders.native.calls import call_c, libc
 from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
 from pullback.passes.builders.native.statements import as_long_as, loop, when
 from pullback.passes.cpu.library.cgroups import within_quota
+from pullback.passes.cpu.target import target
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, apply, constant, create
 
@@ -73,7 +73,7 @@ def _affinity(verb: str, mask: Pointer) -> Expr:
 
 
 def _pause() -> None:
-    instruction = "pause" if platform.machine().lower() in ("x86_64", "amd64") else "isb"
+    instruction = "isb" if target().is_arm else "pause"
     create(
         "llvm.inline_asm",
         asm_string=ir.StringAttr.get(instruction),

@@ -18,6 +18,7 @@ from pullback.compiler.source.diagnostics import Diagnostic, Reported, reporting
 from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import ops_with_rules, parse
 from pullback.dialect.context import new_context, problems
+from pullback.dialect.errors import Error
 from pullback.passes.declaration import Pass
 from pullback.passes.pipeline import Nested, Upstream
 
@@ -80,12 +81,13 @@ class Driver:
         with self._step(name, f"upstream's '{step.element}'"):
             manager = step.manager()
             manager.enable_verifier(flags.verify_each)
-            if before or after:
+            if before or after or flags.mlir_print_ir_after_failure:
                 manager.enable_ir_printing(
                     print_before_all=before,
-                    print_after_all=after,
+                    print_after_all=after or flags.mlir_print_ir_after_failure,
                     print_module_scope=flags.mlir_print_ir_module_scope,
                     print_after_change=flags.mlir_print_ir_after_change,
+                    print_after_failure=flags.mlir_print_ir_after_failure,
                     **self._printing(),
                 )
             step.prepare(module)
@@ -99,7 +101,12 @@ class Driver:
         if before:
             self._dump("Before", step, module)
         with self._step(step.flag, f"pass '{step.flag}'"):
-            step.run(module)
+            try:
+                step.run(module)
+            except Error:
+                if self.flags.mlir_print_ir_after_failure:
+                    self._dump("After", step, module, " Failed")
+                raise
             if after and (original is None or original != self._text(module)):
                 self._dump("After", step, module)
             if self.flags.verify_each:
@@ -130,8 +137,9 @@ class Driver:
             self.flags.mlir_print_ir_after_all or name in self.flags.mlir_print_ir_after,
         )
 
-    def _dump(self, when: str, step: Pass, module: ir.Operation) -> None:
-        header = f"// -----// IR Dump {when} {type(step).__name__} ({step.flag}) //----- //\n"
+    def _dump(self, when: str, step: Pass, module: ir.Operation, outcome: str = "") -> None:
+        title = f"{when} {type(step).__name__}{outcome} ({step.flag})"
+        header = f"// -----// IR Dump {title} //----- //\n"
         sys.stderr.buffer.write(header.encode() + self._text(module) + b"\n")
         sys.stderr.flush()
 

@@ -4,6 +4,7 @@ import argparse
 
 from pullback.cli import console, function_tool
 from pullback.cli.values import BadInput
+from pullback.compiler.cross import target_named
 from pullback.compiler.driver import Compilation
 from pullback.compiler.isolation import fork
 from pullback.compiler.output import write_file
@@ -11,6 +12,7 @@ from pullback.compiler.source.bytecode import to_bytecode
 from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.compiler.standalone import standalone_files
+from pullback.passes.cpu.target import targeting
 from pullback.passes.ir.functions import Symbols
 from pullback.passes.to_llvm import choose_pipeline
 
@@ -34,6 +36,16 @@ def argument_parser() -> function_tool.Parser:
         type=function_tool.positions,
         help="The arguments that get a gradient. The default is every float argument.",
     )
+    parser.add_argument(
+        "--target",
+        metavar="TRIPLE",
+        help="Another machine to compile for, such as `aarch64-linux-gnu`.",
+    )
+    parser.add_argument(
+        "--cpu",
+        metavar="NAME",
+        help="Its CPU, such as `x86-64-v3`. With `--target`, the default is any.",
+    )
     return parser
 
 
@@ -55,7 +67,7 @@ def _write(options: argparse.Namespace, source: SourceFile, child: fork.Child) -
         if options.vjp:
             name, _ = function_tool.add_adjoint(symbols, name, options.wrt)
         program = Compilation(to_bytecode(module), name, choose_pipeline(options.pipeline))
-    with child.doing(f"compiling @{name}"):
+    with targeting(target_named(options.target, options.cpu)), child.doing(f"compiling @{name}"):
         files = standalone_files(program, options.output, options.name)
     for path, content in files.items():
         write_file(path, content)

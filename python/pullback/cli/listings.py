@@ -1,12 +1,16 @@
-"""What `pullback-opt` says about itself: `--help`, `--list-passes` and `--list-rules`."""
+"""What `pullback-opt` says about itself: `--help`, and its passes, rules and dialects."""
 
 import inspect
 import os
+import re
 import signal
 import textwrap
 
+from mlir import ir
+
 from pullback.cli.flags import Flags, spelling
 from pullback.dialect.capi import bindings
+from pullback.dialect.context import new_context
 from pullback.passes import catalog
 from pullback.passes.ad.engine import registry
 from pullback.passes.options import options_of
@@ -35,6 +39,17 @@ def our_passes() -> str:
         for option in options_of(declared):
             text += _entry(f"      {option.name}=<{option.syntax.summary}>", option.doc)
     return text
+
+
+def dialects() -> str:
+    """No binding lists them, but the parser does when it meets another."""
+    with new_context():
+        try:
+            ir.Module.parse("unknown.op")
+        except ir.MLIRError as error:  # type: ignore[attr-defined]
+            note = error.error_diagnostics[0].notes[0].message
+    names = re.findall(r"[:,] (\w+)", note.partition(";")[0])
+    return f"Available Dialects: {','.join(names)}\n"
 
 
 def rules() -> str:

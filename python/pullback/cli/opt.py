@@ -14,7 +14,7 @@ from pullback.compiler.source.parser import run_forked
 from pullback.dialect.context import definition
 from pullback.dialect.errors import Error
 from pullback.passes.declaration import Pass
-from pullback.passes.pipeline import parse_flag, parse_pipeline
+from pullback.passes.pipeline import as_text, parse_flag, parse_pipeline
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -33,6 +33,8 @@ def _opt(arguments: list[str]) -> bool:
     passes = [parse_flag(name, options) for name, options in flags.passes]
     if flags.pass_pipeline is not None:
         passes = parse_pipeline(flags.pass_pipeline)
+    if flags.dump_pass_pipeline:
+        print(f"Pass Manager with {len(passes)} passes:\n{as_text(passes)}\n", file=sys.stderr)
     source = console.read_input(flags.input)
     marker = flags.split_input_file
     parts = source.split(marker.encode(errors="surrogateescape")) if marker else [source]
@@ -51,6 +53,8 @@ def _answer(flags: Flags) -> str | None:
         return f"{console.version()}\n"
     if flags.list_passes:
         return listings.our_passes()
+    if flags.show_dialects:
+        return listings.dialects()
     if flags.list_rules:
         return listings.rules()
     return definition() if flags.print_irdl else None

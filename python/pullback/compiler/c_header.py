@@ -4,7 +4,7 @@ import ctypes
 import re
 from collections.abc import Iterator
 
-from pullback.compiler.codegen import host
+from pullback.compiler.codegen import machine
 from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.abi.state import STATE_WORDS
 from pullback.passes.cpu.host.c_interface import RELEASE_SUFFIX
@@ -72,8 +72,8 @@ def c_header(name: str, signature: Signature) -> str:
         for number, (text, comment) in enumerate(declared, 1)
     ]
     return _HEADER.format(
-        triple=host().triple.decode(),
-        cpu=host().cpu.decode(),
+        triple=machine().triple.decode(),
+        cpu=machine().cpu.decode(),
         words=STATE_WORDS,
         name=name,
         release=RELEASE_SUFFIX,

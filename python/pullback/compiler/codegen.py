@@ -1,4 +1,4 @@
-"""From the LLVM dialect to an object file for the host."""
+"""From the LLVM dialect to an object file."""
 
 import ctypes
 import weakref
@@ -14,11 +14,12 @@ from pullback.compiler.partition import partition
 from pullback.dialect.capi import bindings, c_function, pointer_in
 from pullback.dialect.context import reported_errors
 from pullback.dialect.errors import Unsupported
+from pullback.passes.cpu.target import target
 from pullback.passes.ir.functions import is_declaration, name_of
 from pullback.passes.ir.walk import body, ops
 from pullback.runtime.llvm.api import api, raise_if_error, take_message
 
-_POSITION_INDEPENDENT, _SMALL_CODE, _OBJECT_FILE, _INTERNAL = 2, 3, 1, 8
+_POSITION_INDEPENDENT, _SMALL_CODE, _ASSEMBLY, _OBJECT_FILE, _INTERNAL = 2, 3, 0, 1, 8
 _MOST_PARTS = 8
 
 
@@ -32,6 +33,16 @@ class Host(NamedTuple):
 def host() -> Host:
     queries = (api.GetDefaultTargetTriple, api.GetHostCPUName, api.GetHostCPUFeatures)
     return Host(*(take_message(query()) for query in queries))
+
+
+def machine() -> Host:
+    """What the code is for."""
+    chosen = target()
+    return (
+        Host(chosen.triple.encode(), chosen.cpu.encode(), b"")
+        if chosen.triple and chosen.cpu
+        else host()
+    )
 
 
 class Effort(NamedTuple):
@@ -59,7 +70,7 @@ TIDY = Effort(
 
 
 class LLVMModule:
-    """LLVM IR for the host, in a context of its own. One thread at a time may use it."""
+    """LLVM IR for the target, in a context of its own. One thread at a time may use it."""
 
     def __init__(self, module: ir.Operation, effort: Effort) -> None:
         self._passes = effort.passes
@@ -78,7 +89,7 @@ class LLVMModule:
         layout = api.CreateTargetDataLayout(self._machine)
         api.SetModuleDataLayout(handle, layout)
         api.DisposeTargetData(layout)
-        api.SetTarget(handle, host().triple)
+        api.SetTarget(handle, machine().triple)
         return handle
 
     def link(self, module: ir.Operation) -> None:
@@ -110,10 +121,16 @@ class LLVMModule:
         return take_message(api.PrintModuleToString(self._handle))
 
     def object_file(self) -> bytes:
+        return self._emit(_OBJECT_FILE)
+
+    def assembly(self) -> bytes:
+        return self._emit(_ASSEMBLY)
+
+    def _emit(self, kind: int) -> bytes:
         self.optimize()
         message, buffer = c_void_p(), c_void_p()
         if api.TargetMachineEmitToMemoryBuffer(
-            self._machine, self._handle, _OBJECT_FILE, byref(message), byref(buffer)
+            self._machine, self._handle, kind, byref(message), byref(buffer)
         ):
             raise Unsupported(f"LLVM could not emit code: {take_message(message.value).decode()}")
         code = ctypes.string_at(api.GetBufferStart(buffer), api.GetBufferSize(buffer))
@@ -135,7 +152,7 @@ def externals_of(module: ir.Operation) -> tuple[str, ...]:
 
 
 def _target_machine(level: int) -> int:
-    target, message = c_void_p(), c_void_p()
-    if api.GetTargetFromTriple(host().triple, byref(target), byref(message)):
+    backend, message, wanted = c_void_p(), c_void_p(), machine()
+    if api.GetTargetFromTriple(wanted.triple, byref(backend), byref(message)):
         raise Unsupported(f"LLVM does not know this machine: {take_message(message.value)!r}")
-    return int(api.CreateTargetMachine(target, *host(), level, _POSITION_INDEPENDENT, _SMALL_CODE))
+    return int(api.CreateTargetMachine(backend, *wanted, level, _POSITION_INDEPENDENT, _SMALL_CODE))

@@ -8,7 +8,7 @@
 // CHECK-SAME:    tensor<2x3xf32>, %{{.+}}: tensor<?x3xf32>) -> tensor<?x2xf32>
 // CHECK:         math.exp %{{.+}} : tensor<2x3xf32>
 // CHECK-NOT:     scf.for
-// CHECK:         iterator_types = ["parallel", "parallel", "reduction"]
+// CHECK:         linalg.matmul
 
 // SIZED: func.func @g(%{{.+}}: tensor<2x3xf32>, %{{.+}}: tensor<3x7xf32>) -> tensor<7x2xf32>
 func.func @apply(%w: tensor<2x3xf32>, %x: tensor<3xf32>) -> tensor<2xf32> {

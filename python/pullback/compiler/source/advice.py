@@ -6,26 +6,25 @@ from difflib import get_close_matches
 from pullback.compiler.source.diagnostics import Diagnostic
 from pullback.compiler.source.file import SourceFile
 from pullback.dialect.declaration import OPS
+from pullback.passes.normalize import tm_tensor
 
+_FROM_STABLEHLO = "lower it with `iree-opt --inline --iree-stablehlo-input-transformation-pipeline`"
 _REMEDIES = {
     "torch": 'export with output_type="linalg-on-tensors"',
     "torch_c": 'export with output_type="linalg-on-tensors"',
     "tm_tensor": "torch-mlir leaves it where linalg has no equal; rewrite that step of the model",
-    "stablehlo": "lower it with `stablehlo-opt --stablehlo-legalize-to-linalg`",
-    "chlo": "lower it with `stablehlo-opt --chlo-legalize-to-stablehlo`, and then to linalg",
+    "stablehlo": _FROM_STABLEHLO,
+    "chlo": _FROM_STABLEHLO,
 }
 _ANY_DIALECT = "lower it to linalg, tensor and scf first, or register rules for it"
 _SCATTERS = "'ad.scatter_add' if it accumulates, or 'ad.scatter' if it overwrites"
+_SORTS = "'ad.argsort' and 'ad.gather'"
 # Ops that their exporters cannot lower, with what does the same work.
 _EQUIVALENTS = {
-    "stablehlo.case": "'scf.index_switch'",
-    "stablehlo.if": "'scf.if'",
-    "stablehlo.while": "'scf.while'",
     "stablehlo.scatter": _SCATTERS,
-    "stablehlo.sort": "'ad.argsort' and 'ad.gather'",
-    "tm_tensor.scan": "an 'scf.for' over the axis",
-    "tm_tensor.scatter": _SCATTERS,
-    "tm_tensor.sort": "'ad.argsort' and 'ad.gather'",
+    "stablehlo.sort": _SORTS,
+    "iree_linalg_ext.scatter": _SCATTERS,
+    "iree_linalg_ext.sort": _SORTS,
 }
 _UNKNOWN_DIALECT = re.compile(
     r"not found for custom op '(?P<op>[^']*)'"
@@ -69,6 +68,8 @@ def remedy(name: str) -> str:
         close = get_close_matches(name, OPS, n=1, cutoff=0.7)
         return f"did you mean '{close[0]}'?" if close else f"its ops are {', '.join(sorted(OPS))}"
     advice = _REMEDIES.get(dialect, _ANY_DIALECT)
-    if name in _EQUIVALENTS:
+    if name in tm_tensor.OP_NAMES:
+        advice = "print the export in generic form, with `get_asm(print_generic_op_form=True)`"
+    elif name in _EQUIVALENTS:
         advice = f"rewrite it with {_EQUIVALENTS[name]}"
     return f"'{name}' is not part of upstream MLIR; {advice}"

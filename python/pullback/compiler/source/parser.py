@@ -17,6 +17,7 @@ from pullback.dialect.context import new_context, problems, reported_errors
 from pullback.dialect.errors import InvalidIR
 from pullback.passes.ad.engine.registry import RULES
 from pullback.passes.ir.walk import blocks, walk
+from pullback.passes.normalize import tm_tensor
 
 T = TypeVar("T")
 
@@ -77,7 +78,9 @@ def parse(source: SourceFile, child: fork.Child, known: frozenset[str] = frozens
         child.report(advised(diagnostic, source))
 
     context: Any = ir.Context.current
+    has_tm_tensor = b"tm_tensor" in source.content
     known = frozenset(name for name in known if not context.is_registered_operation(name))
+    known |= tm_tensor.OP_NAMES if has_tm_tensor else frozenset()
     is_picky = bool(known) and not context.allow_unregistered_dialects
     context.allow_unregistered_dialects |= is_picky
     with child.doing(_PARSER, source.limits.seconds_for(len(source.content))):
@@ -91,6 +94,10 @@ def parse(source: SourceFile, child: fork.Child, known: frozenset[str] = frozens
         for op in ops if is_picky else ():
             if op.name not in known and not context.is_registered_operation(op.name):
                 raise InvalidIR.at(op, remedy(op.name))
+        if has_tm_tensor:
+            tm_tensor.import_ops(module.operation)
+            with reporting(report):
+                module.operation.verify()
     return module
 
 

@@ -5,7 +5,6 @@ the GIL while it compiles.
 """
 
 import ctypes
-import platform
 from ctypes import POINTER, c_char, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -74,9 +73,10 @@ def library_path() -> Path:
 
 @cache
 def _initialized() -> ctypes.CDLL:
-    family = "AArch64" if platform.machine().lower() in ("aarch64", "arm64") else "X86"
-    for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
-        bindings()[f"LLVMInitialize{family}{part}"]()
+    for family in ("AArch64", "X86"):
+        for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter", "AsmParser"):
+            if initialize := getattr(bindings(), f"LLVMInitialize{family}{part}", None):
+                initialize()
     return bindings()
 
 
