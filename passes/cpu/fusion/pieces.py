@@ -1,5 +1,6 @@
 """Formulas for slices, and for tensors that are put together: updates, pads, concatenations."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -86,8 +87,7 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
     piece, dest, box = op.operands[0], op.operands[1], Slice.of(op)
     found, shape = known.get(dest), known.extents.shape(dest)
     if (
-        found is None
-        or not known.can_inline(found)
+        not (known.can_inline(found) if found else _starts_sweeps(op))
         or any(not isinstance(step, int) or step != 1 for step in box.strides)
         or (is_tiny(shape) and len(op.operands) > 2)
     ):
@@ -116,6 +116,23 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
 
     known.define(op, op.result, shape, element)
     return True
+
+
+def _starts_sweeps(insert_slice: ir.Operation) -> bool:
+    """Whether this update and the next each cover most of a tensor, as in a stencil's adjoint.
+
+    One pass that gathers all their terms then beats a pass in place for each.
+    """
+
+    def covers_most(op: ir.Operation) -> bool:
+        part, whole = (types.static_shape(x.type) for x in list(op.operands)[:2])
+        return None not in (*part, *whole) and 2 * math.prod(part) > math.prod(whole)  # type: ignore[arg-type]
+
+    result = insert_slice.result
+    following = [
+        op for op in users(result) if op.name == insert_slice.name and op.operands[1] == result
+    ]
+    return covers_most(insert_slice) and any(map(covers_most, following))
 
 
 def _increment(known: Definitions, insert_slice: ir.Operation) -> Formula | None:
