@@ -78,7 +78,7 @@ def observe(calls, function):
                 tensors[k] = x.detach().requires_grad_(x.requires_grad)
     results = [tree_leaves(result) for result in function(inputs)]
     terms = [
-        (y * torch.linspace(0.5, 1.5, y.numel(), dtype=y.dtype).reshape(y.shape)).sum()
+        (y * torch.linspace(0.5, 1.5, y.numel()).to(y.dtype).reshape(y.shape)).sum()
         for y in tree_leaves(results)
         if torch.is_tensor(y) and y.requires_grad
     ]

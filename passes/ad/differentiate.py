@@ -4,6 +4,8 @@ from mlir import ir
 
 import pullback.passes.ad.rules  # noqa: F401
 from pullback.dialect import requests, traits
+from pullback.dialect.budget import TapeBudget
+from pullback.dialect.controls import CheckpointLoop
 from pullback.dialect.declaration import OPS
 from pullback.dialect.errors import Unsupported
 from pullback.dialect.fields import Callee
@@ -16,10 +18,11 @@ from pullback.passes.analysis.calls import functions_named
 from pullback.passes.declaration import Pass, option
 from pullback.passes.ir.expr import Expr, constant
 from pullback.passes.ir.functions import as_callee, inline, name_of, type_of
-from pullback.passes.ir.walk import attributes, walk
+from pullback.passes.ir.walk import ancestors, at_start, attributes, blocks, walk
 from pullback.passes.normalize.complex.split import as_parts
 from pullback.passes.normalize.imported import repair
 from pullback.passes.normalize.inline import make_direct
+from pullback.passes.normalize.loops.raising import raise_loops
 
 MASK = "Whether zero times infinity or NaN is zero inside a derivative."
 
@@ -105,6 +108,16 @@ def _gradient(
     return function
 
 
+def _checkpoint_outer_loops(module: ir.Operation, levels: int) -> None:
+    if not levels:
+        return
+    raise_loops(module)  # these need no tape
+    for op in walk(module):
+        if op.name in traits.LOOP and sum(x.name in traits.LOOP for x in ancestors(op)) < levels:
+            with at_start(blocks(op)[-1]):
+                CheckpointLoop().emit()
+
+
 class Differentiate(Pass, flag="ad-differentiate"):
     """Resolves requests such as `ad.vjp`, `ad.grad`, `ad.jvp` and `ad.vmap` into direct calls."""
 
@@ -114,4 +127,5 @@ class Differentiate(Pass, flag="ad-differentiate"):
         repair(module)
         if any(map(_is_request, walk(module))):
             with as_parts(module):
+                _checkpoint_outer_loops(module, TapeBudget.of(module).levels)
                 _Resolver(Workspace(module, masked=self.mask)).resolve_all()

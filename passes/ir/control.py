@@ -7,6 +7,7 @@ from mlir import ir
 from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.expr import Expr, Size, apply, as_index, create, exprs, maximum
 from pullback.passes.ir.walk import attribute, body, constant_value, is_inside, producer, yielded
 
@@ -101,6 +102,16 @@ def while_loop(
     fill_region(op.regions[0], carried, before, "scf.condition")
     fill_region(op.regions[1], forwarded, step)
     return exprs(op.results)
+
+
+def rotated(op: ir.Operation) -> tuple[list[Expr], Callable[[Values], list[Expr]]]:
+    """Builds the first test of an `scf.while`, and gives what builds a step with the next test.
+
+    Both give the condition, and then the values that the test passes on.
+    """
+    test, step = body(op, 0), body(op, 1)
+    first = Mapping().inline(test, op.operands)
+    return first, lambda values: Mapping().inline(test, Mapping().inline(step, values))
 
 
 class Loop:

@@ -1,6 +1,7 @@
 """Changing what an existing op takes and returns, without copying its regions."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 
 from mlir import ir
 
@@ -38,6 +39,43 @@ def extend(op: ir.Operation, inits: Values, yields: Sequence[Values]) -> ir.Oper
     for old, result in zip(op.results, new.results, strict=False):
         old.replace_all_uses_with(result)
     return new
+
+
+class Extension:
+    """A region of a loop or a branch that gains results, a few at a time.
+
+    A handle on a block or on its arguments keeps the op that it came from, so earlier forms of the
+    op stay, hollow, until `close`.
+    """
+
+    def __init__(self, op: ir.Operation, region: int) -> None:
+        self.op, self._region = op, region
+        self._hollow: list[ir.Operation] = []
+
+    @property
+    def block(self) -> ir.Block:
+        return blocks(self.op)[self._region]
+
+    @contextmanager
+    def carrying(self, inits: Values) -> Iterator[list[Expr]]:
+        """Passes values through the op. This region changes them, to what is left in the list.
+
+        Afterwards the list holds the new results.
+        """
+        is_loop = self.op.name in traits.LOOP
+        incoming = [
+            [add_argument(block, x.type) for x in inits] if is_loop else exprs(inits)
+            for block in blocks(self.op)
+        ]
+        yield (state := incoming[self._region])
+        self._hollow.append(self.op)
+        self.op = extend(self.op, inits if is_loop else [], incoming)
+        state[:] = exprs(self.op.results)[-len(inits) :]
+
+    def close(self) -> ir.Operation:
+        for op in self._hollow:
+            op.erase()
+        return self.op
 
 
 def with_else(op: ir.Operation) -> None:
@@ -155,3 +193,8 @@ def release(holder: ir.Operation) -> list[Expr]:
     values = exprs(holder.operands)
     holder.erase()
     return values
+
+
+def placeholder(value: Value) -> Expr:
+    """A copy that folds away, and whose operand can be set once the real value exists."""
+    return Expr(create("builtin.unrealized_conversion_cast", [value.type], [value]).result)

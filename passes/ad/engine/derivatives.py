@@ -14,12 +14,11 @@ from pullback.passes.ad.engine.poles import find_cares
 from pullback.passes.ad.engine.prepare import float_results, prepare
 from pullback.passes.ad.engine.program import Workspace
 from pullback.passes.ad.engine.registry import Mode
-from pullback.passes.ad.engine.residuals import move_size_queries, plan_residuals
+from pullback.passes.ad.engine.residuals import move_size_queries, plan_residuals, restore
 from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ad.engine.spaces import (
     as_type,
 )
-from pullback.passes.ad.engine.tapes import restore
 from pullback.passes.ir import types
 from pullback.passes.ir.backward import mark_backward
 from pullback.passes.ir.clone import Mapping, set_operands

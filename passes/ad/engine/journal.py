@@ -22,7 +22,7 @@ from pullback.passes.builders import tensors
 from pullback.passes.builders.arrays import elementwise
 from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping, set_operands
-from pullback.passes.ir.control import Loop, Values, branch
+from pullback.passes.ir.control import Values, branch
 from pullback.passes.ir.expr import Expr, Size, as_index, exprs, maximum
 from pullback.passes.ir.functions import as_callee, call, call_through, inline, refresh_type
 from pullback.passes.ir.slices import Slice, cast
@@ -247,9 +247,4 @@ def _is_checkpoint(op: ir.Operation) -> bool:
 
 
 def _needs_another_run(op: ir.Operation) -> bool:
-    """A while loop is counted first, and so is a tape whose entries may differ in size."""
-    if op.name in ("scf.while", CheckpointLoop.name) or _is_checkpoint(op):
-        return True
-    if op.name == "scf.for" and Loop(op).static_trip_count() is None:
-        return op.parent is not None and op.parent.name != "func.func"
-    return any(None in types.static_shape(result.type) for result in op.results)
+    return op.name == CheckpointLoop.name or _is_checkpoint(op)

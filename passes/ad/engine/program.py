@@ -5,6 +5,7 @@ from functools import cached_property
 
 from mlir import ir
 
+from pullback.dialect.budget import TapeBudget
 from pullback.dialect.declaration import OPS
 from pullback.dialect.fields import Callee
 from pullback.passes.ad.engine.registry import RULES, lowered
@@ -34,6 +35,7 @@ class Workspace:
         self.symbols = Symbols(module)
         self.effects = Effects(self.symbols, self._effect_of_lowering)
         self.masked = masked
+        self.tape_budget = TapeBudget.of(module).bytes
         self.derived: dict[Hashable, Callee] = {}
         self._inliner = Inliner(self.symbols)
 

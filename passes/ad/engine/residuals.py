@@ -18,6 +18,7 @@ from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.mincut import minimum_cut
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
+from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.expr import as_index, emit
 from pullback.passes.ir.walk import (
     after,
@@ -86,6 +87,22 @@ def plan_residuals(
     )
 
 
+def restore(plan: Plan, mapping: Mapping, backward: Sequence[ir.Operation]) -> None:
+    """Recomputes at the insertion point, from the saved values that `mapping` has restored."""
+    for op in plan.recomputed:
+        restored = {result: mapping[result] for result in op.results if result in mapping}
+        mapping.clone(op)
+        mapping.update(restored)
+    substitute(mapping, backward)
+
+
+def substitute(mapping: Mapping, backward: Sequence[ir.Operation]) -> None:
+    for op in walk_all(backward):
+        for position, operand in enumerate(op.operands):
+            if operand in mapping:
+                op.operands[position] = mapping[operand]
+
+
 def move_size_queries(
     block: ir.Block, primal: Container[Value], backward: list[ir.Operation]
 ) -> None:
@@ -138,7 +155,7 @@ def _reads_transient(op: ir.Operation) -> bool:
 
 def _is_in_loop(value: Value) -> bool:
     owner: ir.Operation | None = defining_block(value).owner.operation
-    while owner is not None and owner.name != "scf.for":
+    while owner is not None and owner.name not in traits.LOOP:
         owner = owner.parent
     return owner is not None
 

@@ -171,7 +171,7 @@ class Reverse:
 
     def connect(self) -> None:
         """Ends a sweep: makes the primal values that loops and branches used available."""
-        tapes.connect(self.reversed, self.program.effects)
+        tapes.connect(self.reversed, self.program)
 
 
 def _signed_like(term: Expr, given: Sequence[Expr | None]) -> Expr:

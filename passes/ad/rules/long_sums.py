@@ -8,6 +8,7 @@ from mlir import ir
 from pullback.dialect import traits
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.spaces import derivative_element
+from pullback.passes.ad.rules.scf_while import WhileLoop
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop
@@ -25,6 +26,7 @@ def _trips(op: ir.Operation) -> float:
     """At most how often anything inside `op` runs."""
     inner = (x for block in blocks(op) for x in ops(block) if x.name in traits.CONTROL_FLOW)
     count = Loop(op).static_trip_count() if op.name == "scf.for" else 1
+    count = None if op.name == "scf.while" else count
     return math.inf if count is None else count * max(map(_trips, inner), default=1)
 
 
@@ -33,7 +35,7 @@ def is_summed_over(value: Value, loop: ir.Operation) -> bool:
 
     Of the loops around such a use, the outermost answers for all.
     """
-    around = [op for op in ancestors(loop) if op.name == "scf.for" and not is_inside(value, op)]
+    around = [op for op in ancestors(loop) if op.name in traits.LOOP and not is_inside(value, op)]
     if derivative_element(value) != types.f32() or around:
         return False
     return any(loop in ancestors(user) and not _sweeps(user, value) for user in users(value))
@@ -43,12 +45,12 @@ def _sweeps(user: ir.Operation, value: Value) -> bool:
     """Whether an op reads another part of `value` in each iteration of each loop around it."""
     if user.name not in traits.PARTIAL_READ:
         return user.name in traits.SIZE_QUERY
-    loops = (op for op in ancestors(user) if op.name == "scf.for" and not is_inside(value, op))
+    loops = (op for op in ancestors(user) if op.name in traits.LOOP and not is_inside(value, op))
     indices = list(user.operands)[1:]
-    return all(any(Loop(loop).is_fresh(index) for index in indices) for loop in loops)
+    return all(op.name == "scf.for" and any(map(Loop(op).is_fresh, indices)) for op in loops)
 
 
-def running_total(loop: Loop, slot: int) -> list[tuple[ir.Operation, Value]]:
+def running_total(loop: Loop | WhileLoop, slot: int) -> list[tuple[ir.Operation, Value]]:
     """The additions that make an f32 carry its next value, last first, each with its addend.
 
     There are none if anything else happens to it, or if nothing reads it on the way.

@@ -14,14 +14,16 @@ from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ad.engine.spaces import add, as_type, derivative_type, zero_derivative
 from pullback.passes.ad.engine.tapes import ReversedBranch, ReversedLoop
 from pullback.passes.ad.rules import long_sums
+from pullback.passes.ad.rules.scf_while import WhileLoop
 from pullback.passes.analysis import flow
 from pullback.passes.builders.arrays import convert
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Loop, Values, for_op, while_loop, with_regions
 from pullback.passes.ir.expr import Expr, as_index, exprs
 from pullback.passes.ir.slices import cast
-from pullback.passes.ir.surgery import add_argument, kept_positions, leading_operands
+from pullback.passes.ir.surgery import add_argument, kept_positions, leading_operands, placeholder
 from pullback.passes.ir.walk import (
+    after,
     attributes,
     before,
     blocks,
@@ -32,13 +34,13 @@ from pullback.passes.ir.walk import (
 )
 
 
-@reverse("scf.for")
+@reverse("scf.for", "scf.while")
 def loop_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) -> None:
-    loop = Loop(op)
-    carried, _ = kept_positions(op, ctx.active)
+    loop = Loop(op) if op.name == "scf.for" else WhileLoop(op)
+    _, carried = kept_positions(op, ctx.active)
     captured = [value for value in region_captures(op) if ctx.is_active(value)]
-    with before(op):
-        count = loop.trip_count()
+    with before(op) if isinstance(loop, Loop) else after(op):
+        count = loop.trip_count() if isinstance(loop, Loop) else placeholder(as_index(0))
     last = count - 1
     iterations: list[Expr] = []
     is_long = long_sums.is_long(op)

@@ -5,7 +5,6 @@ from mlir import ir
 from pullback.dialect.controls import Checkpoint, CheckpointLoop
 from pullback.passes.ad.engine.prepare import Expansion
 from pullback.passes.ad.engine.registry import Mode, expansion
-from pullback.passes.ad.rules.scf_while import count_ahead
 from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Loop, Values, for_op, repeat
@@ -22,7 +21,7 @@ def loop_to_reverse(ctx: Expansion, op: ir.Operation) -> Values | None:
         return None
     if any(nested.name == CheckpointLoop.name for nested in ops(body(op))):
         return _checkpoint_segments(ctx, Loop(op))
-    return count_ahead(ctx, op)
+    return None
 
 
 def _checkpoint_segments(ctx: Expansion, loop: Loop) -> Values:

@@ -15,6 +15,7 @@ from pullback.passes.builders.tensors import full
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.front.isolate import inline_remaining
 from pullback.passes.cpu.host.host_calls import lower_host_calls
+from pullback.passes.cpu.memory.growing import disguise_while, reveal_while
 from pullback.passes.cpu.memory.long_chains import cut_long_chains
 from pullback.passes.cpu.memory.narrow_integers import store_as_bytes
 from pullback.passes.cpu.memory.variables import lower_variables
@@ -60,7 +61,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
         inline_remaining(module)
         lower_variables(module)
         lower_host_calls(Symbols(module))
-        rewrite(module, ["scf.while"], _tensors_first)
+        rewrite(module, ["scf.while"], lambda op: disguise_while(op) or _tensors_first(op))
         _fill_splats(module)
         _keep_unwritten_elements(module)
         _unshare_destinations(module)
@@ -70,6 +71,7 @@ class Bufferize(Pass, flag="ad-bufferize"):
             _protect_arguments(function)
             cut_long_chains(function)
         run_upstream(module, _ONE_SHOT)
+        rewrite(module, ["scf.for"], reveal_while)
         _compact_views(module)
         run_upstream(module, *_CLEAN_UP)
         for function, results in zip(entries(module), static, strict=True):

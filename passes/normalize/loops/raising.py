@@ -19,7 +19,7 @@ from pullback.passes.normalize.loops.statements import Fold, ScalarNest, Store
 
 _MIN_POINTS = 16  # fewer fill no vectors
 _ON_SCALARS = Trait(
-    traits.ELEMENTWISE, traits.SIZE_ARITHMETIC, traits.CHECK, "tensor.extract ub.poison"
+    traits.ELEMENTWISE, traits.SIZE_ARITHMETIC, "cf.assert tensor.extract ub.poison"
 )
 _PASSES_TENSORS = Trait("scf.for scf.if scf.yield tensor.insert")
 

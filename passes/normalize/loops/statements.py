@@ -140,7 +140,7 @@ class ScalarNest:
                 self._store(op, site)
             elif op.name == "tensor.extract":
                 self._load(op, site)
-            elif op.name in traits.CHECK:
+            elif op.name == "cf.assert":
                 self.steps.append(Assertion(op, site))
             else:
                 self._accumulations.follow(op, site)

@@ -37,6 +37,10 @@ class Limits:
         "Operations that one Python loop adds to a trace, where it cannot stay a loop.",
         default=50_000,
     )
+    tape_bytes: int = option(
+        "What a loop saves for its gradient. Past this it is checkpointed, which is no error.",
+        default=2 * GIB,
+    )
 
     @classmethod
     def current(cls) -> Self:

@@ -13,6 +13,7 @@ from pullback.compiler.background import interruptibly
 from pullback.compiler.driver import compile_function
 from pullback.compiler.module import LoadedFunction
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
+from pullback.dialect.budget import TapeBudget
 from pullback.dialect.context import entered, new_context, verify
 from pullback.dialect.declaration import OPS
 from pullback.passes.declaration import Pass
@@ -59,9 +60,13 @@ def _context_for(body: Body) -> Iterator[None]:
 class Program:
     """`body` as a function of its parameters and then its captures, and what a pass adds to it."""
 
-    def __init__(self, body: Body, name: str, step: Pass | None = None) -> None:
+    def __init__(
+        self, body: Body, name: str, step: Pass | None = None, budget: TapeBudget | None = None
+    ) -> None:
         with _context_for(body):
             module = emit_module(body, name)
+            if budget:
+                budget.attach(module.operation)
             verify(module.operation)
             self._bytecode = to_bytecode(module.operation)
         if step is not None:

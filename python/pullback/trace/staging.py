@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.compiler.module import LoadedFunction
+from pullback.dialect.budget import TapeBudget
 from pullback.dialect.errors import BadWrite
 from pullback.runtime.calling.executable import Executable
 from pullback.runtime.calling.results import Results
@@ -55,7 +56,7 @@ class Staging(Trace):
                 "the function overwrote one of its arguments under another name; pass a .copy()"
             )
 
-    def finish(self, result: Any, name: str) -> "Staged":
+    def finish(self, result: Any, name: str, budget: TapeBudget | None = None) -> "Staged":
         """Closes the trace, while its root is still the current scope."""
         self.check_arguments()
         leaves, structure = trees.flatten(result)
@@ -67,7 +68,7 @@ class Staging(Trace):
         ]
         body = Body.of(self.root.parameters, self.root.equations, nodes)
         hidden = [self.hidden[node] for node in body.captures]
-        return Staged(Program(body, name), hidden, structure, symbols)
+        return Staged(Program(body, name, budget=budget), hidden, structure, symbols)
 
 
 class Staged:

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 import numpy as np
 
 from pullback.compiler.module import LoadedFunction
-from pullback.dialect.errors import BadType, Error, GuardFailed, Place, user_place
+from pullback.dialect.errors import BadType, Error, GuardFailed, OutOfMemory, Place, user_place
 from pullback.frontends.python.calls import call
 from pullback.frontends.python.journal import CallJournal, journal
 from pullback.frontends.python.session import Approach, is_limitation
@@ -191,7 +191,7 @@ class Jitted(Transformed, Generic[P, R]):
                     result = last.rebuild(results)
                     return result
             except Exception as error:
-                if not isinstance(error, GuardFailed) and Attempt.holding(last.holds):
+                if not isinstance(error, GuardFailed | OutOfMemory) and Attempt.holding(last.holds):
                     raise
         with CallJournal():
             result = self._call((args, kwargs))

@@ -71,12 +71,13 @@ func.func @foreign_branch(%x: f64) -> f64 {
 // -----
 
 func.func @while_with_an_effect(%x: f64) -> f64 {
-  // expected-error @+1 {{cannot reverse a while loop with side effects}}
+  // expected-error @+1 {{cannot checkpoint a while loop with side effects}}
   %y = scf.while (%t = %x) : (f64) -> f64 {
     %goes_on = "foo.ask"() : () -> i1
     scf.condition(%goes_on) %t : f64
   } do {
   ^bb0(%t: f64):
+    "ad.checkpoint_loop"() : () -> ()
     %next = math.sin %t : f64
     scf.yield %next : f64
   }

@@ -55,13 +55,13 @@ func.func @invariant(%x: tensor<9xf64>) -> f64 {
 
 // -----
 
-// A while loop runs once to count, with only what its test needs, and again with a tape.
+// A while loop runs once, and its tape grows.
 // CHECK-LABEL: func.func @until_small_vjp(
 // CHECK:         scf.while
-// CHECK-NOT:       math.sin
-// CHECK:         tensor.empty
-// CHECK:         scf.for
+// CHECK:           scf.if
+// CHECK:             tensor.empty
 // CHECK:           math.sin
+// CHECK-NOT:     math.sin
 // CHECK:         scf.for
 // CHECK:           math.cos
 func.func @until_small(%size: f64, %x: f64) -> f64 {

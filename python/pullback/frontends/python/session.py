@@ -72,6 +72,7 @@ class Approach:
     patience: float = FEW_TRIPS  # a loop with no more trips is unrolled
     varying: frozenset[Any] = frozenset()  # the captured numbers that are passed at each call
     cause: str = ""  # why an earlier plan with less patience failed
+    checkpoints: int = 0  # the levels of loops that save memory, since their tapes did not fit
     room: int = 2**16  # elements set aside for a list whose length has no known bound
 
     @property

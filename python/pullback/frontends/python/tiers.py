@@ -7,7 +7,15 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from pullback.compiler.limits import LimitExceeded
-from pullback.dialect.errors import BadWrite, Error, GuardFailed, NeedsValue, Unsupported
+from pullback.dialect.budget import TapeBudget
+from pullback.dialect.errors import (
+    BadWrite,
+    Error,
+    GuardFailed,
+    NeedsValue,
+    OutOfMemory,
+    Unsupported,
+)
 from pullback.frontends.python import (  # noqa: F401  (each adds its hooks)
     comprehensions,
     conversions,
@@ -30,7 +38,7 @@ from pullback.trace.staging import symbol_for, with_values
 
 T = TypeVar("T")
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
-_MOST_ROOM = 2**31
+_MOST_ROOM, _MOST_CHECKPOINTS = 2**31, 3
 
 
 class Failure(Exception):
@@ -65,7 +73,7 @@ class Attempt:
             changes = None if plan.snapshot else Changes(trace.world)
             written = changes.template.leaves if changes else None
             self.staged = trace.finish(
-                (result, written) if changes else result, symbol_for(function)
+                (result, written) if changes else result, symbol_for(function), _budget(trace)
             )
             self.values = [node.value for node in trace.root.parameters]
             self._find = changes and changes.finder(trace.parameters_read)
@@ -102,6 +110,9 @@ class Attempt:
         """What to raise for an error of the compiled code."""
         if error.message == FULL and self.plan.room < _MOST_ROOM and not self._is_irreversible:
             return Failure(error, replace(self.plan, room=self.plan.room * 16))
+        may_checkpoint = self.plan.checkpoints < _MOST_CHECKPOINTS and not self._is_irreversible
+        if isinstance(error, OutOfMemory) and may_checkpoint:
+            return Failure(error, replace(self.plan, checkpoints=self.plan.checkpoints + 1))
         if isinstance(error, Unsupported) and self._following:  # a pass may do better unrolled
             return Failure(error, self._following)
         if not (isinstance(error, GuardFailed) or self.catches or self._write):
@@ -112,6 +123,13 @@ class Attempt:
         """The function's own exception, if an error of the compiled code stands for one."""
         is_guard = isinstance(error, GuardFailed) and not self.catches
         return self.raises.get(error.message) if is_guard else None  # type: ignore[attr-defined]
+
+
+def _budget(trace: Session) -> TapeBudget:
+    """Only an attempt that another can follow is held to the limit."""
+    plan = trace.plan
+    is_last = plan.snapshot or trace.is_irreversible or plan.checkpoints == _MOST_CHECKPOINTS
+    return TapeBudget(None if is_last else trace.limits.tape_bytes, plan.checkpoints)
 
 
 def stand_ins(trace: Session, real: Arguments, traced: Arguments) -> Arguments:
