@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.dialect.errors import Unsupported
 from pullback.passes.ad.lower import Lower
-from pullback.passes.cpu.pipeline import PLAIN, TUNED
+from pullback.passes.cpu.pipeline import PLAIN, TAGGING_NANS, TUNED
 from pullback.passes.declaration import Pass, option
 from pullback.passes.normalize.complex.split import SplitComplex
 from pullback.passes.normalize.loops.raising import RaiseLoops
@@ -16,13 +16,14 @@ _REAL_TENSORS = RaiseMemory(variables=True), SplitComplex()
 PIPELINES = {
     "tuned": (*_REAL_TENSORS, RaiseLoops(), Lower(fit_windows=False, masks=False), *TUNED),
     "plain": (*_REAL_TENSORS, Lower(fit_windows=False), *PLAIN),
+    "nans": (*_REAL_TENSORS, Lower(fit_windows=False), *TAGGING_NANS),
 }
 
 
 def choose_pipeline(name: str | None = None) -> str:
     """Checks the name of a pipeline. The default is `PULLBACK_PIPELINE`, or else "tuned"."""
     chosen = name or os.environ.get("PULLBACK_PIPELINE") or "tuned"
-    if chosen not in PIPELINES:
+    if chosen not in ("tuned", "plain"):
         source = "pipeline" if name else "PULLBACK_PIPELINE"
         raise Unsupported(f"{source} is {chosen!r}; use 'tuned' or 'plain'")
     return chosen

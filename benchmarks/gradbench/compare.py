@@ -21,6 +21,7 @@ import numpy as np
 # These make up the overall mean. For ode, `manual` has a closed form, and it lacks the others.
 COMPARABLE = ("ba", "det", "gmm", "ht", "kmeans", "llsq", "lse", "lstm")
 EVALS = ("hello", *COMPARABLE, "ode", "particle", "saddle")
+AS_LOOPS = ("ba", "gmm", "lstm", "ode")
 PRIMALS = ("square", "objective", "primal", "cost")
 TOLERANCE = 1e-4
 PACKAGE = Path("python/gradbench")
@@ -108,6 +109,7 @@ def run_eval(name: str, options: argparse.Namespace) -> list[Workload]:
     checkout, scripts = options.checkout, PACKAGE / "gradbench"
     eval_command = [options.python, scripts / "evals" / name / "run.py", *eval_flags(name, options)]
     our_command = [sys.executable, str(Path(__file__).resolve().with_name("tool.py"))]
+    our_command += ["--loops"] * options.loops
     has_manual = name != "hello" and (checkout / "tools/manual/bin" / name).exists()
     workloads: dict[int, Workload] = {}
     with (
@@ -193,14 +195,16 @@ def main() -> None:
     add("--min-runs", type=int, default=3, help="of each workload (default: %(default)s)")
     add("--min-seconds", type=float, default=0.2, help="for each workload (default: %(default)s)")
     add("--quick", action="store_true", help="only derivatives, compared with manual's right here")
+    add("--loops", action="store_true", help=f"the plain-loop forms of {', '.join(AS_LOOPS)}")
     add("--flags", default="", help="for the evals, such as --flags='-n 1000'")
     options = parser.parse_args()
-    if unknown := set(options.evals) - set(EVALS):
+    known = AS_LOOPS if options.loops else EVALS
+    if unknown := set(options.evals) - set(known):
         parser.error(f"no eval named {', '.join(sorted(unknown))}")
     if not (options.checkout / "tools/manual/bin").is_dir():
         parser.error(f"{options.checkout} is no checkout of GradBench with `manual` built")
 
-    workloads = [each for name in options.evals or EVALS for each in run_eval(name, options)]
+    workloads = [each for name in options.evals or known for each in run_eval(name, options)]
     print_table(workloads)
     failures = [f"{w.eval} {w.function} {w.size}: {w.error}" for w in workloads if w.error]
     sys.exit("\n".join(failures) or None)

@@ -17,7 +17,8 @@ WARM_UP_RUNS, SHORT_RUN_NANOSECONDS = 12, 5_000_000
 
 
 def functions_of(module: str) -> Mapping[str, Function]:
-    functions: Mapping[str, Function] = importlib.import_module(f"evals.{module}").FUNCTIONS
+    package = "evals.loops" if "--loops" in sys.argv else "evals"
+    functions: Mapping[str, Function] = importlib.import_module(f"{package}.{module}").FUNCTIONS
     return functions
 
 

@@ -16,6 +16,7 @@ from pullback.passes.cpu.loops.masks import SpeculateMasks
 from pullback.passes.cpu.memory.bufferize import Bufferize
 from pullback.passes.cpu.memory.carries import ReuseCarries
 from pullback.passes.cpu.memory.plan import Deallocate, PlanMemory
+from pullback.passes.cpu.nans import TagNans
 from pullback.passes.cpu.outline import MergeKernels, Outline
 from pullback.passes.cpu.stretches import SplitBlocks
 from pullback.passes.cpu.tasks import OutlineTasks
@@ -64,3 +65,6 @@ PLAIN: tuple[Pass, ...] = (
     Unwind(),
     ConvertToLLVM(),
 )
+
+_LOOPS = PLAIN.index(PlainLoops())
+TAGGING_NANS: tuple[Pass, ...] = (*PLAIN[:_LOOPS], TagNans(), *PLAIN[_LOOPS:])

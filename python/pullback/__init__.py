@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pullback.transforms.jacobians import hessian, jacfwd, jacrev
     from pullback.transforms.jit import jit
     from pullback.transforms.modes import (
+        debug_nans,
         enable_grad,
         inference_mode,
         is_forward_grad_enabled,
@@ -62,6 +63,7 @@ _HOMES = {
     "once_differentiable": "transforms.function",
     "Parameter": "transforms.parameter",
     "SparseRows": "transforms.sparse",
+    "debug_nans": "transforms.modes",
     "enable_grad": "transforms.modes",
     "inference_mode": "transforms.modes",
     "is_forward_grad_enabled": "transforms.modes",
@@ -87,6 +89,7 @@ __all__ = [
     "checkpoint",
     "cond",
     "custom_root",
+    "debug_nans",
     "embedding",
     "embedding_renorm",
     "enable_grad",

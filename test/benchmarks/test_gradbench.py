@@ -6,9 +6,11 @@ Objectives run on plain arrays here, as ordinary NumPy, to give the expected val
 import io
 import json
 from functools import partial
+from importlib import import_module
 
 import compare
 import numpy as np
+import optree
 import pytest
 import tool
 from evals import ba, descent, det, gmm, ht, kmeans, llsq, lse, lstm, ode, particle, saddle
@@ -204,3 +206,29 @@ def test_a_derivative_goes_through_the_descent(modes):
     found = pullback.jit(outer(reply))(x)
     assert_close(found, differences(reply, x, step=1e-6), 1e-7)
     assert_close(found, x, 1e-4)
+
+
+def loop_inputs(rng):
+    def lists(**shapes):
+        return {name: rng.normal(size=shape).tolist() for name, shape in shapes.items()}
+
+    return {
+        "ba": {"n": 3, "m": 4, "p": 20, "w": 0.4, **lists(cam=11, x=3, feat=2)},
+        "gmm": {
+            "m": 1,
+            "gamma": 0.7,
+            **lists(alpha=5, mu=(5, 10), q=(5, 10), l=(5, 45), x=(30, 10)),
+        },
+        "lstm": lists(sequence=(20, 14), main_params=(4, 56), extra_params=(3, 14), state=(4, 14)),
+        "ode": {"s": 20, **lists(x=20)},
+    }
+
+
+@pytest.mark.parametrize("name", compare.AS_LOOPS)
+def test_the_plain_loops_agree_with_the_vectorized_forms(name, rng):
+    forms = (import_module(f"{package}.{name}").FUNCTIONS for package in ("evals", "evals.loops"))
+    input = loop_inputs(rng)[name]
+    for pair in zip(*(functions.values() for functions in forms), strict=True):
+        expected, found = (optree.tree_leaves(f.compiled(*f.read(input))) for f in pair)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_close(ours, theirs)

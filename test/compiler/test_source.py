@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -242,7 +243,7 @@ print(f(1.5), pullback.grad(f)(1.5), "llvm.fadd" in f.ir("convert-to-llvm"))
 def test_a_child_of_the_worker_has_the_environment_as_it_is_now(monkeypatch):
     for value in ("avx2", "sse"):
         monkeypatch.setenv("PULLBACK_TARGET", value)
-        assert worker.call_in_child("reading", os.getenv, "PULLBACK_TARGET") == value
+        assert worker.call_in_child("reading", partial(os.getenv, "PULLBACK_TARGET")) == value
 
 
 def test_a_killed_worker_is_replaced():

@@ -16,3 +16,6 @@ def is_entry(function: ir.Operation) -> bool:
 
 def entries(module: ir.Operation) -> list[ir.Operation]:
     return [function for function in Symbols(module).functions() if is_entry(function)]
+
+
+NEW_NAN = "pullback_new_nan"  # `double (char *site, double, double, double)`

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.cli import console, function_tool, values
-from pullback.compiler.driver import Compilation, compile_function
+from pullback.compiler.driver import Compilation, NanFinder, compile_function
 from pullback.compiler.isolation import fork
 from pullback.compiler.measurement import Stopwatch, measure
 from pullback.compiler.source.bytecode import to_bytecode
@@ -57,6 +57,11 @@ def argument_parser() -> function_tool.Parser:
         help="The relative error to accept. The default follows the least precise float type.",
     )
     parser.add_argument(
+        "--debug-nans",
+        action="store_true",
+        help="Fail at the op that made the first NaN of a result.",
+    )
+    parser.add_argument(
         "--report",
         action="store_true",
         help="Also show the time of each stage and kernel, and what the forward pass saves.",
@@ -92,11 +97,18 @@ def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child)
 
     function, adjoint_function = compiled(name), compiled(adjoint) if adjoint else None
     with child.doing(f"the compiled code of @{name}"):
+        if options.debug_nans:
+            NanFinder(Compilation(bytecode, name, "plain"), None)(*map(np.array, arguments))
         results = _outputs(function, arguments)
         _deliver(results, signature, options.output)
         if options.report:
             print(f"\n{measure(Compilation(bytecode, name, 'tuned'), arguments, Stopwatch())}")
         if adjoint_function is not None:
+            if options.debug_nans:
+                seeds = [np.ones_like(result) for result in _floats(results)]
+                NanFinder(Compilation(bytecode, adjoint, "plain"), None)(
+                    *map(np.array, arguments), *seeds
+                )
             _check_gradients(function, adjoint_function, arguments, wrt, options.tolerance)
     return True
 

@@ -5,14 +5,16 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from pullback.dialect.visitors import dies_by_signal
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.1  # a signal that another thread takes does not wake the main one
+_PATIENCE_SECONDS = 3.0
 _running: set[threading.Event] = set()
 os.register_at_fork(after_in_child=_running.clear)
 
@@ -78,6 +80,31 @@ def interruptibly(task: Callable[[], T]) -> T:
         return job.result()
     finally:
         job.abandon()
+
+
+@contextmanager
+def showing_progress(activity: str) -> Iterator[None]:
+    """On a terminal, counts the seconds of a long wait on one line, and clears that afterwards."""
+    stream, start, done = sys.stderr, time.monotonic(), threading.Event()
+    if not (stream and stream.isatty()):
+        yield
+        return
+
+    def count() -> None:
+        if not done.wait(_PATIENCE_SECONDS):
+            while not done.is_set():
+                seconds = time.monotonic() - start
+                print(f"\rpullback: {activity}, {seconds:.0f} s", end="", file=stream, flush=True)
+                done.wait(1)
+            print("\r\x1b[K", end="", file=stream, flush=True)
+
+    counter = threading.Thread(target=count, daemon=True)
+    counter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        counter.join()
 
 
 @atexit.register

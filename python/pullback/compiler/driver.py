@@ -4,15 +4,15 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mlir import ir
 
 from pullback.compiler import disk_cache
 from pullback.compiler.artifact import Artifact
-from pullback.compiler.background import interruptibly
+from pullback.compiler.background import interruptibly, showing_progress
 from pullback.compiler.codegen import FULL, LEAN, QUICK, Effort, externals_of, object_files
 from pullback.compiler.externals import Prefetch, resolve, trampoline
 from pullback.compiler.isolation import worker
@@ -30,7 +30,9 @@ from pullback.passes.ir.control import Loop
 from pullback.passes.ir.functions import Symbols, name_of
 from pullback.passes.ir.walk import body, by_name, ops
 from pullback.passes.to_llvm import PIPELINES, choose_pipeline
+from pullback.runtime import nans
 from pullback.runtime.calling.executable import Executable, InPlace
+from pullback.runtime.calling.results import Results
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 
@@ -75,9 +77,7 @@ class Compilation:
 
     def safely(self, task: Callable[..., T], *arguments: object) -> T:
         """`task(self, *arguments)`, in a child process if this program is foreign."""
-        if not self.is_foreign or ADDITIONS:  # a plugin's rules are in this process alone
-            return interruptibly(partial(task, self, *arguments))
-        return worker.call_in_child(f"compiling @{self.name}", task, self, *arguments)
+        return run_safely(self.name, partial(task, self, *arguments), is_foreign=self.is_foreign)
 
     def ir_after(self, stage: str) -> str:
         """The function as text, after a stage of the pipeline or as the "input"."""
@@ -123,6 +123,42 @@ class Compilation:
         if loaded.artifact.variables:
             loaded = _link_sharing(loaded.artifact, {} if variables is None else variables)
         return loaded.executable(self.name)
+
+
+def run_safely(name: str, task: Callable[[], T], *, is_foreign: bool) -> T:
+    """Foreign IR may abort MLIR or LLVM, so work on it runs in a child process."""
+    with showing_progress(activity := f"compiling @{name}"):
+        if not is_foreign:
+            return interruptibly(task)
+        # A plugin's rules are in this process alone.
+        return worker.call_in_child(activity, task, needs_this_process=bool(ADDITIONS))
+
+
+class NanFinder:
+    """Runs a program, and raises if one of its first `count` results has a NaN.
+
+    Tagged code is slow, so it runs only once `usual` has returned one. A program that must not
+    run twice has no `usual`.
+    """
+
+    def __init__(
+        self,
+        program: Compilation,
+        usual: Callable[..., Results] | None,
+        variables: Variables | None = None,
+        count: int | None = None,
+    ) -> None:
+        self._program, self._usual = replace(program, pipeline="nans"), usual
+        self._variables, self._count = variables, count
+
+    def __call__(self, *arguments: Any) -> Results:
+        if self._usual and not nans.any_nan(results := self._usual(*arguments)):
+            return results
+        tagged = self._program.executable(self._variables)
+        results = tagged(*arguments)
+        written = [arguments[k] for k in tagged.signature.written]
+        nans.raise_for_nans([*results[: self._count], *written], arguments)
+        return results
 
 
 def compile_function(

@@ -1,5 +1,6 @@
 """Finding the functions that compiled code declares: the native library's, and LAPACK's."""
 
+import ctypes
 import os
 import re
 import threading
@@ -14,12 +15,14 @@ from pullback.compiler.codegen import TIDY, LLVMModule, externals_of
 from pullback.dialect.capi import capsule_name, pointer_in
 from pullback.dialect.context import new_context, verify_upstream
 from pullback.dialect.errors import Unsupported
+from pullback.passes.cpu.abi.symbols import NEW_NAN
 from pullback.passes.cpu.host.host_calls import LAPACK_PREFIX
 from pullback.passes.cpu.library import LIBRARY, Builder, heap
 from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
 from pullback.passes.cpu.llvm.convert import ConvertToLLVM
 from pullback.passes.cpu.target import Target, target
 from pullback.passes.ir.functions import Symbols
+from pullback.runtime import nans
 from pullback.runtime.calling import states
 from pullback.runtime.calling.trampoline import TRAMPOLINE, build_trampoline
 from pullback.runtime.llvm.linker import Library
@@ -36,6 +39,8 @@ def resolve(names: Iterable[str]) -> dict[str, int]:
 def address_of(name: str) -> int:
     if name.startswith(LAPACK_PREFIX):
         return _lapack(*name.removeprefix(LAPACK_PREFIX).rsplit("_", 1))
+    if name == NEW_NAN:
+        return ctypes.cast(nans.new_nan, ctypes.c_void_p).value or 0
     if name == PARALLEL:
         check_thread_setting()
     return native_library(LIBRARY[name], name).address(name)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pullback.compiler.artifact import Artifact
 from pullback.compiler.driver import Compilation, assemble, link
 from pullback.dialect.errors import Place
 from pullback.passes.ad.differentiate import Differentiate
@@ -22,6 +23,7 @@ from pullback.runtime.signature import Signature
 
 _SECONDS_OF_CALLS = 0.1
 _ROWS = 20
+_MOST_PROBES = 2**22
 
 
 class Saved(NamedTuple):
@@ -97,20 +99,40 @@ class Stopwatch:
         self.seconds[stage] += time.perf_counter() - start
 
 
-def measure(program: Compilation, arguments: Sequence[object], watch: Stopwatch) -> Report:
-    """Compiles with the tuned pipeline and no cache, and calls for a tenth of a second."""
+class _Probed(NamedTuple):
+    """Machine code with probes, and what they watch, with no figures yet."""
+
+    artifact: Artifact
+    kernels: list[Kernel]
+    saved: list[Saved]
+    stages: dict[str, float]
+
+
+def _compile_with_probes(program: Compilation, counters: int) -> _Probed:
+    watch = Stopwatch()
     with program.opened() as module:
         signature = Signature.of(Symbols(module)[program.name])
         effort = dataclasses.replace(program, pipeline="tuned").effort(module)
         for stage in (Differentiate(), *PIPELINES["tuned"]):
             if isinstance(stage, PlanMemory):
                 probes = Probes(module)
-                counters = np.zeros((len(probes.kernels) + len(probes.saved), Counter.END), "i8")
-                probes.insert(counters.ctypes.data)
+                assert len(probes.kernels) + len(probes.saved) <= _MOST_PROBES
+                probes.insert(counters)
             with watch.timing(stage.flag.removeprefix("ad-")):
                 stage.run(module)
         with watch.timing("LLVM"):
             artifact = assemble(module, signature, effort)
+    kernels = [Kernel(probe.what, probe.is_backward, 0, 0, probe.place) for probe in probes.kernels]
+    saved = [Saved(probe.what, 0, probe.place) for probe in probes.saved]
+    return _Probed(artifact, kernels, saved, dict(watch.seconds))
+
+
+def measure(program: Compilation, arguments: Sequence[object], watch: Stopwatch) -> Report:
+    """Compiles with the tuned pipeline and no cache, and calls for a tenth of a second."""
+    counters = np.zeros((_MOST_PROBES, Counter.END), "i8")  # only the pages in use get memory
+    artifact, kernels, saved, stages = program.safely(_compile_with_probes, counters.ctypes.data)
+    counters, signature = counters[: len(kernels) + len(saved)], artifact.signature
+    watch.seconds.update(stages)
     with watch.timing("link"):
         function = link(artifact, program.name)
     arguments = [np.array(x) if k in signature.written else x for k, x in enumerate(arguments)]
@@ -123,13 +145,11 @@ def measure(program: Compilation, arguments: Sequence[object], watch: Stopwatch)
         if (seconds := time.perf_counter() - start) < fastest:
             fastest, counts = seconds, counters.tolist()
     kernels = [
-        Kernel(probe.what, probe.is_backward, nanoseconds / 1e9, runs, probe.place)
-        for probe, (nanoseconds, runs) in zip(probes.kernels, counts, strict=False)
+        kernel._replace(seconds=nanoseconds / 1e9, runs=runs)
+        for kernel, (nanoseconds, runs) in zip(kernels, counts, strict=False)
     ]
-    saved = [
-        Saved(probe.what, size, probe.place)
-        for probe, (size, _) in zip(probes.saved, counts[len(kernels) :], strict=True)
-    ]
+    sizes = counts[len(kernels) :]
+    saved = [buffer._replace(bytes=size) for buffer, (size, _) in zip(saved, sizes, strict=True)]
     saved.sort(key=lambda buffer: -buffer.bytes)
     kernels.sort(key=lambda kernel: -kernel.seconds)
     return Report(program.name, dict(watch.seconds), saved, kernels, fastest)

@@ -7,7 +7,7 @@ from typing import Any
 
 from mlir import ir
 
-from pullback.compiler.driver import Compilation, Variables
+from pullback.compiler.driver import Compilation, NanFinder, Variables
 from pullback.compiler.hooks import renumber_hooks
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.compiler.source.file import SourceFile
@@ -18,6 +18,7 @@ from pullback.passes.ir.functions import Symbols, is_declaration, name_of
 from pullback.passes.to_llvm import choose_pipeline
 from pullback.runtime.callbacks import Registration
 from pullback.runtime.calling.executable import Executable
+from pullback.runtime.nans import watch
 from pullback.runtime.signature import Signature
 
 
@@ -40,13 +41,16 @@ class LoadedFunction:
 
     def __call__(self, *arguments: Any) -> Any:
         executable = self._executable
-        if executable is None or (results := executable.fast(*arguments)) is None:
+        if executable is None or watch.depth or (results := executable.fast(*arguments)) is None:
             for argument in arguments:
                 if call := getattr(type(argument), "__pullback_call__", None):
                     return call(argument, self, arguments)
             if executable is None:
                 executable = self._executable = self.program.executable(self._variables)
-            results = executable.convert_and_call(arguments)
+            if watch.depth:
+                results = NanFinder(self.program, None, self._variables)(*arguments)
+            else:
+                results = executable.convert_and_call(arguments)
         return results[0] if len(results) == 1 else results
 
     def __repr__(self) -> str:

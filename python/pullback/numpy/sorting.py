@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pullback.numpy.arguments import (
     along,
     axes_of,
     axis_of,
+    by_library,
     detached,
     fresh,
     inexact,
@@ -24,12 +26,14 @@ from pullback.numpy.arguments import (
 )
 from pullback.numpy.indexing import overwrite
 from pullback.trace import layout
+from pullback.trace.custom import with_derivative
 from pullback.trace.dtypes import INT64
-from pullback.trace.graph import Spec
+from pullback.trace.graph import Spec, current_scope
 from pullback.trace.primitives import full, record, result_type
 from pullback.trace.sizes import product, require, same_size, wrap_position
 from pullback.trace.table import implements, member
 
+_LONG = 4096
 # Where each method of `quantile` reads the sorted values, given where it would interpolate.
 _METHODS: dict[str, Callable[[Traced], Traced]] = {
     "linear": lambda at: at,
@@ -51,7 +55,11 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     if a.dtype.kind in "ub":
         a = traced(a, INT64) ^ np.iinfo(INT64).min  # the IR compares as signed
     keys = np.moveaxis(a, axis, -1)
-    order = record(lambda x: Argsort(x).emit().result, keys, like=Spec(keys.shape, INT64))
+    like = Spec(keys.shape, INT64)
+    if _is_for_numpy(keys, -1):
+        order = by_library(_stable_order, keys, like=like, batching="expand_dims")
+    else:
+        order = record(lambda x: Argsort(x).emit().result, keys, like=like)
     return fresh(np.moveaxis(traced(order), -1, axis))
 
 
@@ -59,7 +67,33 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Traced:
     a = traced(a).ravel() if axis is None else traced(a)
     axis = axis_of(a, axis or 0)
-    return np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
+    if not _is_for_numpy(a, axis) or kind is not None or stable:
+        return np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
+    # Without their order, which only a derivative needs, values sort several times as fast.
+    values = by_library(
+        partial(np.sort, axis=axis - a.ndim), a, like=a.spec, batching="expand_dims"
+    )
+
+    def moved(xs: list[Any], _: Any, tangents: list[Any]) -> list[Any]:
+        return [np.take_along_axis(tangents[0], np.argsort(xs[0], axis), axis)]
+
+    return traced(with_derivative("sort", [values], [a], moved)[0])
+
+
+def _is_for_numpy(keys: Traced, axis: int) -> bool:
+    """NumPy sorts with vector instructions, which is worth a call of Python for a long axis."""
+    length = keys.shape[axis]
+    is_long = isinstance(length, int) and length >= _LONG
+    return is_long and keys.dtype.char in "fdilq" and not current_scope().trace.stands_alone
+
+
+def _stable_order(keys: Any) -> Any:
+    """NumPy's stable sort is many times slower, and only equal keys need it."""
+    order = np.argsort(keys)
+    ordered = np.take_along_axis(keys, order, -1)
+    return (
+        order if np.all(ordered[..., :-1] < ordered[..., 1:]) else np.argsort(keys, kind="stable")
+    )
 
 
 @member("sort")

@@ -108,7 +108,8 @@ class FiniteDifferences:
         best = min(tried)
         if len(self.steps) > 1 and is_noise and is_noise[max(is_noise)]:
             return best._replace(error=0.0)  # even the longest step shows no more than rounding
-        return best
+        # Of steps that all miss by about as much, the usual one gives the best figures to quote.
+        return next(found for found in tried if found.error <= 1.1 * best.error)
 
     def _secant(self, direction: Arrays, step: float) -> _Secant:
         def moved(distance: float) -> list[Array]:

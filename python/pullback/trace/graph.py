@@ -157,6 +157,7 @@ class Trace:
 
     def __init__(self, *, eager: bool) -> None:
         self.eager = eager
+        self.stands_alone = False  # its IR is handed out, so it had better not call Python
         self.exposed = 0 if eager else later(state.modes)  # `jit` hands out its IR
         self.scopes: list[Scope] = []
         self.root = Scope("transformed function", self, None)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from pullback.compiler.background import interruptibly
-from pullback.compiler.driver import compile_function
+from pullback.compiler.driver import Compilation, NanFinder, run_safely
 from pullback.compiler.module import LoadedFunction
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.dialect.budget import TapeBudget
@@ -19,6 +18,7 @@ from pullback.dialect.declaration import OPS
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import walk
 from pullback.passes.ir.functions import Symbols, refresh_type
+from pullback.passes.to_llvm import choose_pipeline
 from pullback.runtime.callbacks import Registration
 from pullback.trace.dtypes import DType, supported
 from pullback.trace.emission import MODULE, emit_module, literal
@@ -69,12 +69,12 @@ class Program:
                 budget.attach(module.operation)
             verify(module.operation)
             self._bytecode = to_bytecode(module.operation)
-        if step is not None:
-            run = _remembered if len(self._bytecode) <= _BYTES_REMEMBERED else _after
-            self._bytecode = run(step, self._bytecode)
         self._name = name
         used = [x for x in body.arguments() if isinstance(x, Registration | LoadedFunction)]
         self._is_foreign = any(isinstance(x, LoadedFunction) for x in used)
+        if step is not None:
+            run = _remembered if len(self._bytecode) <= _BYTES_REMEMBERED else _after
+            self._bytecode = run(step, self._bytecode, name, self._is_foreign)
         # The code calls hooks by number, for as long as these are alive.
         self._hooks = [h for x in used for h in ([x] if isinstance(x, Registration) else x.hooks)]
         self._inputs = [node.dtype for node in (*body.parameters, *body.captures)]
@@ -86,20 +86,28 @@ class Program:
         bytecode = _with_constants(self._bytecode, name, fixed) if fixed else self._bytecode
         return LoadedFunction(bytecode, name, hooks=self._hooks)
 
-    def compile(self, suffix: str = "") -> Runner:
+    def compile(self, suffix: str = "", *, finds_nans: bool = False) -> Runner:
         """A function whose arguments and results start as the body's. This must outlive it."""
-        run = compile_function(self._bytecode, self._name + suffix, is_foreign=self._is_foreign)
+        program = Compilation(
+            self._bytecode, self._name + suffix, choose_pipeline(), self._is_foreign
+        )
+        if not finds_nans:
+            return _with_signs(program.executable(), self._inputs, self._results)
+        # The residuals of a forward half need their tags too.
+        usual = None if self._hooks or suffix else program.executable()
+        run = NanFinder(program, usual, count=len(self._results))
         return _with_signs(run, self._inputs, self._results)
 
 
-def _after(step: Pass, bytecode: bytes) -> bytes:
-    def run() -> bytes:
-        with new_context(allow_unregistered=True):
-            module = from_bytecode(bytecode)
-            step.run(module.operation)
-            return to_bytecode(module.operation)
+def _after(step: Pass, bytecode: bytes, name: str, is_foreign: bool) -> bytes:
+    return run_safely(name, functools.partial(_apply, step, bytecode), is_foreign=is_foreign)
 
-    return interruptibly(run)
+
+def _apply(step: Pass, bytecode: bytes) -> bytes:
+    with new_context(allow_unregistered=True):
+        module = from_bytecode(bytecode)
+        step.run(module.operation)
+        return to_bytecode(module.operation)
 
 
 _remembered = functools.lru_cache(maxsize=32)(_after)

@@ -19,7 +19,7 @@ from pullback.trace.graph import Array, Body, Node, Spec, Trace
 from pullback.trace.nesting import ARGUMENT, traced_leaf
 from pullback.trace.primitives import measure_unknown_sizes
 from pullback.trace.program import Program, Runner
-from pullback.trace.state import DATA
+from pullback.trace.state import DATA, NANS, state
 from pullback.trace.tracer import Tracer
 
 _BYTES_WATCHED = 2**20  # to watch a larger argument could cost more than the call
@@ -90,7 +90,7 @@ class Staged:
         if self._hidden:
             arguments = [*arguments, *self.captured()]
         if self._run is None:
-            self._run = self.program.compile()
+            self._run = self.program.compile(finds_nans=bool(state.modes & NANS))
         return self.rebuild(self._run(*arguments))
 
     def captured(self) -> list[Array]:

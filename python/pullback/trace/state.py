@@ -8,6 +8,7 @@ from typing import Any
 # Bits of `state.modes`.
 REVERSE, FORWARD, INFERENCE = 1, 2, 4
 DERIVATIVES = REVERSE | FORWARD
+NANS = 128  # inside `debug_nans`
 
 # Bits of `Node.depends`. REVERSE and FORWARD say that a derivative being traced reaches the node.
 DATA = 8  # it differs from one run to the next

@@ -33,9 +33,9 @@ _LEAF_TYPES: set[type] = {np.ndarray, float, int, bool}  # those met so far
 class Static:
     """A value that is compiled in. Values that Python calls equal, as 1 and 1.0, differ here."""
 
-    def __init__(self, value: Any, what: object) -> None:
+    def __init__(self, value: Any, what: object, *, by_identity: bool = False) -> None:
         self.value = value
-        self._key = _exactly(value)
+        self._key = id(value) if by_identity else _exactly(value)
         try:
             self._hash = hash(self._key)
         except TypeError:

@@ -1,5 +1,6 @@
 """`grad`, `value_and_grad` and `jvp`."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from pullback.trace.primitives import asarray
 from pullback.trace.staging import symbol_for
 from pullback.trace.state import FORWARD, REVERSE, state
 from pullback.trace.tracer import Tracer
+from pullback.transforms.jit import Unasked
 from pullback.transforms.linearization import Linearization
 from pullback.transforms.parameter import Parameter
 from pullback.transforms.sparse import with_rows_of
@@ -32,6 +34,14 @@ class Differentiated(Transformed):
         super().__init__(transform, function, **options)
         argnums = options["argnums"]
         self._positions = () if argnums is None else as_positions(argnums, "argnums")
+
+    @functools.cached_property
+    def _jitted(self) -> Callable[..., Any]:
+        if (jitted := self.jit_alike(self, same_axes=True)) is not None:
+            return jitted
+        if self._options.get("weights") is not None:
+            return Unasked(self)
+        return Unasked.shared_by(self, (self._transform, repr(self._options)))
 
     def linearize(
         self, mode: int, args: Any, kwargs: Any, weights: Sequence[Parameter] = ()
@@ -74,7 +84,8 @@ def grad(
     `weights` holds Parameters that `fun` captures, in a list or any other nesting. The gradient
     is then `(for the arguments, for the weights)`, or just the latter if `argnums` is None.
 
-    Without `jit`, `fun` is traced at each call, with the values of its arguments.
+    Without `jit`, `fun` is traced with the values of its arguments. From the third call with like
+    arguments on, it is compiled as by `jit`, if it can be.
     """
     return Gradient(grad, fun, argnums=argnums, has_aux=has_aux, weights=weights)
 

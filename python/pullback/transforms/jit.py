@@ -3,9 +3,10 @@
 import copy
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import FunctionType
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -34,7 +35,7 @@ _ATOMS = (bool, int, str)  # equal ones of the same type are alike in every way
 _SIGNATURES_KEPT = 256
 _VARIANTS_KEPT = 4  # of one signature, each for another state of what the function captures
 _CAPTURES_CHANGE = "what it captures keeps changing, in shape or in kind; pass that as an argument"
-_COMPILES_BEFORE_WARNING = 8
+_COMPILES_BEFORE_WARNING, _CALLS_BEFORE_JIT = 8, 3
 
 
 class RecompileWarning(UserWarning):
@@ -241,7 +242,7 @@ class Jitted(Transformed, Generic[P, R]):
         if not self._has_warned:
             self._has_warned, reason = True, getattr(cause, "message", cause)
             message = f"{self.__name__} runs as it would without jit, since {reason}"
-            _warn(message, SlowTierWarning, getattr(cause, "place", None))
+            self._warn(message, SlowTierWarning, getattr(cause, "place", None))
         return result
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> LoadedFunction:
@@ -301,12 +302,51 @@ class Jitted(Transformed, Generic[P, R]):
                 _CAPTURES_CHANGE if seen else self._signatures.change(programs[-1][0], signature)
             )
             message = f"{self.__name__} has been compiled {self._compiles} times: {cause}"
-            _warn(message, RecompileWarning, None)
+            self._warn(message, RecompileWarning, None)
+
+    def _warn(self, message: str, category: type[Warning], place: Place | None) -> None:
+        file, line, _ = place or user_place() or (__file__, 0, 0)
+        warnings.warn_explicit(message, category, file, line)
 
 
-def _warn(message: str, category: type[Warning], place: Place | None) -> None:
-    file, line, _ = place or user_place() or (__file__, 0, 0)
-    warnings.warn_explicit(message, category, file, line)
+class Unasked(Jitted[..., Any]):
+    """The `jit` that a transform takes up by itself, for calls that it has seen a few times."""
+
+    def __init__(self, transformed: Transformed) -> None:
+        super().__init__(
+            transformed, static_argnums=(), static_argnames=(), dynamic_axes={}, strict=False
+        )
+        self._calls: Counter[int] = Counter()  # by hash, which keeps no argument alive
+
+    @staticmethod
+    def shared_by(transformed: Transformed, options: Hashable) -> "Unasked":
+        """A loop may well call `grad(f)(x)`, so `f` keeps this for every `grad(f)`."""
+        function = transformed.__wrapped__
+        is_plain = isinstance(function, FunctionType)
+        kept = vars(function).setdefault("_pullback", _Unpickled()) if is_plain else {}
+        key = function if is_plain else None, options
+        found: Unasked = kept.get(key) or kept.setdefault(key, Unasked(transformed))
+        return found
+
+    def _call(self, arguments: Arguments) -> Any:
+        if len(self._calls) > _SIGNATURES_KEPT:
+            self._calls.clear()
+        try:
+            self._calls[key := hash(self._signatures.of(*arguments)[0])] += 1
+        except Error:  # `jit` takes no such arguments
+            key = 0
+        # A compile costs far more than a trace, so one that is not reused is given up.
+        if self._calls[key] < _CALLS_BEFORE_JIT or self._compiles >= _COMPILES_BEFORE_WARNING:
+            return evaluate(self.__wrapped__, *arguments)
+        return super()._call(arguments)
+
+    def _warn(self, message: str, category: type[Warning], place: Place | None) -> None:
+        pass
+
+
+class _Unpickled(dict[Any, Unasked]):
+    def __reduce__(self) -> Any:
+        return _Unpickled, ()
 
 
 def _without_frames(error: Exception, is_raised: bool) -> Exception:

@@ -4,11 +4,13 @@ import functools
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast, overload
 
 from pullback.dialect.errors import BadType
-from pullback.trace.state import DERIVATIVES, FORWARD, INFERENCE, REVERSE, in_modes, state
+from pullback.runtime.nans import watching
+from pullback.trace.state import DERIVATIVES, FORWARD, INFERENCE, NANS, REVERSE, in_modes, state
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -143,3 +145,14 @@ def is_forward_grad_enabled() -> bool:
 def is_inference_mode_enabled() -> bool:
     """Whether this thread is inside `inference_mode()`."""
     return bool(state.modes & INFERENCE)
+
+
+@contextmanager
+def debug_nans() -> Iterator[None]:
+    """Inside, a call whose result or gradient has a NaN raises a `FloatingPointError`.
+
+    The error has the line that made the first NaN to reach that result, the pass, and the
+    operands. A NaN that is masked out raises nothing.
+    """
+    with in_modes(state.modes | NANS), watching():
+        yield

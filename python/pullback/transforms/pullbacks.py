@@ -30,7 +30,7 @@ from pullback.trace.nesting import checked
 from pullback.trace.primitives import full
 from pullback.trace.program import Program
 from pullback.trace.staging import symbol_for
-from pullback.trace.state import REVERSE, state, untraced
+from pullback.trace.state import NANS, REVERSE, state, untraced
 from pullback.trace.tracer import Tracer
 from pullback.trace.values import value_of
 from pullback.transforms.jit import jit
@@ -107,7 +107,7 @@ class _FromResiduals(_Backward):
         sparse, aux = linear.sparse_inputs(), len(linear.extras)
         split = VjpPass(func=linear.name, wrt=wrt, split=True, sparse=sparse, aux=aux)
         program = Program(_closed(linear.body), linear.name, split)
-        found = program.compile("_vjp_fwd")(*arguments)
+        found = program.compile("_vjp_fwd", finds_nans=bool(state.modes & NANS))(*arguments)
         return found[:count], Pullback(cls(linear, found, program), found[count:])
 
     def __init__(self, linear: Linearization, results: Sequence[Any], program: Program) -> None:

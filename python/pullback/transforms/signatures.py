@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from pullback.dialect.errors import BadAxis, BadType, BadValue
+from pullback.dialect.errors import BadAxis, BadValue
 from pullback.trace import trees
 from pullback.trace.dispatch import Indirect
 from pullback.trace.graph import Spec
@@ -104,25 +104,16 @@ class Signatures:
                 values.append(leaf)
             elif kind is not ndarray and isinstance(leaf, _COMPILED_IN):
                 types.append(Static(leaf, len(types)))
+            elif kind is not ndarray and not _is_array(leaf):
+                types.append(Static(leaf, len(types), by_identity=True))
             else:
-                array = leaf if kind is ndarray else self._array(leaf, structure, len(types))
+                array = leaf if kind is ndarray else plain_array(leaf)
                 labels = () if kind is ndarray else numbered(labels_of(leaf), indexes)
                 types.append((array.shape, array.dtype, *labels))
                 values.append(array)
         if self._dynamic:
             types = [*map(self._without_sizes, types, structure.paths())]
         return CallSignature(state.modes, structure, tuple(types)), values
-
-    def _array(self, leaf: Any, structure: trees.Structure, position: int) -> Any:
-        if isinstance(leaf, Tracer):
-            leaf.node.check_visible()
-        if not is_array(leaf):
-            raise BadType(
-                f"argument {self._describe(structure.paths()[position])} of {self._name} is a "
-                f"{type(leaf).__name__}, not an array; name it in static_argnums or "
-                "static_argnames, or make its class a dataclass"
-            )
-        return plain_array(leaf)
 
     def _without_sizes(self, leaf: Any, path: Sequence[Any]) -> Any:
         if path[1] not in self._dynamic or not isinstance(leaf, tuple) or not leaf[0]:
@@ -158,6 +149,12 @@ class Signatures:
         return "the gradient mode changed"
 
 
+def _is_array(leaf: Any) -> bool:
+    if isinstance(leaf, Tracer):
+        leaf.node.check_visible()
+    return is_array(leaf)
+
+
 def _by_argument(signature: CallSignature) -> dict[Key, trees.Structure]:
     parts = signature.structure.children()
     return {k: x for part in parts for k, x in zip(part.entries(), part.children(), strict=True)}
@@ -169,7 +166,7 @@ def _shown(leaf: Any) -> object:
 
 def _remedy(old: Any, new: Any) -> str:
     if isinstance(new, Static):
-        return "pass it as an array or a number that is not static"
+        return "pass its arrays and numbers instead, or make its class a dataclass"
     if isinstance(old, tuple) and isinstance(new, tuple) and old[1] == new[1]:
         return "name the axis in dynamic_axes"
     return "pass one dtype"

@@ -1,6 +1,7 @@
 """A small process of our own, started on first use, that forks on the user's behalf.
 
-The user's process may be huge and hold locks on other threads, so we never fork it.
+The user's process may be huge and hold locks on other threads, so we fork it only for
+the rules of a plugin, which no other process has.
 """
 
 import atexit
@@ -99,10 +100,10 @@ def call(function: Callable[..., T], *arguments: object) -> T:
     return answer  # type: ignore[no-any-return]
 
 
-def call_in_child(activity: str, function: Callable[..., T], *arguments: object) -> T:
-    """Calls a module's `function` in a child of the worker. A crash is blamed on `activity`."""
-    answer: T = call(_in_child, activity, dict(os.environ), partial(function, *arguments))
-    return answer
+def call_in_child(activity: str, work: Callable[[], T], *, needs_this_process: bool = False) -> T:
+    """Does `work`, which must pickle, in a child of the worker. A crash is blamed on `activity`."""
+    task = partial(_in_child, activity, dict(os.environ), work)
+    return task() if needs_this_process else call(task)
 
 
 def _in_child(activity: str, environment: dict[str, str], work: Callable[[], T]) -> T:

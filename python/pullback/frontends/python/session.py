@@ -84,6 +84,7 @@ class Session(Staging):
     def __init__(self, plan: Approach) -> None:
         super().__init__(eager=plan.eager)
         self.plan, self.limits = plan, Limits.current()
+        self.stands_alone = plan.snapshot
         self.world: Any = None  # a `world.World`
         self.has_deferred = False  # compiled code will draw or print
         self.has_texts = False  # a string waits for values

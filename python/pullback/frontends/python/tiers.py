@@ -32,6 +32,7 @@ from pullback.frontends.python.lists import FULL
 from pullback.frontends.python.session import Approach, Retreat, Session, is_limitation, reason_of
 from pullback.frontends.python.templates import Filling, Text
 from pullback.frontends.python.world import World
+from pullback.runtime.nans import FoundNaN
 from pullback.trace import trees
 from pullback.trace.errors import blaming_the_caller
 from pullback.trace.staging import symbol_for, with_values
@@ -108,6 +109,8 @@ class Attempt:
 
     def failure(self, error: Error) -> Exception:
         """What to raise for an error of the compiled code."""
+        if isinstance(error, FoundNaN):
+            return error
         if error.message == FULL and self.plan.room < _MOST_ROOM and not self._is_irreversible:
             return Failure(error, replace(self.plan, room=self.plan.room * 16))
         may_checkpoint = self.plan.checkpoints < _MOST_CHECKPOINTS and not self._is_irreversible

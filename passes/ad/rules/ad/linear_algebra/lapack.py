@@ -13,6 +13,7 @@ from mlir import ir
 from pullback.dialect.linear_algebra import QR, SVD, Cholesky, Eigh, OnMatrices, SlogDet, Solve
 from pullback.dialect.value import Value
 from pullback.passes.ad.engine.registry import lowering
+from pullback.passes.ad.rules.ad.linear_algebra import small
 from pullback.passes.analysis.shapes import least, same_size, shape
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.builders.generics import loop_index
@@ -138,6 +139,8 @@ def _factorize(arguments: list[Expr]) -> Values:
     n = least(m, n)  # the check that they agree may come later
 
     def factorize(a: Expr) -> Values:
+        if isinstance(n, int) and 0 < n <= small.MAX_ORDER:
+            return small.factorize(a, n)
         return _routine("getrf", n, n, Updated(a), _stride(n), _integers(n))[:2]
 
     return _for_each_matrix(
@@ -176,6 +179,8 @@ def solve(op: Solve) -> Values:
     _countable(count)
 
     def general(b: Expr, lu: Expr, pivots: Expr) -> Values:
+        if isinstance(n, int) and 0 < n <= small.MAX_ORDER:
+            return small.solve(b, lu, pivots, n, count, transposed=op.transposed)
         form = "T" if op.transposed else "N"
         return _routine("getrs", form, n, count, lu, stride, pivots, Updated(b), stride)[:1]
 

@@ -1,0 +1,1 @@
+"""Four of the evals once more, as plain loops that follow the statement of each problem."""
