@@ -13,6 +13,11 @@ from pullback.runtime.signature import ArrayType
 Results = tuple[Any, ...]
 
 
+# Each time that glibc unmaps a block, it raises the size up to which it keeps freed memory. Until
+# then, a few results of a megabyte go back to the system and fault in again at every call.
+np.empty(2**24, np.uint8)
+
+
 class Outputs:
     """The result types of the function `name`."""
 
