@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-BENCHMARKS ?= gradients startup mlp matmul networks affine sparse_embedding long_loops checks scaling
+BENCHMARKS ?= gradients loops dynamic routines startup mlp matmul networks affine sparse_embedding long_loops checks scaling
 
 .PHONY: bench demo docs lint test test-peers
 

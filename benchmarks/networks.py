@@ -2,9 +2,9 @@
 
 Each side runs in a process of its own, so that its peak memory is its own. That peak counts from
 when the model is loaded, and includes what compiling leaves behind. Its code is the part that is
-mapped from libraries, which processes share. The sides take steps in turn, and a time is the median.
-The first call includes compilation, with an empty cache. For Inductor that
-is minutes; `--peers eager` leaves it out.
+mapped from libraries, which processes share. The sides take steps in turn, and a time is the
+median. The first call includes compilation, with an empty cache. For Inductor that is minutes;
+`--peers eager` leaves it out.
 A ratio above 1 means that Pullback is faster, or smaller.
 """
 

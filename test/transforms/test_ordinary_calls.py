@@ -87,3 +87,31 @@ def test_it_keeps_no_function_alive():
     del f
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("wrap", [pullback.jit, lambda f: f])
+def test_a_long_list_of_floats(wrap):
+    def f(x, scale):
+        x[3] = 2 * x[0]
+        return np.sum(np.sin(x[:2])) + scale * x[3]
+
+    def whole(x):
+        return np.sum(np.asarray(x) ** 2)
+
+    x, gradient = [k / 100 for k in range(100)], wrap(pullback.grad(f))
+    for _ in range(4):
+        assert gradient(given := [*x], np.float32(3)) == pytest.approx([7, np.cos(0.01)] + [0] * 98)
+        assert given == [0, 0.01, 0.02, 0, *x[4:]]
+        assert wrap(pullback.grad(whole))(x) == [2 * value for value in x]
+    assert "tensor.extract " not in pullback.jit(np.sin).lower(x).ir()
+    assert pullback.jit(lambda x: x[5] * np.float32(2))(x).dtype == np.float32
+
+
+@pytest.mark.filterwarnings("ignore:.*runs as it would without jit")
+def test_a_table_with_a_column_of_text():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"x": [1.0, 2], "name": ["a", "b"]})
+    gradient = pullback.jit(pullback.grad(lambda w, t: np.sum(w * t["x"].to_numpy())))
+    assert gradient(1.0, table) == 3
+    table.loc[0, "x"] = 5
+    assert gradient(1.0, table) == 7

@@ -246,7 +246,8 @@ class _LoopTapes:
             (row,) = state
             state[0] += 1
         assert isinstance(self.count, Expr)
-        self.count.owner.operation.operands[0] = state[0]
+        self._placeholder = self.count.owner.operation
+        self._placeholder.operands[0] = state[0]
         return row
 
     def connect(self) -> None:
@@ -286,8 +287,8 @@ class _LoopTapes:
         return {x: sizes if _hoist_sizes(sizes, op) else None for x, sizes in shapes.items()}
 
     def _has_fixed_size(self, sizes: Sequence[Size]) -> bool:
-        is_outermost = self.outer is None
-        return self.is_counted and (is_outermost or _hoist_sizes([self.count, *sizes], self.outer))
+        outer = self.outer
+        return self.is_counted and (outer is None or _hoist_sizes([self.count, *sizes], outer))
 
     def _in_rows(self, shapes: dict[Value, list[Size]]) -> Mapping:
         if not shapes:
@@ -339,7 +340,7 @@ class _LoopTapes:
             for k, (value, sizes) in enumerate(shapes.items()):
                 with before(_push_point(value, self.primal.block)):
                     state[k] = stacks.push(value, sizes, state[k], position)
-        with after(self.primal.op if self.is_counted else self.count.owner.operation):
+        with after(self.primal.op if self.is_counted else self._placeholder):
             stack.end_with([*state, base + as_index(self.count) * length])
         position = base + self.adjoint_row * length
         pairs = zip(shapes.items(), state, strict=True)

@@ -51,7 +51,7 @@ class _Table(NamedTuple):
 
 def _index(steps: dict[Counter, int], loops: Loops) -> Index:
     if len(steps) == 1:  # the slice has the stride
-        return loops.index(*steps)
+        return loops.index(next(iter(steps)))
     start = sum(-step * counter.reach.constant for counter, step in steps.items() if step < 0)
     moves = (as_affine(loops.index(counter)) * step for counter, step in steps.items())
     return from_affine(sum(moves, as_affine(fixed(start))))
@@ -110,7 +110,8 @@ class NestBuilder:
                 span = span if isinstance(span, int) else maximum(span, 0)
                 fields.append((_size(subscript.end(-1)), span, 1))
         dropped = frozenset(axis for axis, s in enumerate(subscripts) if not s.steps)
-        return Slice(*([field[k] for field in fields] for k in range(3)), dropped)
+        offsets, sizes, strides = ([field[k] for field in fields] for k in range(3))
+        return Slice(offsets, sizes, strides, dropped)
 
     def _read(self, source: Reference, tensor: Value) -> _Table:
         axes = [subscript.steps for subscript in source.subscripts if subscript.steps]

@@ -42,13 +42,15 @@ def watching() -> Iterator[None]:
             watch.origins, watch.numbers = [], {}
 
 
-@ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p, *[ctypes.c_double] * 3)
-def new_nan(site: bytes, *operands: float) -> Any:
+def _number_for(site: bytes, *operands: float) -> Any:
     numbers = watch.numbers.setdefault(site, [])
     if not numbers or (len(numbers) < _KEPT_PER_SITE and len(watch.origins) < _NUMBERS // 2):
         watch.origins.append((site, operands))
         numbers.append(len(watch.origins))
     return struct.unpack("d", struct.pack("Q", _QUIET_NAN | numbers[-1] << _SHIFT))[0]
+
+
+new_nan = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p, *[ctypes.c_double] * 3)(_number_for)
 
 
 def _nans(value: Any) -> Any:

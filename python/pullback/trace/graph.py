@@ -58,6 +58,7 @@ class Node:
     polynomial: Polynomial | None = None
     square: Callable[[], Any] | None = None  # smoother than this node times itself
     picked: Picked | None = None
+    element_of: "tuple[Node, int] | None" = None  # a vector, and the position in it
     count: "Node | None" = None  # of the true elements of a mask
     # The node that this one only rearranges, and the axis of ours that each of its own follows.
     source: "tuple[Node, Sequence[int | None]] | None" = None

@@ -54,6 +54,8 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
     x = direct(x)
     if isinstance(x, Tracer):
         return x if dtype is None else astype(x, dtype)
+    if isinstance(x, list | tuple) and (whole := whole_of(x)) is not None:
+        return asarray(whole, dtype)
     if isinstance(x, list | tuple) and cells_in(x := substitute(x, direct)):
         stacked: Any = np.stack([asarray(item, dtype) for item in x])
         return stacked  # type: ignore[no-any-return]
@@ -61,6 +63,17 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
         x if isinstance(x, int | float | complex | list | tuple) else plain_array(x), dtype
     )
     return Tracer(constant(array), weak=dtype is None and is_weak(x))
+
+
+def whole_of(items: Sequence[Any]) -> Tracer | None:
+    """The vector of which these are all the elements, in order."""
+    if not items or not isinstance(items[0], Tracer) or not (first := items[0].node.element_of):
+        return None
+    origins = (isinstance(x, Tracer) and x.node.element_of for x in items)
+    is_whole = first[0].shape == (len(items),) and all(
+        x == (first[0], k) for k, x in enumerate(origins)
+    )
+    return Tracer(first[0]) if is_whole else None
 
 
 def plain_array(x: Any) -> Array:

@@ -17,6 +17,7 @@ from pullback.trace import trees
 from pullback.trace.dtypes import is_float, is_supported, supported
 from pullback.trace.graph import Array, Body, Node, Spec, Trace
 from pullback.trace.nesting import ARGUMENT, traced_leaf
+from pullback.trace.packing import packed
 from pullback.trace.primitives import measure_unknown_sizes
 from pullback.trace.program import Program, Runner
 from pullback.trace.state import DATA, NANS, state
@@ -59,7 +60,7 @@ class Staging(Trace):
     def finish(self, result: Any, name: str, budget: TapeBudget | None = None) -> "Staged":
         """Closes the trace, while its root is still the current scope."""
         self.check_arguments()
-        leaves, structure = trees.flatten(result)
+        leaves, structure = trees.flatten(packed(result))
         symbols = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, trees.SYMBOLS)}
         nodes = [
             traced_leaf(leaf, f"the result of {name}").node

@@ -60,6 +60,7 @@ class Differentiated(Transformed):
             name=symbol_for(self),
             has_aux=self._options["has_aux"],
             weights=weights,
+            packs=isinstance(self, Gradient),
         )
 
     def per_argument(self, linear: Linearization, leaves: Sequence[Any]) -> Any:

@@ -19,6 +19,7 @@ from pullback.trace.dtypes import INT64, is_float
 from pullback.trace.emission import Emitter, conform, type_of
 from pullback.trace.graph import Body, Spec
 from pullback.trace.nesting import traced_leaf, traced_leaves
+from pullback.trace.packing import packed
 from pullback.trace.primitives import asarray, record_many
 from pullback.trace.recording import add_equation
 from pullback.trace.state import INFERENCE, in_modes, state
@@ -54,8 +55,10 @@ class Linearization:
         name: str,
         has_aux: bool = False,
         weights: Sequence[Parameter] = (),
+        packs: bool = False,
     ) -> None:
-        self.name = name
+        self.name, originals = name, tuple(primals.values())
+        primals = packed(primals) if packs else primals
         self.primals = trees.flatten(tuple(primals.values()))[1]
         named = {**primals, **{f"weights[{k}]": weight for k, weight in enumerate(weights)}}
         self.inputs = [x for what, tree in named.items() for x in differentiable_leaves(tree, what)]
@@ -68,7 +71,7 @@ class Linearization:
                 scope.bindings[weight] = parameter.node
                 around.enter_context(weight._read_only_as_itself())
             given = self.primals.unflatten(parameters[:count])
-            around.callback(Copies(tuple(primals.values()), given).write_back)
+            around.callback(Copies(originals, given).write_back)
             result = call(function, *given)
             result, aux = _split_aux(result) if has_aux else (result, None)
             result = float(result) if type(result) is int else result  # as from `max(x, 0)`

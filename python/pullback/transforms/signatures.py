@@ -13,6 +13,7 @@ from pullback.trace.dispatch import Indirect
 from pullback.trace.graph import Spec
 from pullback.trace.labels import labels_of, numbered
 from pullback.trace.nesting import is_array
+from pullback.trace.packing import LONG_LIST, packed
 from pullback.trace.primitives import plain_array
 from pullback.trace.staging import Staging
 from pullback.trace.state import state
@@ -93,6 +94,8 @@ class Signatures:
             args = tuple([Static(x, k) if k in static else x for k, x in enumerate(args)])
             kwargs = {k: Static(x, k) if k in static else x for k, x in kwargs.items()}
         leaves, structure = trees.flatten((args, kwargs))
+        if len(leaves) >= LONG_LIST:
+            leaves, structure = trees.flatten(packed((args, kwargs)))
         types: list[Any] = []
         values = []
         indexes: dict[Any, int] = {}
@@ -152,7 +155,8 @@ class Signatures:
 def _is_array(leaf: Any) -> bool:
     if isinstance(leaf, Tracer):
         leaf.node.check_visible()
-    return is_array(leaf)
+    is_table_with_text = bool(labels_of(leaf)) and plain_array(leaf).dtype == object
+    return is_array(leaf) and not is_table_with_text
 
 
 def _by_argument(signature: CallSignature) -> dict[Key, trees.Structure]:

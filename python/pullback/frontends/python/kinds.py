@@ -23,7 +23,7 @@ from pullback.trace import layout
 from pullback.trace.dtypes import BOOL, INT64, DType
 from pullback.trace.graph import Spec
 from pullback.trace.polynomials import GREATEST, LEAST
-from pullback.trace.primitives import asarray, astype, full
+from pullback.trace.primitives import asarray, astype, full, whole_of
 from pullback.trace.sizes import describe, same_size
 from pullback.trace.tracer import Size, Tracer, is_weak
 
@@ -333,6 +333,8 @@ def _stack(column: Sequence[Tracer]) -> Tracer:
     nodes = [leaf.node for leaf in column]
     if all(node.value is not None and not node.depends for node in nodes):
         return asarray(np.stack([node.value for node in nodes]))  # type: ignore[misc]
+    if (whole := whole_of(column)) is not None:
+        return whole
     return layout.concat([layout.reshape(leaf, (1, *leaf.shape)) for leaf in column], 0)
 
 
