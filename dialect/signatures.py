@@ -51,11 +51,12 @@ def gradient_types(
     inputs, wrt = list(function.type.inputs), resolve_wrt(function, wrt)
     for position in sparse:
         if position not in wrt:
-            raise InvalidIR(f"lists argument {position} in 'sparse' but not in 'wrt'")
+            raise InvalidIR(f"lists argument {position} in 'sparse' but not in 'wrt'; add it there")
         table = inputs[position]
         if not FLOAT_TENSOR.accepts(table) or ir.RankedTensorType(table).rank == 0:
             raise InvalidIR(
-                f"cannot give argument {position} a sparse gradient: {table} has no rows"
+                f"cannot give argument {position} a sparse gradient: {table} has no rows; "
+                "leave it out of 'sparse'"
             )
     return [t for i in wrt for t in (row_types(inputs[i]) if i in sparse else [inputs[i]])]
 
@@ -94,7 +95,7 @@ def batched_type(type: ir.Type, size: int | None, axis: int = 0) -> ir.RankedTen
     if isinstance(type, ir.RankedTensorType):
         shape, type = list(type.shape), type.element_type
     elif not isinstance(type, ir.FloatType | ir.ComplexType | ir.IntegerType | ir.IndexType):
-        raise InvalidIR(f"cannot batch a value of type {type}")
+        raise InvalidIR(f"cannot batch a value of type {type}; give it the axis 'none'")
     if not -len(shape) - 1 <= axis <= len(shape):
         raise InvalidIR(f"cannot put the batch on axis {axis} of a value of rank {len(shape)}")
     shape.insert(axis % (len(shape) + 1), DYNAMIC if size is None else size)

@@ -201,5 +201,8 @@ def _resolve(element: Element) -> Pass:
     if element.children is None:
         return configure(PASSES[ours], element.options)
     if element.name != MODULE:
-        raise InvalidIR(f"pass '{ours}' runs on '{MODULE}', so it cannot nest in '{element.name}'")
+        raise InvalidIR(
+            f"pass '{ours}' runs on '{MODULE}', so it cannot nest in '{element.name}'; "
+            "put it at the top of the pipeline"
+        )
     return Nested(tuple(map(_resolve, element.children)))

@@ -56,7 +56,9 @@ class _Resolver:
             if not progress:
                 op = self._requests[waiting[0]][0]
                 raise Unsupported.at(
-                    op, f"cannot transform @{_read(op).of.name}: it asks for a transform of itself"
+                    op,
+                    f"cannot transform @{_read(op).of.name}: it asks for a transform of itself; "
+                    "ask for it from another function",
                 )
 
     def _transformed(self, op: ir.Operation) -> Callee:

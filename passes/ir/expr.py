@@ -72,7 +72,9 @@ class Expr(Value):
         return apply("math.absf" if types.is_float(self.type) else "math.absi", self)
 
     def __bool__(self) -> bool:
-        raise TypeError("an IR value has no truth value while the IR is being built")
+        raise TypeError(
+            "an IR value has no truth value while the IR is being built; choose with plugin.select"
+        )
 
     @property
     def element(self) -> ir.Type:

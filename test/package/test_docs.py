@@ -4,7 +4,7 @@ The `python`, `sh` and `console` blocks of a page run in order, in a folder of t
 the project's `examples/`. In a `console` block, what follows a `$ command` is its output, where
 `...` stands for anything. A block whose first line is a comment that names a file, such as
 `// model.mlir`, is saved under that name instead. Commands that install software or run
-the project's own suites are left out.
+the project's own suites are left out, and so is a block that needs a tool which is missing.
 """
 
 import doctest
@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FILE = re.compile(r"(?://|#) ([\w-]+\.\w+)\n")
+OPTIONAL_TOOL = re.compile(r"\b(cc|iree-opt) ")
 SETUP = re.compile(
     r"^(make|pip|git|cd|\. |source |python -m (venv|pip)|.* (benchmarks|test)/).*", re.M
 )
@@ -44,6 +45,8 @@ def run_page(page):
         language, code = block.groups()
         if file := FILE.match(code):
             Path(file[1]).write_text(code, encoding="utf-8")
+        elif language == "python" and "import torch" in code and not find_spec("torch"):
+            continue
         elif language == "python":
             script = Path(f"{page.stem}_{block.start()}.py").absolute()
             script.write_text("\n" * text.count("\n", 0, block.start(2)) + code, encoding="utf-8")
@@ -55,8 +58,8 @@ def run_page(page):
             for command, shown in re.findall(
                 r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", code, re.M
             ):
-                if command.startswith("cc ") and not shutil.which("cc"):
-                    continue
+                if not all(map(shutil.which, OPTIONAL_TOOL.findall(command))):
+                    break
                 done = shell(command)
                 flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
                 agrees = doctest.OutputChecker().check_output(shown, done.stdout, flags)
@@ -66,7 +69,7 @@ def run_page(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
-    if "import torch" in page.read_text(encoding="utf-8") and not find_spec("torch"):
+    if page.name == "pytorch.md" and not find_spec("torch"):
         pytest.skip("needs the torch extra")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

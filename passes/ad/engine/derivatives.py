@@ -31,7 +31,10 @@ from pullback.passes.normalize.dce import remove_dead_code
 
 def require_body(function: ir.Operation) -> None:
     if is_declaration(function):
-        raise Unsupported.at(function, f"cannot transform @{name_of(function)}: it has no body")
+        raise Unsupported.at(
+            function,
+            f"cannot transform @{name_of(function)}: it has no body; define it in this module",
+        )
 
 
 def _arguments(function: ir.Operation, wrt: Sequence[int] | None) -> tuple[int, ...]:

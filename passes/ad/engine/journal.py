@@ -139,7 +139,11 @@ class _Run:
     def _call(self, op: ir.Operation, state: list[Expr]) -> list[Expr]:
         control = producer(op.operands[0]) if op.name == "func.call_indirect" else None
         if control is None:
-            raise Unsupported.at(op, f"cannot transform '{op.name}' with a call of Python in it")
+            raise Unsupported.at(
+                op,
+                f"cannot transform '{op.name}' with a call of Python in it; "
+                "move the call out of it",
+            )
         journal, arguments = _Journal(*state), exprs(op.operands)[1:]
         if control.name == Checkpoint.name:
             with before(op):

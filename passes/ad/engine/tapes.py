@@ -112,7 +112,8 @@ class _Sweep:
             if not types.is_number(value.type):
                 raise Unsupported.at(
                     producer(value) or block.owner.operation,
-                    f"cannot save a value of type {value.type} for the backward pass",
+                    f"cannot save a value of type {value.type} for the backward pass; "
+                    "compute it outside the loop or branch",
                 )
         return plan
 

@@ -56,7 +56,9 @@ def _count_and_replay(ctx: Expansion, op: ir.Operation) -> Values:
     """
     if ctx.program.effects.within(op) is Effect.STATE:
         raise Unsupported.at(
-            op, "cannot checkpoint a while loop with side effects, since it must run twice"
+            op,
+            "cannot checkpoint a while loop with side effects, since it must run twice; "
+            "remove its 'ad.checkpoint_loop'",
         )
     test, step = blocks(op)
 

@@ -210,7 +210,10 @@ def _window(guard: Guard, loops: list[Sum], index: ir.AffineExpr, size: Sum, mes
         moved = of_affine(index, [*origin[:loop], loops[loop] - 1, *origin[loop + 1 :]], [])
         step = of_affine(index, [*origin[:loop], Linear(1), *origin[loop + 1 :]], [])
         if moved is None or step is None:
-            raise Unsupported.at(guard.op, "an indexing map multiplies two loops")
+            raise Unsupported.at(
+                guard.op,
+                "an indexing map multiplies two loops; read that element with 'tensor.extract'",
+            )
         if factor := abs(step.constant - first.constant):
             guard.natural(_LONGEST_REACH // factor + 1 - loops[loop], message)
         if step.constant < first.constant:

@@ -37,7 +37,9 @@ def _simplified(op: ir.Operation) -> Values | None:
     if op.name in _VARIANTS:
         return _VARIANTS[op.name](op)
     if (values := _SIMPLER[op.name](op)) is None:
-        raise Unsupported.at(op, f"cannot compile '{op.name}' on a tensor of unknown rank")
+        raise Unsupported.at(
+            op, f"cannot compile '{op.name}' on a tensor of unknown rank; give it a ranked type"
+        )
     return values
 
 

@@ -85,7 +85,9 @@ class LLVMModule:
         with reported_errors():
             handle: int = translate(pointer_in(module._CAPIPtr), self._context)
         if not handle:
-            raise Unsupported.at(module, "the function does not translate to LLVM IR")
+            raise Unsupported.at(
+                module, "the function does not translate to LLVM IR; lower its other dialects first"
+            )
         layout = api.CreateTargetDataLayout(self._machine)
         api.SetModuleDataLayout(handle, layout)
         api.DisposeTargetData(layout)

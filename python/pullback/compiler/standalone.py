@@ -54,9 +54,14 @@ def _lower_self_contained(module: ir.Operation) -> None:
     for call, routine in routine_calls(symbols):
         what = f"LAPACK's {routine.name}" if routine.is_pure else "a hook or callback"
         needs = "a factorization needs SciPy" if routine.is_pure else "it needs Python"
-        raise Unsupported.at(call, f"cannot export a call of {what}: {needs}")
+        raise Unsupported.at(
+            call, f"cannot export a call of {what}: {needs}; export the code around it"
+        )
     for function in filter(is_declaration, symbols.functions()):
-        raise Unsupported.at(function, f"cannot export @{name_of(function)}: it has no body")
+        raise Unsupported.at(
+            function,
+            f"cannot export @{name_of(function)}: it has no body; define it in this module",
+        )
 
 
 def _as_mlir(module: ir.Operation, name: str) -> bytes:

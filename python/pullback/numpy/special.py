@@ -50,7 +50,9 @@ _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 
 def _in_double(code: Scalars, dtype: DType, *arrays: Traced) -> Traced:
     if dtype.kind == "c":
-        raise NotTraceable("this special function can only be traced for real numbers")
+        raise NotTraceable(
+            "this special function can only be traced for real numbers; pass the real part"
+        )
     return traced(elementwise(code, *(traced(array, FLOAT64) for array in arrays)), dtype)
 
 

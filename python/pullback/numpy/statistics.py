@@ -171,7 +171,10 @@ def _extreme_number(function: Any, position: Any, ufunc: np.ufunc) -> None:
 
     @implements(position)
     def position_of_extreme(a: Any, axis: Any = None, *, keepdims: Any = False) -> Traced:
-        require(~np.any(np.all(np.isnan(a), axis)), "a slice holds nothing but NaN")
+        require(
+            ~np.any(np.all(np.isnan(a), axis)),
+            "a slice holds nothing but NaN; leave such slices out",
+        )
         find, fill = (np.argmax, -math.inf) if ufunc is np.fmax else (np.argmin, math.inf)
         return find(_without_nan(a, fill), axis, keepdims=keepdims)
 

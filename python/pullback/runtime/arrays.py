@@ -65,7 +65,9 @@ def conform(value: object, expected: ArrayType, what: str) -> Array:
     try:
         return np.array(array, dtype, order="C")
     except MemoryError:  # a broadcast array may be far larger than its memory
-        raise OutOfMemory(f"cannot allocate a row-major copy of {what}") from None
+        raise OutOfMemory(
+            f"cannot allocate a row-major copy of {what}; pass a smaller or a row-major array"
+        ) from None
 
 
 def writable(value: object, what: str) -> Array:

@@ -144,7 +144,7 @@ class Cell:
         while cell.frozen is None and cell._view is not None:
             cell = cell._view.base
         if cell.frozen is not None:
-            raise BadWrite(f"cannot write to {cell.frozen}")
+            raise BadWrite(f"cannot write to {cell.frozen}; write to a .copy()")
         for scope in current_scope().outwards():
             if scope is cell._owner:
                 return cell

@@ -233,7 +233,7 @@ def _hoisted(size: Size, scope: Inner) -> Size:
         return size
     alone = scope.apart([size])
     if alone is None:
-        raise BadValue("the y of scan must have the same shape at every step")
+        raise BadValue("the y of scan must have the same shape at every step; pad it to one shape")
     outside = Tracer(record(lambda body: body(), alone, like=size.spec).node, weak=True)
     outside.node.polynomial = size._node.polynomial
     return outside

@@ -49,7 +49,7 @@ class Parameter(Indirect, NDArrayOperatorsMixin):
     @value.setter
     def value(self, new: Any) -> None:
         if state.scope is not None:
-            raise BadWrite(f"cannot write to {_FROZEN}")
+            raise BadWrite(f"cannot write to {_FROZEN}; write to a .copy()")
         array = np.asarray(new, self.dtype) if type(new) in (int, float) else plain_array(new)
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise (BadValue if array.shape != self.shape else BadType)(

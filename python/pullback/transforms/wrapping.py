@@ -95,5 +95,5 @@ def resolve_positions(positions: Sequence[int], count: int, option: str) -> list
             )
     resolved = [position % count for position in positions]
     if len(set(resolved)) < len(resolved):
-        raise BadValue(f"{option} names an argument twice: {tuple(positions)}")
+        raise BadValue(f"{option} names an argument twice: {tuple(positions)}; list each once")
     return resolved

@@ -174,7 +174,10 @@ def acting_now(what: str) -> Iterator[None]:
     try:
         yield
         if not all(np.array_equal(bits(fetch()), bits(old)) for fetch, old in parameters):
-            raise BadWrite(f"{what} overwrote a Parameter that the function has read")
+            raise BadWrite(
+                f"{what} overwrote a Parameter that the function has read; "
+                "write to a .copy() of its array"
+            )
     finally:
         for array, before in arrays:
             if not np.array_equal(bits(now := array.source.value), bits(before)):

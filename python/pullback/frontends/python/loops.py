@@ -170,7 +170,7 @@ def _compile_for(
 
     region, traced = _settled(carries, trip)
     if any(Contents(watched) in carries.kinds for watched in items.lists):
-        raise NeedsValue("it changes the list that it runs over")
+        raise NeedsValue("it changes the list that it runs over; run over a copy")
     specs, flag = carries.specs, None if going is None else carries.position(going)
     if isinstance(count, int):
         is_constant = not any(

@@ -34,7 +34,10 @@ class Text:
         self.call = function, args, kwargs
 
     def _refuse(self, *_: Any) -> Any:
-        raise NeedsValue("a string that shows a traced value can only be printed, logged or raised")
+        raise NeedsValue(
+            "a string that shows a traced value can only be printed, logged or raised; "
+            "return the value, and format it outside"
+        )
 
     __str__ = __repr__ = __format__ = __eq__ = __hash__ = __bool__ = __len__ = _refuse
     __getitem__ = __iter__ = __contains__ = __float__ = __int__ = _refuse

@@ -70,7 +70,10 @@ class Attempt:
             args, kwargs = stand_ins(trace, arguments, traced(trace))
             result = call(function, *args, **kwargs)
             if any(isinstance(leaf, Text) for leaf in trees.flatten(result)[0]):
-                raise NeedsValue("the result holds a string that shows a traced value")
+                raise NeedsValue(
+                    "the result holds a string that shows a traced value; "
+                    "return the value, and format it outside"
+                )
             changes = None if plan.snapshot else Changes(trace.world)
             written = changes.template.leaves if changes else None
             self.staged = trace.finish(

@@ -186,7 +186,9 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
 
 @when_traced("scipy.interpolate.PPoly")
 def polynomials(c: Any, x: Any, extrapolate: Any = None) -> Piecewise:
-    require(np.all(np.diff(traced(x)) >= 0), "only increasing break points can be traced")
+    require(
+        np.all(np.diff(traced(x)) >= 0), "only increasing break points can be traced; reverse them"
+    )
     return Piecewise(
         interpolate.PPoly, in_double(c), x, True if extrapolate is None else extrapolate
     )
@@ -261,7 +263,10 @@ class Bounded(Counterpart):
         at, spline = traced(x, np.float64), self._spline
         found, outside = spline(at), (at < spline.x[0], at > spline.x[-1])
         if self._raises:
-            require(~np.any(outside[0] | outside[1]), "a value in x_new is outside the range")
+            require(
+                ~np.any(outside[0] | outside[1]),
+                "a value in x_new is outside the range; pass bounds_error=False to allow that",
+            )
         elif not self._extrapolates:
             for is_outside, fill in zip(outside, self._fills, strict=True):
                 only("the rank of fill_value", np.ndim(fill), 0)
@@ -310,7 +315,10 @@ class OnGrid(Counterpart):
         self.bounds_error, self.fill_value = bounds_error, fill_value
         for axis, knots in enumerate(self.grid):
             require(knots.size == self.values.shape[axis], "the grid does not match the values")
-            require(np.all(np.diff(knots) > 0), "only grids that increase can be traced")
+            require(
+                np.all(np.diff(knots) > 0),
+                "only grids that increase can be traced; reverse the grid and the values",
+            )
 
     def __call__(self, xi: Any) -> Traced:
         rank = len(self.grid)
@@ -327,7 +335,10 @@ class OnGrid(Counterpart):
         corners = (zip(*corner, strict=True) for corner in itertools.product(*axes))
         found = sum(_column(math.prod(w), self.values, rank) * self.values[at] for at, w in corners)
         if self.bounds_error:
-            require(~np.any(is_outside), "one of the requested xi is out of bounds")
+            require(
+                ~np.any(is_outside),
+                "one of the requested xi is out of bounds; pass bounds_error=False to allow that",
+            )
         elif self.fill_value is not None:
             found = np.where(_column(is_outside, self.values, rank), self.fill_value, found)
         return found

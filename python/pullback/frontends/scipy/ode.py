@@ -54,7 +54,10 @@ class ODE:
         def solve(f: Any, start: float, end: float, y0: Any, **options: Any) -> Any:
             found = integrate.solve_ivp(f, (start, end), y0, **settings, **options)
             if not found.success:
-                raise BadValue(f"the ODE for a derivative cannot be solved: {found.message}")
+                raise BadValue(
+                    f"the ODE for a derivative cannot be solved: {found.message}; "
+                    "try another method, or a looser tolerance"
+                )
             return found
 
         return solve

@@ -83,7 +83,10 @@ class RecordedModule:
     def _contents(recorder: Recorder, real: Any, fake: Any, first: Value) -> Value | None:
         """What a buffer holds at the end, if that is new. The module may have assigned another."""
         if not torch.is_tensor(fake) or (fake.shape, fake.dtype) != (real.shape, real.dtype):
-            raise Unsupported("the module replaces a buffer by one of another shape or dtype")
+            raise Unsupported(
+                "the module replaces a buffer by one of another shape or dtype; "
+                "use torch.compile(module, backend='pullback')"
+            )
         value = recorder.memory.current(recorder.memory[recorder.fake(fake)])
         return None if value is first else recorder.memory.stopped(value)
 
@@ -106,7 +109,8 @@ class RecordedModule:
                 )
         if any(value.dtype is None for value in values_in(self.graph.inputs)):
             raise BadType(
-                f"{self.name} has or takes a tensor that is not dense, real and on the CPU"
+                f"{self.name} has or takes a tensor that is not dense, real and on the CPU; "
+                "use torch.compile(module, backend='pullback')"
             )
         for fake, batch in zip(fakes, batches, strict=True):
             if batch and batch > 1 and isinstance(formula_of(fake.shape[0]), int):

@@ -33,7 +33,9 @@ class Outputs:
         try:
             return np.empty(shape, dtype)
         except (MemoryError, ValueError):
-            raise OutOfMemory(f"cannot allocate the result {type} of @{self._name}") from None
+            raise OutOfMemory(
+                f"cannot allocate the result {type} of @{self._name}; pass smaller arrays"
+            ) from None
 
     def complete(self, static: Results, slots: int) -> Results:
         """Adds copies of the results that the words at `slots` describe, in the state's memory."""
