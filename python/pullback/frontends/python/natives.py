@@ -1,6 +1,5 @@
 """Calling code that is not rewritten, with arguments that it can understand."""
 
-import collections
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -36,7 +35,6 @@ from pullback.trace.tracer import Tracer
 from pullback.trace.values import constant_value, value_of
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-MUTABLE = (set, collections.deque, bytearray, np.ndarray)
 
 
 def is_users_function(value: Any) -> bool:
