@@ -27,7 +27,9 @@ def test_a_report_on_a_plain_function_times_tuned_code(monkeypatch):
     efforts, assemble = [], measurement.assemble
     monkeypatch.setattr(measurement, "assemble", lambda *a: efforts.append(a[-1]) or assemble(*a))
     text = "func.func @f(%x: f64) -> f64 { return %x : f64 }"
-    pullback.report(pullback.parse(text, pipeline="plain")["f"], 1.0)
+    function = pullback.parse(text, pipeline="plain")["f"]
+    monkeypatch.setattr(Compilation, "safely", lambda program, job, *a: job(program, *a))
+    pullback.report(function, 1.0)
     assert efforts == [LEAN]
 
 

@@ -39,7 +39,7 @@ CASES = [
         [((TABLE, [0] * 70_000 + [k]), IndexError, "axis 0") for k in (5, -1)],
     ),
     ("rows", (TABLE[:, :0], [99]), np.empty((1, 0)), []),
-    ("shifted_sum", (X, 3), 6, [((X, 4), IndexError, "an index")]),
+    ("shifted_sum", (X, 3), 6, [((X, 4), IndexError, "is out of bounds")]),
     ("shifted_sum", (X[:0], -5), 0, []),
     ("add", (X, X), 2 * X, [((X, X[:n]), ValueError, "sizes disagree") for n in (0, 1, 3)]),
     (

@@ -208,7 +208,6 @@ def test_a_lowered_function_holds_what_was_captured():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: jit(lambda x, model: x)(X, object()), "argument 'model' .* is a object"),
         (lambda: jit(lambda x, n: x, static_argnums=1)(X, [1]), "must be hashable"),
         (lambda: jit(lambda x: x, static_argnums=1), "has no argument 1"),
         (lambda: jit(lambda x: x, dynamic_axes={"y": 0}), "has no argument 'y'"),

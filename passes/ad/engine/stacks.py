@@ -26,7 +26,7 @@ _FIRST_BYTES = 4096
 _TOO_MANY = 2**60  # no allocation succeeds
 
 
-class Stack:
+class GrowingTape:
     """A buffer for each of some values, and the one position where their next entries go.
 
     An entry of static shape is a row of its buffer. Any other is flattened.
@@ -87,7 +87,7 @@ class Stack:
         return branch(needed > capacity, grow, lambda: buffers)
 
 
-def count_ahead(loop: ir.Operation, stacks: Sequence[Stack], effects: Effects) -> None:
+def count_ahead(loop: ir.Operation, stacks: Sequence[GrowingTape], effects: Effects) -> None:
     """Spares the stacks of a nest their growth, if integers alone say how long they get."""
     ending = [stack for stack in stacks if producer(stack.ends[-1]) == loop]
     if not ending:

@@ -24,7 +24,7 @@ from pullback.passes.ad.engine.residuals import (
     restore,
     substitute,
 )
-from pullback.passes.ad.engine.stacks import Stack
+from pullback.passes.ad.engine.stacks import GrowingTape
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.builders import tensors
 from pullback.passes.ir import types
@@ -89,15 +89,15 @@ class _Sweep:
 
     def __init__(self, program: Workspace, loops: list[ir.Operation]) -> None:
         self.program, self.loops = program, loops
-        self.stacks: list[Stack] = []
+        self.stacks: list[GrowingTape] = []
         self.tapes: set[Value] = set()  # the results that loops have gained
 
     def loop_around(self, op: ir.Operation) -> ir.Operation | None:
         return next((parent for parent in ancestors(op) if parent in self.loops), None)
 
-    def new_stack(self, values: Sequence[Value], op: ir.Operation) -> Stack:
+    def new_stack(self, values: Sequence[Value], op: ir.Operation) -> GrowingTape:
         with before(op):
-            self.stacks.append(Stack(values, self.program.tape_budget))
+            self.stacks.append(GrowingTape(values, self.program.tape_budget))
         return self.stacks[-1]
 
     def plan(self, block: ir.Block, backward: ir.Block, known: Sequence[Value] = ()) -> Plan:

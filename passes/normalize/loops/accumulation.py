@@ -36,38 +36,38 @@ class Site(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Update:
+class Contribution:
     """`so_far = combiner(so_far, operand)`, at each point of a site."""
 
     combiner: str
     operand: Value
     site: Site
 
-    def under(self, *conditions: Condition) -> "Update":
+    def under(self, *conditions: Condition) -> "Contribution":
         return replace(self, site=self.site.under(*conditions))
 
     @property
     def family(self) -> str:
-        """Updates of one family commute."""
+        """Contributions of one family commute."""
         return "sum" if self.combiner in ADDITION else self.combiner
 
 
-Updates = tuple[Update, ...]
+Contributions = tuple[Contribution, ...]
 
 
 class Accumulations:
     """For each value, the starts from which updates alone lead to it."""
 
     def __init__(self) -> None:
-        self._known: dict[Value, dict[Value, Updates]] = {}
+        self._known: dict[Value, dict[Value, Contributions]] = {}
 
-    def leading_to(self, value: Value) -> dict[Value, Updates]:
+    def leading_to(self, value: Value) -> dict[Value, Contributions]:
         return self._known.get(value, {})
 
     def start(self, value: Value) -> None:
         self._known[value] = {value: ()}
 
-    def extend(self, result: Value, so_far: Value, more: Updates) -> None:
+    def extend(self, result: Value, so_far: Value, more: Contributions) -> None:
         found = {start: (*earlier, *more) for start, earlier in self.leading_to(so_far).items()}
         self._known[result] = found | self.leading_to(result)
 
@@ -88,10 +88,10 @@ class Accumulations:
         elif op.name in _COMBINER:
             a, b = op.operands
             for so_far, operand in [(a, b)] if op.name == "arith.subf" else [(a, b), (b, a)]:
-                self.extend(op.result, so_far, (Update(op.name, operand, site),))
+                self.extend(op.result, so_far, (Contribution(op.name, operand, site),))
 
 
-def commute(updates: Updates) -> bool:
+def commute(updates: Contributions) -> bool:
     """Whether these may run in any order, with an identity in place of those that are masked."""
     if len(updates) == 1 and not updates[0].site.is_masked:
         return True

@@ -4,12 +4,12 @@ import math
 
 from pullback.passes.analysis.ranges import Ranges
 from pullback.passes.normalize.loops.space import Loops, Subscript
-from pullback.passes.normalize.loops.statements import Load, Reference, ScalarNest, Store
+from pullback.passes.normalize.loops.statements import Assignment, Load, Reference, ScalarNest
 
 
 def is_parallel(nest: ScalarNest) -> bool:
     """Whether no loop carries a dependence, so that each statement may run through by itself."""
-    stores = [step for step in nest.steps if isinstance(step, Store)]
+    stores = [step for step in nest.steps if isinstance(step, Assignment)]
     loads = [step.source for step in nest.steps if isinstance(step, Load)]
     return all(
         _never_meet(nest.space.ranges, store.target, other)
@@ -19,7 +19,7 @@ def is_parallel(nest: ScalarNest) -> bool:
     )
 
 
-def _commute(a: Store, b: Store) -> bool:
+def _commute(a: Assignment, b: Assignment) -> bool:
     return bool(a.updates and b.updates) and a.updates[0].family == b.updates[0].family
 
 

@@ -17,15 +17,15 @@ from pullback.passes.ir.control import branch
 from pullback.passes.ir.expr import Expr, Size, apply, as_index, constant, maximum, select
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import producer
-from pullback.passes.normalize.loops.accumulation import Site, Updates
-from pullback.passes.normalize.loops.space import Counter, Loops, Subscript
+from pullback.passes.normalize.loops.accumulation import Contributions, Site
+from pullback.passes.normalize.loops.space import Induction, Loops, Subscript
 from pullback.passes.normalize.loops.statements import (
     Assertion,
+    Assignment,
     Fold,
     Load,
     Reference,
     ScalarNest,
-    Store,
     conditions_of,
     operands_of,
     sources,
@@ -39,7 +39,7 @@ class _Table(NamedTuple):
     """A tensor or a scalar with a value for each point, and the steps of the loops on its axes."""
 
     values: Expr
-    axes: Sequence[dict[Counter, int]]
+    axes: Sequence[dict[Induction, int]]
 
     @classmethod
     def over(cls, values: Expr, loops: Loops) -> "_Table":
@@ -49,7 +49,7 @@ class _Table(NamedTuple):
         return Access(self.values, [_index(steps, loops) for steps in self.axes])
 
 
-def _index(steps: dict[Counter, int], loops: Loops) -> Index:
+def _index(steps: dict[Induction, int], loops: Loops) -> Index:
     if len(steps) == 1:  # the slice has the stride
         return loops.index(next(iter(steps)))
     start = sum(-step * counter.reach.constant for counter, step in steps.items() if step < 0)
@@ -74,7 +74,7 @@ class NestBuilder:
             match step:
                 case Load(source, result) if source.slot is not None:
                     self._tables[result] = self._read_now(source, self._results[source.slot])
-                case Store(Reference(slot=int(slot))):
+                case Assignment(Reference(slot=int(slot))):
                     self._results[slot] = self._store(step, self._results[slot])
                 case Fold():
                     self._tables[step.result] = self._fold(step)
@@ -131,7 +131,7 @@ class NestBuilder:
         )
         return _Table(values, [s.steps for s in source.subscripts if s.steps])
 
-    def _store(self, store: Store, tensor: Expr) -> Expr:
+    def _store(self, store: Assignment, tensor: Expr) -> Expr:
         site, subscripts = store.target.site, store.target.subscripts
         axes = [subscript.steps for subscript in subscripts if subscript.steps]
 
@@ -167,13 +167,13 @@ class NestBuilder:
             self._unless_empty(loops, run, lambda: self._empty(fold.init, loops)), loops
         )
 
-    def _accumulate(self, out: _Table, updates: Updates, site: Site) -> Expr:
+    def _accumulate(self, out: _Table, updates: Contributions, site: Site) -> Expr:
         """Applies updates whose loops include those of `site`, which are not empty."""
         for _, group in groupby(updates, lambda update: update.site.loops):
             out = self._apply(out, tuple(group), site)
         return out.values
 
-    def _apply(self, out: _Table, updates: Updates, site: Site) -> _Table:
+    def _apply(self, out: _Table, updates: Contributions, site: Site) -> _Table:
         loops, combine = updates[0].site.loops, functools.partial(_updated, updates)
         run = functools.partial(self._map, loops, operands_of(updates), out, combine)
         return _Table(
@@ -259,7 +259,7 @@ class NestBuilder:
             at.clone(op)
 
 
-def _trips(counter: Counter) -> Size:
+def _trips(counter: Induction) -> Size:
     if counter.trips is not None:
         return counter.trips
     span = _size(counter.stop - counter.first)
@@ -275,7 +275,7 @@ def _runs(site: Site, at: Mapping) -> Expr:
     return functools.reduce(operator.and_, tests)
 
 
-def _updated(updates: Updates, at: Mapping, so_far: Expr) -> Expr:
+def _updated(updates: Contributions, at: Mapping, so_far: Expr) -> Expr:
     for update in updates:
         term = Expr(at[update.operand])
         if update.site.is_masked:

@@ -15,7 +15,7 @@ from pullback.passes.normalize.loops.dependence import is_parallel
 from pullback.passes.normalize.loops.emission import NestBuilder
 from pullback.passes.normalize.loops.rotation import unroll_rotation
 from pullback.passes.normalize.loops.space import NotRaisable, points
-from pullback.passes.normalize.loops.statements import Fold, ScalarNest, Store
+from pullback.passes.normalize.loops.statements import Assignment, Fold, ScalarNest
 
 _MIN_POINTS = 16  # fewer fill no vectors
 _ON_SCALARS = Trait(
@@ -69,7 +69,7 @@ def _is_scalar(type: ir.Type) -> bool:
 
 
 def _pays(nest: ScalarNest) -> bool:
-    steps = [step for step in nest.steps if isinstance(step, Store | Fold)]
+    steps = [step for step in nest.steps if isinstance(step, Assignment | Fold)]
     updates = [update for step in steps for update in step.updates]
     # How a maximum shares its derivative at a tie must not depend on its size.
     if any(update.combiner in traits.EXTREMUM for update in updates):
@@ -77,7 +77,7 @@ def _pays(nest: ScalarNest) -> bool:
     if _is_loaded(nest.root.stop):  # the rows of a sparse matrix are short
         return False
     sites: list[Site] = [update.site for update in updates]
-    sites += [step.target.site for step in steps if isinstance(step, Store)]
+    sites += [step.target.site for step in steps if isinstance(step, Assignment)]
     return any(points(site.loops) >= _MIN_POINTS for site in sites)
 
 

@@ -25,7 +25,7 @@ class NotRaisable(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Counter:
+class Induction:
     """A loop of the nest, which counts from `first` to before `stop`.
 
     If it `is_ragged`, one of its bounds moves with an outer loop, and these enclose them all.
@@ -48,10 +48,10 @@ class Counter:
         return self.stop - self.first - 1 if self.trips is None else Linear(self.trips - 1)
 
 
-Loops = tuple[Counter, ...]
+Loops = tuple[Induction, ...]
 
 
-def points(loops: Iterable[Counter]) -> int:
+def points(loops: Iterable[Induction]) -> int:
     return math.prod(counter.trips or _GUESSED_TRIPS for counter in loops)
 
 
@@ -59,7 +59,7 @@ class Subscript(NamedTuple):
     """An index, as `offset` plus a step for each iteration of some loops."""
 
     offset: Sum
-    steps: dict[Counter, int]
+    steps: dict[Induction, int]
 
     def end(self, sign: int) -> Sum:
         """The greatest value in the box, or with a `sign` of -1 the least."""
@@ -70,9 +70,9 @@ class Subscript(NamedTuple):
 class IterationSpace:
     def __init__(self, root: ir.Operation) -> None:
         self.root, self.ranges = root, Ranges()
-        self.counters: dict[Atom, Counter] = {}
+        self.counters: dict[Atom, Induction] = {}
 
-    def enter(self, loop: Loop) -> Counter:
+    def enter(self, loop: Loop) -> Induction:
         stride = constant_value(loop.stride)
         start, stop = self.subscript(loop.start), self.subscript(loop.stop)
         if not isinstance(stride, int) or stride < 1 or loop.is_unsigned or not (start and stop):
@@ -80,7 +80,9 @@ class IterationSpace:
         # The box of a triangle is twice its size, but that of a band is many times larger.
         if (start.steps and stop.steps) or ((start.steps or stop.steps) and stride > 1):
             raise NotRaisable
-        counter = Counter(loop, start.end(-1), stop.end(1), stride, bool(start.steps or stop.steps))
+        counter = Induction(
+            loop, start.end(-1), stop.end(1), stride, bool(start.steps or stop.steps)
+        )
         if counter.trips is not None and counter.trips < 2:
             raise NotRaisable
         self.counters[loop.induction] = counter

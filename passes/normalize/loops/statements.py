@@ -14,12 +14,12 @@ from pullback.passes.ir.walk import blocks, constant_value, ops, position, produ
 from pullback.passes.normalize.loops.accumulation import (
     Accumulations,
     Condition,
+    Contributions,
     Site,
-    Updates,
     commute,
 )
 from pullback.passes.normalize.loops.space import (
-    Counter,
+    Induction,
     IterationSpace,
     NotRaisable,
     Subscript,
@@ -40,7 +40,7 @@ class Reference:
     site: Site
 
     @property
-    def loops(self) -> frozenset[Counter]:
+    def loops(self) -> frozenset[Induction]:
         return frozenset(counter for subscript in self.subscripts for counter in subscript.steps)
 
 
@@ -51,12 +51,12 @@ class Load:
 
 
 @dataclass(frozen=True, eq=False)
-class Store:
+class Assignment:
     """It writes `value`; or, if that is the element with some `updates`, it applies those."""
 
     target: Reference
     value: Value
-    updates: Updates
+    updates: Contributions
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Fold:
 
     result: Value
     init: Value
-    updates: Updates
+    updates: Contributions
     site: Site
 
 
@@ -75,7 +75,7 @@ class Assertion:
     site: Site
 
 
-Step = Load | Store | Fold | Assertion
+Step = Load | Assignment | Fold | Assertion
 
 
 def sources(value: Value) -> list[Value]:
@@ -100,7 +100,7 @@ class ScalarNest:
         self.space, self.root = IterationSpace(root), Loop(root)
         self.steps: list[Step] = []
         # For each scalar of the nest, in program order: the loops along which it changes.
-        self.varies: dict[Value, frozenset[Counter]] = {}
+        self.varies: dict[Value, frozenset[Induction]] = {}
         self._sites: dict[Value, Site] = {}
         self._accumulations = Accumulations()
         # By slot, the tensor as it stands. Each may have one successor, which overwrites it.
@@ -112,9 +112,9 @@ class ScalarNest:
     @property
     def references(self) -> list[Reference]:
         loads = [step.source for step in self.steps if isinstance(step, Load)]
-        return loads + [step.target for step in self.steps if isinstance(step, Store)]
+        return loads + [step.target for step in self.steps if isinstance(step, Assignment)]
 
-    def may_tabulate(self, loops: frozenset[Counter]) -> bool:
+    def may_tabulate(self, loops: frozenset[Induction]) -> bool:
         """Whether a tensor over these loops is small, or no larger than one that the nest has."""
         size = 1
         for counter in loops:
@@ -147,7 +147,7 @@ class ScalarNest:
                 for result in op.results:
                     self._define(result, site)
 
-    def _define(self, value: Value, site: Site, loops: frozenset[Counter] | None = None) -> None:
+    def _define(self, value: Value, site: Site, loops: frozenset[Induction] | None = None) -> None:
         if loops is None:
             loops = frozenset().union(*(self.varies.get(x, ()) for x in sources(value)))
         self.varies[value], self._sites[value] = loops, site
@@ -239,13 +239,16 @@ class ScalarNest:
             if isinstance(step, Load) and step.result in starts and step.source.tensor == tensor
             if step.source.subscripts == target.subscripts
         )
-        self.steps.append(Store(target, value, next(filter(commute, own), ())))
+        self.steps.append(Assignment(target, value, next(filter(commute, own), ())))
         self._advance({0: slot}, [op.result])
 
     def _keep_what_is_needed(self) -> None:
         defines = {step.result: step for step in self.steps if isinstance(step, Load | Fold)}
         pending = [
-            x for step in self.steps if isinstance(step, Store | Assertion) for x in _uses(step)
+            x
+            for step in self.steps
+            if isinstance(step, Assignment | Assertion)
+            for x in _uses(step)
         ]
         pending += [result for result in self.root.results if not types.is_tensor(result.type)]
         needed = set[Value]()
@@ -275,13 +278,13 @@ class ScalarNest:
             raise NotRaisable
 
 
-def operands_of(updates: Updates) -> list[Value]:
+def operands_of(updates: Contributions) -> list[Value]:
     return [*itertools.chain(*((u.operand, *conditions_of(u.site)) for u in updates))]
 
 
 def _uses(step: Step) -> list[Value]:
     match step:
-        case Store(target, value, updates):
+        case Assignment(target, value, updates):
             return operands_of(updates) or [value, *conditions_of(target.site)]
         case Fold(_, init, updates, _):
             return [init, *operands_of(updates)]

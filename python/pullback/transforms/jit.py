@@ -126,8 +126,8 @@ class Compiled(NamedTuple):
             if len(path) == 2 and path[0] == 0 and type(leaf.value) in _ATOMS
         }
         has_labels = any(type(leaf) is tuple and leaf[2:] for leaf in leaves)
-        is_packed = len(leaves) < len(trees.flatten((args, kwargs))[0])
-        if len(atoms) < len(statics) or has_labels or is_packed:
+        is_opaque = len(atoms) < len(statics) or has_labels
+        if is_opaque or len(leaves) < len(trees.flatten((args, kwargs))[0]):  # a list was packed
             return cls(attempt, modes, None, (), is_plain=False)
         others = tuple(x for k, x in enumerate(args) if k not in atoms)
         nesting = trees.flatten((others, kwargs))[1]
