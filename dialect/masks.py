@@ -8,7 +8,7 @@ from mlir import ir
 from pullback.dialect.declaration import Op
 from pullback.dialect.errors import InvalidIR
 from pullback.dialect.fields import AttributeKind, Functions, TypeKind, attribute, operand
-from pullback.dialect.scalars import element, has_derivative
+from pullback.dialect.scalars import element, has_derivative, is_float
 from pullback.dialect.traits import ELEMENTWISE, KEEPS_NAN, ONE_INSTRUCTION, PRODUCT
 from pullback.dialect.value import Value
 
@@ -57,7 +57,7 @@ _FLAGS = AttributeKind("a string of flags", lambda mask: ir.StringAttr.get(_spel
 _WIDE_FLOATS = TypeKind(
     "a float of at least 32 bits, or a vector or ranked tensor of them",
     "irdl.any",
-    lambda type: has_derivative(type) and ir.FloatType(element(type)).width >= 32,
+    lambda type: has_derivative(type) and is_float(type) and element(type).width >= 32,
 )
 _BOOLEANS = TypeKind(
     "an i1, or a vector or ranked tensor of them",

@@ -174,3 +174,11 @@ func.func @scale_by_another_type(%d: f64, %x: f32) {
   %0 = "ad.scale"(%d, %x) : (f64, f32) -> f64
   return
 }
+
+// -----
+
+func.func @scale_of_complex_numbers(%d: complex<f32>) {
+  // expected-error @+1 {{a float of at least 32 bits}}
+  %0 = "ad.scale"(%d, %d) : (complex<f32>, complex<f32>) -> complex<f32>
+  return
+}
