@@ -57,7 +57,9 @@ _FLAGS = AttributeKind("a string of flags", lambda mask: ir.StringAttr.get(_spel
 _WIDE_FLOATS = TypeKind(
     "a float of at least 32 bits, or a vector or ranked tensor of them",
     "irdl.any",
-    lambda type: has_derivative(type) and is_float(type) and element(type).width >= 32,
+    lambda type: (
+        has_derivative(type) and is_float(type) and ir.FloatType(element(type)).width >= 32
+    ),
 )
 _BOOLEANS = TypeKind(
     "an i1, or a vector or ranked tensor of them",

@@ -53,7 +53,7 @@ def _invariants(block: ir.Block, effects: Effects, *, may_fail: bool) -> list[ir
     for op in ops(block)[:-1]:
         uses = captures([op]) if len(op.regions) else op.operands
         is_invariant = all(value in fixed or defining_block(value) != block for value in uses)
-        if is_invariant and all(_can_move(nested, may_fail) for nested in walk_all([op])):
+        if is_invariant and all(can_move(nested, may_fail) for nested in walk_all([op])):
             found.append(op)
             fixed.update(op.results)
         elif may_fail and effects.within(op) is Effect.STATE:
@@ -72,7 +72,7 @@ def _is_fresh(op: ir.Operation) -> bool:
     return is_fill or op.name == "tensor.empty"
 
 
-def _can_move(op: ir.Operation, may_fail: bool) -> bool:
+def can_move(op: ir.Operation, may_fail: bool) -> bool:
     name = op.name
     if name not in _MOVABLE or name in traits.TRAPPING or name in traits.BUFFER_ALLOCATION:
         return False

@@ -13,6 +13,7 @@ from pullback.passes.ir.walk import ancestors, producer, walk
 from pullback.passes.normalize.loops.accumulation import Site
 from pullback.passes.normalize.loops.dependence import is_parallel
 from pullback.passes.normalize.loops.emission import NestBuilder
+from pullback.passes.normalize.loops.products import hoist_product, is_product_in_loop
 from pullback.passes.normalize.loops.rotation import unroll_rotation
 from pullback.passes.normalize.loops.space import NotRaisable, points
 from pullback.passes.normalize.loops.statements import Assignment, Fold, ScalarNest
@@ -28,7 +29,8 @@ class RaiseLoops(Pass, flag="ad-raise-loops"):
     """Rewrites nests of scalar `scf.for` loops as linalg, if they are parallel or only accumulate.
 
     Branches become selections, and a triangular loop a masked one. Every transform does this
-    first, so that such loops need no tape. A loop that swaps its tensors is unrolled.
+    first, so that such loops need no tape. A loop that swaps its tensors is unrolled, and thin
+    products of tensors that a loop does not change become one matrix product in front of it.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -38,7 +40,8 @@ class RaiseLoops(Pass, flag="ad-raise-loops"):
 def raise_loops(root: ir.Operation, *, may_mask: bool = True) -> bool:
     """Says whether anything changed. Unless it `may_mask`, no point runs that did not before."""
     raised = rewrite(root, ["scf.for"], lambda loop: _raised(loop, may_mask))
-    return rewrite(root, ["scf.for"], unroll_rotation) or raised
+    hoisted = rewrite(root, is_product_in_loop, lambda op: hoist_product(op, may_mask))
+    return rewrite(root, ["scf.for"], unroll_rotation) or raised or hoisted
 
 
 def _raised(loop: ir.Operation, may_mask: bool) -> Values | None:

@@ -34,8 +34,7 @@ def from_bytecode(bytecode: bytes) -> ir.Module:
         start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
         module = parse(pointer_in(context._CAPIPtr), _StringRef(start, len(bytecode)))
     if not module:
-        raise ir.MLIRError(
-            "cannot read the bytecode; write it again with MLIR 22 or earlier, or as text", []
-        )  # type: ignore[attr-defined]
+        message = "cannot read the bytecode; write it again with MLIR 22 or earlier, or as text"
+        raise ir.MLIRError(message, [])  # type: ignore[attr-defined]
     capsule = new_capsule(module, b"mlir.ir.Module._CAPIPtr", None)
     return cast(ir.Module, ir.Module._CAPICreate(capsule))
