@@ -124,10 +124,13 @@ class _Blocks:
             pack(tiles, piece, packed(first), tiles.width)
         for j, count in blocks_of(0, columns, tiles.width):
             original = right.at(self.right_columns.get(j) + self.right_depth.get())
-            Panel(
+            Panel.of(
                 packed(j).unless(j < first, original),
                 select(j < first, self.problem.depth.stride(0, Role.RIGHT), tiles.width),
                 self._is_dense(self.out_columns.at(j), count),
+                count,
+                depth,
+                self.problem.mask,
             ).write(self.panels, j / tiles.width)
 
     def _fills(self, across: LoopGroup, cache_bytes: int) -> Expr:

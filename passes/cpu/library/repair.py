@@ -1,5 +1,6 @@
 """Honouring the mask of a derivative's product, in the rare tile where it changes something."""
 
+from collections.abc import Callable
 from enum import auto
 
 from mlir import ir
@@ -24,6 +25,7 @@ class Side(Word):
 
 
 _IS_MASKED, _IS_SIGNED, _LEFT, _RIGHT = 0, 1, 2, 2 + Side.END
+_Element = Callable[[Expr, Expr], Expr]  # by row and column
 
 
 def describe(mask: Mask | None, element: ir.Type, *, derivative_is_left: bool) -> Pointer:
@@ -49,6 +51,31 @@ def is_in_doubt(mask: Pointer, sums: list[Variable]) -> Expr:
             are_clear &= compare("one", total.value, suspect)
         doubt.value = any_lane(~are_clear)
     return doubt.value
+
+
+def is_dead_strip(mask: Pointer, rows: Expr, depth: Expr, read: _Element) -> Expr:
+    """Whether some rows of the left factor hold only dead zeros, and those matter."""
+    side = mask.at(_LEFT).address
+    return _everywhere(mask, rows, depth, lambda i, k: _is_dead(read(i, k), side))
+
+
+def is_dead_panel(mask: Pointer, columns: Expr, depth: Expr, read: _Element) -> Expr:
+    side = mask.at(_RIGHT).address
+    return _everywhere(mask, depth, columns, lambda k, j: _is_dead(read(k, j), side))
+
+
+def _everywhere(mask: Pointer, rows: Expr, columns: Expr, test: _Element) -> Expr:
+    """Ordinary data fails at its first element."""
+    holds = Variable(constant(False, types.boolean()))
+    with when(mask.get(_IS_MASKED).ne(0)):
+        holds.value, row = mask.get(_IS_SIGNED).ne(0), Variable(0)
+        with as_long_as(lambda: holds.value & (row.value < rows)):
+            column = Variable(0)
+            with as_long_as(lambda: holds.value & (column.value < columns)):
+                holds.value = test(row.value, column.value)
+                column.value += 1
+            row.value += 1
+    return holds.value
 
 
 def repair_row(

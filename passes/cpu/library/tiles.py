@@ -6,12 +6,13 @@ from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
+from pullback.passes.builders.masks import DEAD
 from pullback.passes.builders.native.addresses import word
 from pullback.passes.builders.native.calls import call_outlined
 from pullback.passes.builders.native.memory import Pointer, Variable, on_stack
 from pullback.passes.builders.native.statements import blocks_of, loop, when
 from pullback.passes.cpu.library.offsets import are_adjacent, splat
-from pullback.passes.cpu.library.repair import is_in_doubt, repair_row
+from pullback.passes.cpu.library.repair import is_dead_panel, is_dead_strip, is_in_doubt, repair_row
 from pullback.passes.cpu.target import Target
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, constant, fma, minimum, select
@@ -44,6 +45,9 @@ class Block(NamedTuple):
     mask: Pointer
     accumulates: Expr
 
+    def left_element(self, first_row: Expr, row: Expr, k: Expr) -> Expr:
+        return self.left.get(self.left_rows.get(first_row + row) + self.left_depth.get(k))
+
     def piece(self, i: Expr, rows: Expr, j: Expr, columns: Expr) -> "Block":
         return self._replace(
             rows=rows,
@@ -61,18 +65,27 @@ class Panel:
     start: Pointer
     stride: Expr
     is_dense: Expr  # the output's columns are adjacent, and fill whole vectors
+    is_dead: Expr
 
-    WORDS: ClassVar[int] = 3
+    WORDS: ClassVar[int] = 4
+
+    @classmethod
+    def of(
+        cls, start: Pointer, stride: Expr, is_dense: Expr, columns: Expr, depth: Expr, mask: Pointer
+    ) -> "Panel":
+        is_dead = is_dead_panel(mask, columns, depth, lambda k, j: start.get(k * stride + j))
+        return cls(start, stride, is_dense, is_dead)
 
     def write(self, panels: Pointer, number: Expr) -> None:
-        fields = (self.start.to_word(), self.stride, self.is_dense.astype(word()))
+        flags = (flag.astype(word()) for flag in (self.is_dense, self.is_dead))
+        fields = (self.start.to_word(), self.stride, *flags)
         for position, field in enumerate(fields):
             panels.put(number * self.WORDS + position, field)
 
     @classmethod
     def read(cls, panels: Pointer, number: Expr, element: ir.Type) -> "Panel":
-        start, stride, is_dense = (panels.get(number * cls.WORDS + i) for i in range(cls.WORDS))
-        return cls(Pointer.from_word(start, element), stride, is_dense.ne(0))
+        start, stride, *flags = (panels.get(number * cls.WORDS + i) for i in range(cls.WORDS))
+        return cls(Pointer.from_word(start, element), stride, *(flag.ne(0) for flag in flags))
 
 
 @dataclass(frozen=True)
@@ -105,11 +118,19 @@ class Tiles:
         narrow = [(ROWS, vectors) for vectors in range(1, self.vectors)]
         shapes = [*narrow, (_SHORT_ROWS, self.vectors), (ROWS, self.vectors)]
         for i, rows in blocks_of(0, block.rows, ROWS):
+            is_dead = is_dead_strip(block.mask, rows, block.depth, partial(block.left_element, i))
             for j, columns in blocks_of(0, block.columns, self.width):
                 with when(block.prefetches_left):
                     self._prefetch_strip(block, i + ROWS, j / self.width)
                 panel = Panel.read(block.panels, j / self.width, self.element)
-                self._choose(block.piece(i, rows, j, columns), panel, shapes)
+                tile = block.piece(i, rows, j, columns)
+                with when(~is_dead & ~panel.is_dead) as otherwise:
+                    self._choose(tile, panel, shapes)
+                with otherwise(), when(~block.accumulates):
+                    spill = on_stack(ROWS * self.width, self.element, alignment=64)
+                    for place in loop(0, ROWS * self.width):
+                        spill.put(place, constant(DEAD, self.element))
+                    self._store_spilled(spill, tile)
 
     def _prefetch_strip(self, block: Block, i: Expr, step: Expr) -> None:
         """Asks for a little of the next strip before each tile, so that all of it comes in time."""
@@ -196,9 +217,12 @@ class Tiles:
                     spill.put(i * self.width + start, total.value)
             with when(in_doubt):
                 self._repair(spill, tile, panel)
-            where = (tile.out, tile.out_rows, tile.rows, tile.out_columns, tile.columns)
-            name = f"pullback_scatter_{self.element}"
-            call_outlined(name, self._scatter, spill, *where, tile.accumulates)
+            self._store_spilled(spill, tile)
+
+    def _store_spilled(self, spill: Pointer, tile: Block) -> None:
+        where = (tile.out, tile.out_rows, tile.rows, tile.out_columns, tile.columns)
+        name = f"pullback_scatter_{self.element}"
+        call_outlined(name, self._scatter, spill, *where, tile.accumulates)
 
     def _repair(self, spill: Pointer, tile: Block, panel: Panel) -> None:
         name, repair = f"pullback_repair_{self.element}", partial(repair_row, self.lanes)

@@ -161,6 +161,19 @@ def test_dead_and_live_zeros_pass_through_a_product(sizes):
         np.testing.assert_allclose(found[2:, 1:], (root @ w @ w.T)[:, 1:] / root[:, 1:])
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_triangle_of_a_deep_product_is_dead_in_whole_tiles(dtype):
+    rng, n = np.random.default_rng(0), 611
+    x, w = rng.uniform(1, 2, (n, 50)).astype(dtype), rng.uniform(1, 2, (50, n)).astype(dtype)
+    keep = np.tri(n, k=-20, dtype=bool)
+    expected = (keep @ w.T) / (2 * np.sqrt(x))
+    x[:20] = 0  # poles, in the rows that are left out
+    left = pullback.grad(lambda x: np.sum(np.where(keep, np.sqrt(x) @ w, 0)))
+    right = pullback.grad(lambda x: np.sum(np.where(keep.T, w.T @ np.sqrt(x), 0)))
+    for found in left(x), right(x.T.copy()).T:
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 CONVOLUTION = """
 !image = tensor<4x40x8xf64>
 !filter = tensor<3x8x16xf64>
