@@ -32,7 +32,7 @@ _MAX_WASTE = 2.5  # elements computed, for each that a trip reads; a triangle ha
 _SMALL_TABLE = 2**20  # elements; a larger one may be no larger than its factors
 
 
-class Sweep(NamedTuple):
+class AxisFootprint(NamedTuple):
     """What the trips read along one axis of a factor: each `size` from `offset`, within `hull`."""
 
     offset: Size
@@ -80,7 +80,7 @@ class _ProductTable:
             raise NotRaisable
         self.start, self.space = fill.operands[0], IterationSpace(self.loop)
         self.space.enter(Loop(self.loop))
-        self.sweeps: dict[int, Sweep] = {}
+        self.footprints: dict[int, AxisFootprint] = {}
         self.indexed: list[int] = []  # the new loops
         self.factors = [self._factor(access) for access in product.ins]
         self.out = [*self.indexed, *_loops(product.outs[0])]
@@ -98,16 +98,19 @@ class _ProductTable:
 
     def read(self) -> Value:
         """Builds the table before the loop, and the part of it that a trip needs here."""
-        sizes = [len(self.sweeps[loop].hull) for loop in range(len(self.sweeps))]
+        sizes = [len(self.footprints[loop].hull) for loop in range(len(self.footprints))]
         with before(self.loop), self.product.op.location:
             ins = [access.on(hull.extract(access.value)) for access, hull in self.factors]
             out = Access(tensors.full([sizes[loop] for loop in self.out], self.start), self.out)
             (table,) = generic(sizes, ins, [out], lambda x: Mapping().inline(self.product.body, x))
-        sweeps = [self.sweeps[loop] for loop in self.out]
+        footprints = [self.footprints[loop] for loop in self.out]
         part = Slice(
-            [sweep.offset - sweep.hull.start if sweep.moves else 0 for sweep in sweeps],
-            [sweep.size for sweep in sweeps],
-            [1] * len(sweeps),
+            [
+                footprint.offset - footprint.hull.start if footprint.moves else 0
+                for footprint in footprints
+            ],
+            [footprint.size for footprint in footprints],
+            [1] * len(footprints),
             frozenset(range(len(self.indexed))),
         )
         return cast(part.extract(table), self.product.op.result.type)
@@ -127,30 +130,35 @@ class _ProductTable:
             part = Slice.at({}, extents)
         kept, loops, hulls, fixed = iter(_loops(access)), [], [], set()
         for axis, extent in enumerate(extents):
-            sweep = self._sweep(part.offsets[axis], part.sizes[axis])
-            if part.strides[axis] != 1 or not 0 <= sweep.hull.start < sweep.hull.stop <= extent:
+            footprint = self._footprint(part.offsets[axis], part.sizes[axis])
+            if (
+                part.strides[axis] != 1
+                or not 0 <= footprint.hull.start < footprint.hull.stop <= extent
+            ):
                 raise NotRaisable
-            hulls.append(sweep.hull)
+            hulls.append(footprint.hull)
             if axis not in part.dropped:
                 loops.append(next(kept))
-            elif sweep.moves:
+            elif footprint.moves:
                 self.indexed.append(self.product.loops + len(self.indexed))
                 loops.append(self.indexed[-1])
             else:
                 fixed.add(axis)
                 continue
-            shared = self.sweeps.setdefault(loops[-1], sweep)
-            if shared is not sweep and (sweep.moves or len(shared.hull) != len(sweep.hull)):
+            shared = self.footprints.setdefault(loops[-1], footprint)
+            if shared is not footprint and (
+                footprint.moves or len(shared.hull) != len(footprint.hull)
+            ):
                 raise NotRaisable
         box = Slice.box([hull.start for hull in hulls], [*map(len, hulls)])
         return Access(Expr(source), loops), replace(box, dropped=frozenset(fixed))
 
-    def _sweep(self, offset: Size, size: Size) -> Sweep:
+    def _footprint(self, offset: Size, size: Size) -> AxisFootprint:
         starts, sizes = self._ends(offset), self._ends(size)
         if min(sizes) < 0:
             raise NotRaisable
         hull = range(min(starts), max(map(operator.add, starts, sizes)))
-        return Sweep(offset, size, hull, sum(sizes) / 2)
+        return AxisFootprint(offset, size, hull, sum(sizes) / 2)
 
     def _ends(self, index: Size) -> tuple[int, int]:
         """In the first trip and in the last."""
@@ -167,11 +175,11 @@ class _ProductTable:
         )
 
     def _moving(self) -> list[int]:
-        return [loop for loop, sweep in self.sweeps.items() if sweep.moves]
+        return [loop for loop, footprint in self.footprints.items() if footprint.moves]
 
     def _points(self, loops: Iterable[int]) -> int:
-        return math.prod(len(self.sweeps[loop].hull) for loop in loops)
+        return math.prod(len(self.footprints[loop].hull) for loop in loops)
 
     def _read(self, loops: Iterable[int]) -> float:
         """The points of these loops that one trip makes, on average."""
-        return math.prod(self.sweeps[loop].mean_size for loop in loops)
+        return math.prod(self.footprints[loop].mean_size for loop in loops)
