@@ -20,7 +20,6 @@ import pullback
 from pullback.compiler.driver import Compilation, link
 from pullback.passes.cpu.checks.insert import Checks
 from pullback.passes.cpu.host.interrupts import Interrupts
-from pullback.passes.cpu.pipeline import TUNED
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import by_name
@@ -76,7 +75,7 @@ def main() -> None:
     names = parser.parse_args().workloads or WORKLOADS
     PIPELINES["unchecked"] = tuple(
         DropAssertions() if isinstance(stage, Checks) else stage
-        for stage in TUNED
+        for stage in PIPELINES["tuned"]
         if not isinstance(stage, Interrupts)
     )
     print("| Workload | Checked, ms | Unchecked, ms | Cost |\n| --- |" + " ---: |" * 3)

@@ -1,6 +1,7 @@
 """The time of an in-place loop's gradient as it grows, and what checkpointing saves in memory."""
 
 import multiprocessing
+import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -46,6 +47,7 @@ def run_loop(checkpoint: bool) -> tuple[np.ndarray, float, float]:
 
 
 def memory() -> None:
+    os.environ["PULLBACK_MAX_TAPE_BYTES"] = str(2**33)  # or both loops would be checkpointed
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
         taped, checkpointed = fresh.map(run_loop, [False, True])
