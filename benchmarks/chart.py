@@ -18,8 +18,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help="files; the default is stdin")
     suites: dict[str, dict[str, float]] = defaultdict(dict)
-    for row in filter(None, map(ROW.match, fileinput.input(parser.parse_args().tables))):
-        suites[SUITES.get(row[2], "main suite")][row[1]] = float(row[3])
+    with fileinput.input(parser.parse_args().tables, encoding="utf-8") as lines:
+        for row in filter(None, map(ROW.match, lines)):
+            suites[SUITES.get(row[2], "main suite")][row[1]] = float(row[3])
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "pullback"})
     figure, axes = plt.subplots(figsize=(7, 0.8 + 0.6 * len(suites)), layout="constrained")
     for height, ratios in enumerate(suites.values()):
