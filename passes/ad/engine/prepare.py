@@ -30,6 +30,7 @@ from pullback.passes.ir.walk import (
     yielded,
 )
 from pullback.passes.normalize.hoist import hoist_invariants
+from pullback.passes.normalize.stencils import read_centres_in_place
 
 
 class Expansion:
@@ -77,6 +78,7 @@ def prepare(
     block = body(function)
     if mode is Mode.REVERSE:
         hoist_invariants(function, program.effects)
+        read_centres_in_place(function)
 
     def analyse() -> Activity:
         inputs, outputs = [block.arguments[i] for i in wrt], float_results(block, aux)

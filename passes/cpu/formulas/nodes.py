@@ -311,9 +311,11 @@ def _cast_index(type: ir.Type, x: Formula) -> Formula | None:
     return None
 
 
-def _select(_: ir.Type, condition: Formula, then: Formula, otherwise: Formula) -> Formula | None:
+def _select(type: ir.Type, condition: Formula, then: Formula, otherwise: Formula) -> Formula | None:
     if condition.is_constant:
         return then if condition.data else otherwise
+    if condition.kind == NEGATIVE and not condition.has and types.is_float(type):
+        return choose(condition, then, otherwise)  # as it was, before upstream simplified it
     return then if then is otherwise and not condition.has & Has.GUARD else None
 
 

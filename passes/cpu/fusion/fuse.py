@@ -31,6 +31,7 @@ from pullback.passes.ir.walk import (
     walk,
 )
 from pullback.passes.normalize.hoist import hoist_invariants
+from pullback.passes.normalize.stencils import read_centres_in_place
 
 
 class Fuse(Pass, flag="ad-fuse"):
@@ -47,6 +48,7 @@ class Fuse(Pass, flag="ad-fuse"):
             if len(blocks(function)) == 1:
                 hoist_invariants(function, Effects(symbols))
                 drop_unread_updates(function)
+                read_centres_in_place(function)
                 scalarize_carries(function)
                 _Fusion().run(body(function))
 
