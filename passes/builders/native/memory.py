@@ -201,3 +201,9 @@ def global_words(name: str, count: int) -> Pointer:
             )
     symbol = ir.FlatSymbolRefAttr.get(name)
     return Pointer(emit("llvm.mlir.addressof", pointer(), global_name=symbol), word())
+
+
+def compiler_barrier() -> None:
+    """Makes LLVM forget what memory holds. It costs no instruction."""
+    order = integer_attribute(_SEQUENTIALLY_CONSISTENT)
+    create("llvm.fence", ordering=order, syncscope=ir.StringAttr.get("singlethread"))

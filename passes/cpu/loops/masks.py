@@ -21,10 +21,13 @@ from pullback.passes.builders.masks import (
     is_dead,
     product,
 )
+from pullback.passes.builders.native.memory import compiler_barrier
 from pullback.passes.builders.native.statements import unlikely
 from pullback.passes.cpu import tuning
-from pullback.passes.cpu.loops.vectors import across_lanes
+from pullback.passes.cpu.loops.vectors import across_lanes, lanes_of, shuffle
+from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
+from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Loop, Values, branch
 from pullback.passes.ir.expr import Expr, compare, select
@@ -89,6 +92,7 @@ class _Speculator:
         self.current: dict[Value, ir.Operation] = {}  # the run so far
         self.stores: list[ir.Operation] = []  # which wait for its end
         self.written: set[Value] = set()  # by those stores: groups of buffers
+        self.loads: dict[Value, ir.Operation] = {}  # of vectors that memory still holds
 
     def run(self) -> None:
         *contents, last = self.ops
@@ -108,8 +112,19 @@ class _Speculator:
             if is_tainted or group in self.written:
                 self.stores.append(op)
                 self.written.add(group)
-        elif is_tainted or (self.stores and self._must_see_stores(op)):
-            self._finish_run(op)
+            else:
+                self._forget_loads({group})
+        else:
+            if is_tainted or (self.stores and self._must_see_stores(op)):
+                self._finish_run(op)
+            if op.name == "vector.load":
+                self.loads[op.result] = op
+            elif op.name not in traits.LOAD and op.name not in _IGNORES_STORES:
+                self.loads.clear()
+
+    def _forget_loads(self, written: set[Value]) -> None:
+        group = self.aliases.group
+        self.loads = {x: op for x, op in self.loads.items() if group(op.operands[0]) not in written}
 
     def _must_see_stores(self, op: ir.Operation) -> bool:
         if op.name in traits.LOAD:
@@ -123,6 +138,8 @@ class _Speculator:
         for store in self.stores:
             store.move_before(end)
         self.replaced += self.current.values()
+        if self.written:
+            self._forget_loads(self.written)
         self.current, self.stores, self.written = {}, [], set()
 
     def _escapes(self, value: Value) -> bool:
@@ -130,7 +147,7 @@ class _Speculator:
 
     def _speculate(self, results: list[Value]) -> None:
         def careful() -> list[Expr]:
-            exact = Mapping()
+            exact = self._loaded_again()
             exact.clone_all(self.current.values())
             return exact.all(results)
 
@@ -138,6 +155,15 @@ class _Speculator:
         doubts = _nan_tests(fast.all(self._witnesses(results)))
         for old, new in zip(results, if_in_doubt(doubts, careful, fast.all(results)), strict=True):
             old.replace_all_uses_with(new)
+
+    def _loaded_again(self) -> Mapping:
+        """Spares the fast path the registers that would keep its inputs for the careful one."""
+        inputs = {x: None for op in self.current.values() for x in op.operands if x in self.loads}
+        fresh = Mapping()
+        if sum(_registers(x.type) for x in inputs) > target().registers // 2:
+            compiler_barrier()  # or LLVM finds that these have been loaded
+            fresh.clone_all(self.loads[x] for x in inputs)
+        return fresh
 
     def _without_masks(self) -> Mapping:
         """Copies the run. A chain of signed products finds its dead zeros once, at its start."""
@@ -173,9 +199,22 @@ class _Speculator:
 def _nan_tests(values: Sequence[Expr]) -> list[Expr]:
     by_type: dict[ir.Type, list[Expr]] = {}
     for value in dict.fromkeys(values):
-        by_type.setdefault(value.type, []).append(value)
+        for part in _by_register(value):
+            by_type.setdefault(part.type, []).append(part)
     return [  # one comparison tests two values
         compare("uno", alike[k], alike[min(k + 1, len(alike) - 1)])
         for alike in by_type.values()
         for k in range(0, len(alike), 2)
     ]
+
+
+def _registers(type: ir.Type) -> int:
+    lanes = type.shape[0] if isinstance(type, ir.VectorType) else 1
+    return max(lanes * types.width(types.element(type)) // (8 * target().vector_bytes), 1)
+
+
+def _by_register(value: Expr) -> list[Expr]:
+    if (count := _registers(value.type)) == 1:
+        return [value]
+    width = lanes_of(value) // count
+    return [shuffle(value, value, range(k * width, (k + 1) * width)) for k in range(count)]
