@@ -16,10 +16,12 @@ from pullback.passes.analysis import flow
 from pullback.passes.analysis.aliases import base_of
 from pullback.passes.analysis.effects import Effects
 from pullback.passes.analysis.mincut import minimum_cut
+from pullback.passes.analysis.ranges import Ranges
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.ir import types
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.expr import as_index, emit
+from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import (
     after,
     captures,
@@ -34,6 +36,7 @@ from pullback.passes.ir.walk import (
 )
 
 _GUESSED_SIZE = 1000  # of a dynamic axis
+_MARGIN = 16
 _GUESSED_SHARE = 8  # a slice of dynamic size is taken to be this much smaller than its source
 
 
@@ -120,8 +123,19 @@ def _bytes(value: Value) -> int:
     size = math.prod(_GUESSED_SIZE if s is None else s for s in sizes)
     size *= (types.width(value.type) + 7) // 8
     if None in sizes and (view := producer(value, "tensor.extract_slice")) is not None:
-        size = min(size, _bytes(view.operands[0]) // _GUESSED_SHARE)
+        share = _GUESSED_SHARE if _cuts_dynamically(view) else 1
+        size = min(size, _bytes(view.operands[0]) // share)
     return max(size, 1)
+
+
+def _cuts_dynamically(view: ir.Operation) -> bool:
+    """Whether a slice of dynamic size may leave out more than a margin, unlike `u[1:-1]`."""
+    ranges, source = Ranges(), view.operands[0]
+    return any(
+        not ranges.is_natural(ranges.of(size) + _MARGIN - ranges.size(source, axis))
+        for axis, size in enumerate(Slice.of(view).sizes)
+        if not isinstance(size, int)
+    )
 
 
 def _is_cheap(op: ir.Operation) -> bool:

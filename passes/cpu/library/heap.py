@@ -32,11 +32,13 @@ from pullback.passes.ir.expr import Expr, apply, constant, maximum, select
 from pullback.passes.ir.functions import Symbols
 
 ACQUIRE, RELEASE, SWEEP = "pullback_acquire", "pullback_release", "pullback_sweep"
+RECYCLE, DISOWN = "pullback_recycle", "pullback_disown"
 RESET, FREE_ALL = "pullback_reset", "pullback_free_all"
-SYMBOLS = (ACQUIRE, RELEASE, SWEEP, RESET, FREE_ALL)
+SYMBOLS = (ACQUIRE, RELEASE, SWEEP, RECYCLE, RESET, FREE_ALL, DISOWN)
 
 ALIGNMENT = 64
 MAX_BYTES = 2**56
+KEPT_BYTES = 256 * 1024  # a loop keeps a block of up to this size from one trip to the next
 _HUGE_PAGES_FROM, _LARGEST_PAGE, _MADV_HUGEPAGE = 4 << 20, 1 << 16, 14
 # Idle blocks are freed when the heap would exceed this multiple of what was ever in use at once.
 _SLACK = 2
@@ -69,9 +71,11 @@ def build_heap(module: ir.Operation) -> None:
     functions: list[tuple[str, list[ir.Type], Callable[..., Value | None]]] = [
         (ACQUIRE, [word()], _acquire),
         (RELEASE, [address], _release),
-        (SWEEP, [address, address, word()], _sweep),
+        (SWEEP, [address], _sweep),
+        (RECYCLE, [address, address, word(), word()], _recycle),
         (RESET, [], _reset),
         (FREE_ALL, [], _free_all),
+        (DISOWN, [address, word()], _disown),
     ]
     for name, inputs, build in functions:
 
@@ -126,17 +130,37 @@ def _release(state: Expr, block: Expr) -> None:
         Field.BYTES_IN_USE.set(state, Field.BYTES_IN_USE.get(state) - Header.BYTES.get(block))
 
 
-def _sweep(state: Expr, owned: Expr, kept: Expr, count: Expr) -> None:
-    """Releases the blocks in the list at `owned`, except the `count` whose addresses are `kept`."""
-
-    def is_kept(block: Expr) -> Expr:
-        found = Variable(constant(0, types.boolean()))
-        for k in loop(0, count):
-            found.value |= load(advance(kept, k)).eq(as_word(block))
-        return found.value
-
-    for block in _unlinked(owned, Header.LINK, unless=is_kept):
+def _sweep(state: Expr, owned: Expr) -> None:
+    """Releases the blocks in the list at `owned`."""
+    for block in _unlinked(owned, Header.LINK, unless=lambda _: constant(0, types.boolean())):
         call_c(RELEASE, None, state, block)
+
+
+def _recycle(state: Expr, owned: Expr, kept: Expr, count: Expr, size: Expr) -> Value:
+    """A block of at least `size` bytes in the list at `owned`, or null. It is new if none fits.
+
+    The `count` blocks whose addresses are `kept` are left alone, and the rest released.
+    """
+    found = Variable(as_pointer(0))
+
+    def stays(block: Expr) -> Expr:
+        is_kept = Variable(constant(0, types.boolean()))
+        for k in loop(0, count):
+            is_kept.value |= load(advance(kept, k)).eq(as_word(block))
+        room = Header.BYTES.get(block) - ALIGNMENT
+        fits = (room >= size) & (room <= maximum(2 * size, KEPT_BYTES))
+        is_taken = fits & ~is_kept.value & is_null(found.value)
+        found.value = select(is_taken, block, found.value)
+        return is_kept.value | is_taken
+
+    for block in _unlinked(owned, Header.LINK, unless=stays):
+        call_c(RELEASE, None, state, block)
+    with when(is_null(found.value)):
+        found.value = call_c(ACQUIRE, pointer(), state, size)
+        with when(~is_null(found.value)):
+            Header.LINK.set(found.value, load(owned))
+            store(found.value, owned)
+    return found.value
 
 
 def _reset(state: Expr) -> None:
@@ -156,6 +180,20 @@ def _free_all(state: Expr) -> None:
     call_c("free", None, Field.ARENA.get(state, pointer()))
     for field in (Field.ARENA, Field.ARENA_BYTES, Field.PEAK_BYTES):
         field.set(state, 0)
+
+
+def _disown(state: Expr, data: Expr, size: Expr) -> Value:
+    """Gives up the block at `data`, if `size` bytes fill most of it. Returns what to `free`."""
+
+    def is_other(block: Expr) -> Expr:
+        return as_word(block).ne(as_word(data)) | (Header.BYTES.get(block) > 2 * size)
+
+    start = Variable(as_pointer(0))
+    for block in _unlinked(Field.BLOCKS.address(state), Header.NEXT, unless=is_other):
+        for field in (Field.BYTES_HELD, Field.BYTES_IN_USE):
+            field.set(state, field.get(state) - Header.BYTES.get(block))
+        start.value = Header.NEXT.address(block)
+    return start.value
 
 
 def _free_idle(state: Expr) -> None:

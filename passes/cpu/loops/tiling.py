@@ -1,5 +1,6 @@
 """Choosing the tiles of a cluster, and the tasks that share them out."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from pullback.passes.analysis.extents import Extent, as_size, estimate, is_static
 from pullback.passes.analysis.shapes import product
 from pullback.passes.cpu import tuning
+from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.loops.buffers import CACHE_LINE, memory_stride
 from pullback.passes.cpu.loops.merging import Nest
 from pullback.passes.cpu.loops.spans import Span, larger, quotient, smaller
@@ -92,7 +94,7 @@ def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
 
     None means that one task can run each nest whole.
     """
-    if not limit:
+    if not limit or _is_surely_short(nests):
         return None
     depth = next((d for d in range(1, limit) if _is_deep_enough(nests, d, limit)), limit)
     sizes = [*map(as_size, nests[0].space[:depth])]
@@ -102,6 +104,29 @@ def choose_tiling(nests: Sequence[Nest], limit: int) -> Tiling | None:
     tiling = replace(tiling, tasks=larger(tasks, 1))
     is_whole = len(nests) == 1 or (isinstance(tiles, int) and tiles == 1)
     return None if is_whole and not tiling.is_parallel else tiling
+
+
+def _is_surely_short(nests: Sequence[Nest]) -> bool:
+    """Whether dynamic loops, as along `a[i, :i]`, stay within static buffers and one task."""
+    if all(is_static(nest.space) for nest in nests):
+        return False
+    points = [
+        math.prod(_most_trips(nest, loop) for loop in range(len(nest.space))) for nest in nests
+    ]
+    work = (n * x.cost / register_width(x.everything) for n, x in zip(points, nests, strict=True))
+    return sum(work) < 2 * tuning.TASK_WORK
+
+
+def _most_trips(nest: Nest, loop: int) -> float:
+    if isinstance(trips := nest.space[loop], int):
+        return trips
+    sizes = (
+        size
+        for access in nest.in_memory()
+        for index, size in zip(access.args, types.static_shape(access.data.value.type), strict=True)
+        if size is not None and nodes.stride(index, loop)
+    )
+    return min(sizes, default=math.inf)
 
 
 def _tile_bytes() -> int:

@@ -9,40 +9,34 @@ from pullback.passes.builders.native.addresses import (
     as_word,
     is_null,
     pointer,
-    word,
 )
-from pullback.passes.builders.native.calls import Argument, call_c
-from pullback.passes.builders.native.memory import on_stack, record, stack_scope
-from pullback.passes.builders.native.memrefs import address_of, buffer_at
+from pullback.passes.builders.native.calls import call_c
+from pullback.passes.builders.native.memory import stack_scope
+from pullback.passes.builders.native.memrefs import buffer_at
 from pullback.passes.cpu.abi.state import Field, current_state
 from pullback.passes.cpu.abi.symbols import entries, is_entry
 from pullback.passes.cpu.library import heap
 from pullback.passes.cpu.memory.arena import Reservation, pack
+from pullback.passes.cpu.memory.blocks import call_heap, take_block
 from pullback.passes.cpu.memory.lifetimes import (
     SMALL_BYTES,
     Lifetime,
     Order,
-    element_bytes,
     lifetimes,
     static_bytes,
-    within,
 )
 from pullback.passes.cpu.memory.reuse import reuse_results
 from pullback.passes.declaration import Pass
-from pullback.passes.ir import types
 from pullback.passes.ir.control import Values, branch
 from pullback.passes.ir.expr import (
     Expr,
     check,
-    compare,
-    create,
     emit,
-    exprs,
     integer_attribute,
     select,
 )
 from pullback.passes.ir.functions import Symbols, is_declaration
-from pullback.passes.ir.walk import after, at_start, before, body, replace, terminator, users
+from pullback.passes.ir.walk import at_start, before, body, replace
 
 FRAME_BYTES = 64 * 1024
 
@@ -76,7 +70,7 @@ class Deallocate(Pass, flag="ad-deallocate"):
         for function in symbols.functions():
             order = Order(function)
             buffers = (x for x in lifetimes(order) if x.allocation.name == "memref.alloc")
-            _place_all([(x.allocation, _on_heap(symbols, x, order)) for x in buffers])
+            _place_all([(x.allocation, take_block(symbols, x, order)) for x in buffers])
         _reset_heap_on_entry(symbols)
 
 
@@ -103,7 +97,7 @@ def _plan(symbols: Symbols, function: ir.Operation) -> None:
         for x in in_arena
     ]
     # Replacing an allocation erases it, and other lifetimes may name it until all are placed.
-    addresses = [(x.allocation, _on_heap(symbols, x, order)) for x in on_heap]
+    addresses = [(x.allocation, take_block(symbols, x, order)) for x in on_heap]
     if in_arena:
         reused = reuse_results(function, order, requests)
         offsets, total = pack(
@@ -154,72 +148,8 @@ def _reserve(symbols: Symbols, total: int) -> Expr:
     return Field.ARENA.get(state, pointer())
 
 
-def _on_heap(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
-    """Acquires a block for an allocation, and releases it when it is no longer needed."""
-    op = lifetime.allocation
-    if lifetime.leaves_block:
-        return _owned_by_list(symbols, lifetime, order)
-    needing = filter(None, (within(op.block, user) for user in users(op.result)))
-    if first := min(needing, key=order.start.__getitem__, default=None):
-        op.move_before(first)
-    with before(op):
-        block = _acquire(symbols, op)
-    if not lifetime.is_returned:
-        ends_block = lifetime.last == terminator(op.block)
-        with (before if ends_block else after)(lifetime.last):
-            _call_heap(symbols, heap.RELEASE, block)
-    return block
-
-
-def _owned_by_list(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:
-    """Keeps a list of the blocks of an allocation whose storage outlives its own block.
-
-    Whichever of them is still needed is held by a value that is visible at the allocation. So
-    each time that runs it frees the others, and a loop that carries a buffer alternates two.
-    """
-    op = lifetime.allocation
-    holders = [holder for holder in lifetime.holders if order.is_visible(holder, op)]
-    with at_start(body(stack_scope(op.block))):
-        owned, kept = record([0]), on_stack(len(holders) + 1, word())
-    with before(op):
-        for position, holder in enumerate(holders):
-            kept.put(position, address_of(holder))
-        _call_heap(symbols, heap.SWEEP, owned, kept, len(holders))
-        block = _acquire(symbols, op)
-        heap.Header.LINK.set(block, owned.get())
-        owned.put(0, block)
-    if not lifetime.is_returned:
-        with after(lifetime.last):
-            _call_heap(symbols, heap.SWEEP, owned, kept, 0)
-    return block
-
-
-def _acquire(symbols: Symbols, allocation: ir.Operation) -> Expr:
-    type = allocation.result.type
-    known = element_bytes(type)
-    for extent in types.static_shape(type):
-        known *= 1 if extent is None else extent
-    size = limit = as_word(heap.MAX_BYTES)
-    if known < heap.MAX_BYTES:
-        size = as_word(known)
-    for dynamic in allocation.operands:  # saturating, so that a later zero still gives zero
-        low, high = exprs(
-            create("arith.mului_extended", [word()] * 2, [size, as_word(dynamic)]).results
-        )
-        size = select(high.eq(0) & compare("ult", low, limit), low, limit)
-    shape = "x".join("?" if extent is None else str(extent) for extent in types.static_shape(type))
-    what = f"a tensor of shape {shape}"
-    check(size < limit, f"the size of {what} is negative or overflows", "memory")
-    block = Expr(call_c(heap.ACQUIRE, pointer(), current_state(symbols), size, symbols=symbols))
-    check(~is_null(block), f"cannot allocate {what}", "memory")
-    return block
-
-
-def _call_heap(symbols: Symbols, name: str, *arguments: Argument) -> None:
-    call_c(name, None, current_state(symbols), *arguments, symbols=symbols)
-
-
 def _reset_heap_on_entry(symbols: Symbols) -> None:
-    for function in entries(symbols.module) if heap.ACQUIRE in symbols else []:
+    is_used = any(name in symbols for name in (heap.ACQUIRE, heap.RECYCLE))
+    for function in entries(symbols.module) if is_used else []:
         with at_start(body(function)):
-            _call_heap(symbols, heap.RESET)
+            call_heap(symbols, heap.RESET)

@@ -14,7 +14,7 @@ from pullback.compiler import disk_cache
 from pullback.compiler.artifact import Artifact
 from pullback.compiler.background import interruptibly, showing_progress
 from pullback.compiler.codegen import FULL, LEAN, QUICK, Effort, externals_of, object_files
-from pullback.compiler.externals import Prefetch, resolve, trampoline
+from pullback.compiler.externals import Prefetch, address_of, resolve
 from pullback.compiler.isolation import worker
 from pullback.compiler.source.bytecode import from_bytecode
 from pullback.dialect.context import new_context, verify_upstream
@@ -193,7 +193,7 @@ class _Loaded(NamedTuple):
         entry = self.library.address(ENTRY_PREFIX + name)
         signature = self.artifact.signature
         kind = InPlace if signature.written else Executable
-        return kind(name, signature, self.library, entry, trampoline)
+        return kind(name, signature, self.library, entry, address_of)
 
 
 _recent: OrderedDict[str, _Loaded] = OrderedDict()

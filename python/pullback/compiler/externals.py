@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import partial
 
 from mlir import ir
 
@@ -41,15 +41,11 @@ def address_of(name: str) -> int:
         return _lapack(*name.removeprefix(LAPACK_PREFIX).rsplit("_", 1))
     if name == NEW_NAN:
         return ctypes.cast(nans.new_nan, ctypes.c_void_p).value or 0
+    if name == TRAMPOLINE:
+        return native_library(build_trampoline, name).address(name)
     if name == PARALLEL:
         check_thread_setting()
     return native_library(LIBRARY[name], name).address(name)
-
-
-@cache
-def trampoline() -> int:
-    """The address of the native call path."""
-    return native_library(build_trampoline, TRAMPOLINE).address(TRAMPOLINE)
 
 
 def release_memory() -> None:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -18,6 +18,7 @@ from pullback.trace.tracer import Size, Tracer
 
 # A Tracer. NumPy's stubs say that its functions return ndarrays, so the checker cannot follow one.
 Traced: TypeAlias = Any
+T = TypeVar("T")
 
 
 def traced(x: Any, dtype: Any = None) -> Traced:
@@ -109,8 +110,8 @@ def on_axis(axis: int, entry: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, entry)
 
 
-def replaced(shape: Sequence[Size], axis: int, *sizes: Size) -> list[Size]:
-    return [*shape[:axis], *sizes, *shape[axis + 1 :]]
+def replaced(per_axis: Sequence[T], axis: int, *entries: T) -> list[T]:
+    return [*per_axis[:axis], *entries, *per_axis[axis + 1 :]]
 
 
 def literal(x: Any) -> Array | None:

@@ -24,7 +24,15 @@ from pullback.numpy.shapes import new_shape
 from pullback.trace import layout
 from pullback.trace.dispatch import call_back, cells_in
 from pullback.trace.primitives import full, iota, known, result_type
-from pullback.trace.sizes import as_position, bounded, is_one, product, require, wrap_position
+from pullback.trace.sizes import (
+    as_position,
+    bounded,
+    is_one,
+    larger,
+    product,
+    require,
+    wrap_position,
+)
 from pullback.trace.table import implements, member
 from pullback.trace.tracer import Size, Tracer
 
@@ -246,10 +254,13 @@ def resize(a: Any, new_shape: Any) -> Traced:
 
 def _rolled(a: Traced, shift: Any, axis: int) -> Traced:
     size = a.shape[axis]
-    if isinstance(shift, Tracer) or not isinstance(size, int):
+    if isinstance(shift, Tracer):
         return np.take(a, (iota([size], 0) - shift) % size, axis)
-    cut = -shift % max(size, 1)
-    return concatenate([a[on_axis(axis, np.s_[cut:])], a[on_axis(axis, np.s_[:cut])]], axis)
+    cut = -shift % larger(size, 1)
+    cut = cut if isinstance(cut, int) else bounded(cut, size)
+    box = [layout.Window(0, extent) for extent in a.shape]
+    parts = [layout.Window(cut, size - cut), layout.Window(0, cut)]
+    return concatenate([layout.read_box(a, replaced(box, axis, part)) for part in parts], axis)
 
 
 @implements(np.roll)

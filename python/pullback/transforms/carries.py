@@ -12,8 +12,9 @@ from pullback.trace.tracer import Tracer
 
 
 class Carry:
-    def __init__(self, loop: str, init: Any) -> None:
-        self._what = f"the carry of {loop}"
+    def __init__(self, loop: str, init: Any, *, runs: bool = False) -> None:
+        self._what, self._runs = f"the carry of {loop}", runs
+        self._refined: dict[int, str] = {}  # for a leaf whose sizes became static, the error
         self._inits, self._structure = traced_leaves(init, self._what)
         self._specs = [array.spec for array in self._inits]
         self._weak = [array.weak for array in self._inits]
@@ -30,7 +31,8 @@ class Carry:
     def accept(self, scope: Inner, returned: Any) -> list[Tracer] | None:
         """The leaves of the next carry, or None if the body must be traced again.
 
-        That happens when a Python number, such as an initial `0`, takes on a dtype.
+        That happens when a Python number, such as an initial `0`, takes on a dtype, or a loop that
+        is sure to run fixes a dynamic size.
         """
         leaves = trees.leaves_like(
             self._structure, returned, f"{self._what}, like its first value,"
@@ -45,27 +47,51 @@ class Carry:
                     self._weak[k] = array.weak
                 elif dtype != spec.dtype or not array.weak:
                     self._specs[k], self._weak[k], settled = Spec((), dtype), array.weak, False
+            elif self._runs and self._refine(k, array):
+                settled = False
         return [self._fitted(k, array) for k, array in enumerate(arrays)] if settled else None
+
+    def _refine(self, k: int, array: Tracer) -> bool:
+        spec = self._specs[k]
+        pairs = list(zip(spec.shape, array.shape, strict=False))
+        fixes = [not isinstance(old, int) and isinstance(new, int) for old, new in pairs]
+        if array.ndim != len(spec.shape) or not any(fixes):
+            return False
+        self._refined[k] = self._mismatch(k, array)
+        shape = [pair[is_fixed] for pair, is_fixed in zip(pairs, fixes, strict=True)]
+        self._specs[k] = Spec(shape, spec.dtype)
+        return True
+
+    def _mismatch(self, k: int, array: Tracer) -> str:
+        return (
+            f"{self._what}{trees.paths(self._structure)[k]} starts as {self._specs[k]}, "
+            f"but the body returns {array.spec}; "
+            "give the first value the shape and dtype that the body keeps"
+        )
 
     def _fitted(self, k: int, array: Tracer) -> Tracer:
         spec = self._specs[k]
         if fits(array, spec.dtype) and sizes.same_shape(array.shape, spec.shape):
             return astype(array, spec.dtype)
-        message = (
-            f"{self._what}{trees.paths(self._structure)[k]} starts as {spec}, but the body returns "
-            f"{array.spec}; give the first value the shape and dtype that the body keeps"
-        )
+        message = self._mismatch(k, array)
         if array.ndim != len(spec.shape):
             raise BadType(message)
-        return record(lambda value: value, converted(array, spec, message), like=spec)
+        return _retyped(array, spec, message)
 
     def initial(self) -> list[Tracer]:
-        return [astype(x, spec.dtype) for x, spec in zip(self._inits, self._specs, strict=True)]
+        inits = [astype(x, spec.dtype) for x, spec in zip(self._inits, self._specs, strict=True)]
+        for k, message in self._refined.items():
+            inits[k] = _retyped(inits[k], self._specs[k], message)
+        return inits
 
     def final(self, results: Sequence[Tracer]) -> Any:
         for result, weak in zip(results, self._weak, strict=True):
             result.weak = weak
         return self._structure.unflatten(results)
+
+
+def _retyped(array: Tracer, spec: Spec, message: str) -> Tracer:
+    return record(lambda value: value, converted(array, spec, message), like=spec)
 
 
 def _only_accumulates(scope: Inner, old: Node, new: Tracer, carry: Sequence[Tracer]) -> bool:

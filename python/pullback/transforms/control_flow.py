@@ -176,8 +176,9 @@ def _rolled(
     checkpoint: bool,
     reverse: bool,
 ) -> tuple[Any, Any]:
-    carry, values = Carry(name, init), sizes.counter(lower, upper)
-    count = sizes.larger(upper - lower, 0)
+    values, count = sizes.counter(lower, upper), sizes.larger(upper - lower, 0)
+    runs = sizes.is_nonnegative(count - 1)
+    carry = Carry(name, init, runs=runs)
     written = Carries(trips=count if isinstance(count, int) else None)
     updated = more = None
     while updated is None or more is None:
@@ -214,7 +215,7 @@ def _rolled(
     inits += [*written.initial, *stacks]
     results = record_many(build, scope.body(updated), [lower, upper], inits, like=specs)
     last = len(results) - len(stacks)
-    written.publish(scope, results[first:last], count, runs=sizes.is_nonnegative(count - 1))
+    written.publish(scope, results[first:last], count, runs=runs)
     return carry.final(results[:first]), structure.unflatten(results[last:])
 
 

@@ -1,5 +1,7 @@
 """A buffer whose address is taken lives to the end of its block, wherever that block is."""
 
+import re
+
 import pytest
 
 from derivatives import transformed_text
@@ -22,4 +24,4 @@ def test_it_is_released_after_the_last_use_of_its_address(opening, closing):
       return
     }}"""
     planned = transformed_text(text, "ad-plan-memory")
-    assert planned.index("llvm.store volatile") < planned.index("call @pullback_release")
+    assert planned.index("llvm.store volatile") < re.search("call @pullback_(release|sweep)", planned).start()

@@ -3,15 +3,18 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
+from functools import partial
 
 import numpy as np
 
 from pullback.dialect.errors import BadType, BadWrite
 from pullback.passes.cpu.abi.state import Field, Status
+from pullback.passes.cpu.library.heap import DISOWN
 from pullback.runtime.arrays import Array, as_array, conform, writable
 from pullback.runtime.calling import states
 from pullback.runtime.calling.fast_call import fast_call
 from pullback.runtime.calling.results import Outputs, Results
+from pullback.runtime.calling.trampoline import TRAMPOLINE
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 
@@ -29,7 +32,7 @@ class Executable:
 
     `fast(*arguments)` is the same call in native code. It takes only arguments of exactly the
     types and dtypes of an earlier call, and for any others does nothing and returns None.
-    `trampoline` gives the address of that code, and is not asked until the function is hot.
+    `native` gives the address of a symbol of the native library, which it may have to compile.
     """
 
     def __init__(
@@ -38,14 +41,14 @@ class Executable:
         signature: Signature,
         library: Library,
         entry: int,
-        trampoline: Callable[[], int],
+        native: Callable[[str], int],
     ) -> None:
         self.name, self.signature = name, signature
         self.fast: Callable[..., Results | None] = _decline
         self._fast_on_arrays: Callable[..., Results | None] = _decline
         self._example_types: list[type] | None = None
-        self._library, self._entry, self._trampoline = library, entry, trampoline
-        self._outputs = Outputs(name, signature.outputs)
+        self._library, self._entry, self._native = library, entry, native
+        self._outputs = Outputs(name, signature.outputs, partial(native, DISOWN))
         self._labels = [f"argument {k} of @{name}" for k in range(len(signature.inputs))]
         self._slow_calls = 0
 
@@ -71,7 +74,7 @@ class Executable:
         """Prepares the native path for calls like this one."""
 
         def native(examples: Sequence[object]) -> Callable[..., Results | None] | None:
-            inputs, trampoline = self.signature.inputs, self._trampoline()
+            inputs, trampoline = self.signature.inputs, self._native(TRAMPOLINE)
             return fast_call(
                 trampoline, self._entry, inputs, self._outputs, examples, self._library
             )
@@ -97,7 +100,7 @@ class Executable:
             state.raise_if_failed()
             pairs = zip(known, outputs.static, strict=True)
             results = tuple(result[()] if type.is_scalar else result for result, type in pairs)
-            return outputs.complete(results, ctypes.addressof(slots) + 8 * len(words))
+            return outputs.complete(state, results, ctypes.addressof(slots) + 8 * len(words))
         finally:
             state[Field.STATUS] = Status.OK
             states.idle.append(state)

@@ -238,7 +238,9 @@ class _Call:
             self.unwrap_scalars(results)
             with when(CallPlan.COMPLETE.get(self.plan).ne(0)):
                 written = _api("PyLong_FromLong", self.slots.at(self.filled.value).to_word())
-                returned.value = self.call_python(CallPlan.COMPLETE, results, written)
+                returned.value = self.call_python(
+                    CallPlan.COMPLETE, _retain(owner), results, written
+                )
         _api("PyList_Append", idle, owner)
         return returned.value
 
