@@ -16,7 +16,7 @@ from pullback.passes.analysis.aliases import (
 )
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.kernels import outline_kernel
-from pullback.passes.cpu.memory.lifetimes import Order, lifetimes, static_bytes, within
+from pullback.passes.cpu.memory.lifetimes import Order, lifetimes, static_bytes
 from pullback.passes.cpu.memory.plan import FRAME_BYTES, fits_on_stack
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.functions import Symbols
@@ -29,6 +29,7 @@ from pullback.passes.ir.walk import (
     ops,
     producer,
     walk,
+    within,
 )
 
 

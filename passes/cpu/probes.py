@@ -17,12 +17,12 @@ from pullback.passes.builders.native.calls import call_c
 from pullback.passes.builders.native.memory import Word, on_stack
 from pullback.passes.cpu.abi.symbols import entries
 from pullback.passes.cpu.kernels import KERNEL_PREFIX
-from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing, within
+from pullback.passes.cpu.memory.lifetimes import Order, element_bytes, needing
 from pullback.passes.ir import types
 from pullback.passes.ir.backward import is_backward
 from pullback.passes.ir.expr import Expr, constant, maximum
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.walk import after, attribute, before, blocks, body, ops
+from pullback.passes.ir.walk import after, attribute, before, blocks, body, ops, within
 
 _CLOCK = "pullback.clock"
 

@@ -82,6 +82,12 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
         parent = parent.parent
 
 
+def within(block: ir.Block, op: ir.Operation) -> ir.Operation | None:
+    """The op of `block` that is, or holds, `op`."""
+    holders = (holder for holder in (op, *ancestors(op)) if holder.parent is not None)
+    return next((holder for holder in holders if holder.block == block), None)
+
+
 def producer(value: Value, name: str | None = None) -> ir.Operation | None:
     """The op that defines `value`, if it is a result, and of an op of that name."""
     owner = value.owner

@@ -19,6 +19,7 @@ from pullback.passes.ad.engine.spaces import (
     derivative_element,
     zero_derivative,
 )
+from pullback.passes.ad.engine.sweeps import Reversed
 from pullback.passes.analysis.shapes import dim, same_size, shape
 from pullback.passes.builders import tensors
 from pullback.passes.builders.arrays import convert, elementwise, reduce
@@ -39,7 +40,7 @@ class Reverse:
         cotangents: dict[Value, Cotangent] | None = None,
     ) -> None:
         self.program, self.active, self.cares = program, active, cares
-        self.reversed: list[tapes.ReversedLoop | tapes.ReversedBranch] = []
+        self.reversed: list[Reversed] = []
         self._cotangents = {} if cotangents is None else cotangents
         # The cotangents that a rule was given, if it does not keep the signs of zeros.
         self._given: Sequence[Expr | None] | None = None

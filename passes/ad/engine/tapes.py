@@ -8,7 +8,6 @@ is a stack otherwise.
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 
@@ -25,6 +24,7 @@ from pullback.passes.ad.engine.residuals import (
     substitute,
 )
 from pullback.passes.ad.engine.stacks import GrowingTape
+from pullback.passes.ad.engine.sweeps import Reversed, ReversedBranch, ReversedLoop
 from pullback.passes.analysis.shapes import shape
 from pullback.passes.builders import tensors
 from pullback.passes.ir import types
@@ -49,26 +49,7 @@ from pullback.passes.normalize.dce import erase_unused
 _LARGE = 256  # bytes: a branch in a loop saves a larger tensor only when it is taken
 
 
-@dataclass(frozen=True)
-class ReversedLoop:
-    """A loop and its adjoint, whose body computes `iteration` first.
-
-    The `count` of a while loop is a placeholder, behind the loop.
-    """
-
-    primal: ir.Operation
-    adjoint: ir.Operation
-    count: Size
-    iteration: Expr
-
-
-@dataclass(frozen=True)
-class ReversedBranch:
-    primal: ir.Operation
-    adjoint: ir.Operation
-
-
-def connect(pairs: Sequence[ReversedLoop | ReversedBranch], program: Workspace) -> None:
+def connect(pairs: Sequence[Reversed], program: Workspace) -> None:
     """Gives each adjoint, innermost first, a legal way to the primal values that it uses."""
     sweep = _Sweep(program, [pair.primal for pair in pairs if isinstance(pair, ReversedLoop)])
     for pair in pairs:

@@ -11,8 +11,9 @@ from pullback.passes.ad.engine.cotangents import Dense, Rows
 from pullback.passes.ad.engine.forward import Forward
 from pullback.passes.ad.engine.registry import batch, forward, reverse
 from pullback.passes.ad.engine.reverse import Reverse
+from pullback.passes.ad.engine.rewinding import rewind_carries
 from pullback.passes.ad.engine.spaces import add, as_type, derivative_type, zero_derivative
-from pullback.passes.ad.engine.tapes import ReversedBranch, ReversedLoop
+from pullback.passes.ad.engine.sweeps import ReversedBranch, ReversedLoop
 from pullback.passes.ad.rules import long_sums
 from pullback.passes.ad.rules.scf_while import WhileLoop
 from pullback.passes.analysis import flow
@@ -68,8 +69,10 @@ def loop_cotangents(ctx: Reverse, op: ir.Operation, *cotangents: Expr | None) ->
         return convert(start, types.f64()) if k in totals else start
 
     adjoint = for_op((0, count, 1), [*map(seed, carried), *ctx.pack(captured)], step)
-    ctx.reversed.append(ReversedLoop(op, adjoint, count, iterations[0]))
-    results = exprs(adjoint.results)
+    carry_count = len(adjoint.results)
+    ctx.reversed.append(pair := ReversedLoop(op, adjoint, count, iterations[0]))
+    rewind_carries(op, ctx.reversed)
+    results = exprs(pair.adjoint.results)[:carry_count]
     ctx.unpack(captured, results[len(carried) :])
     for value in widened:
         ctx.set(value, Dense(ctx.take_dense(value)))

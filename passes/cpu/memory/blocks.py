@@ -13,11 +13,20 @@ from pullback.passes.builders.native.memrefs import address_of
 from pullback.passes.builders.native.statements import when
 from pullback.passes.cpu.abi.state import current_state
 from pullback.passes.cpu.library import heap
-from pullback.passes.cpu.memory.lifetimes import Lifetime, Order, element_bytes, within
+from pullback.passes.cpu.memory.lifetimes import Lifetime, Order, element_bytes
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, check, compare, create, exprs, select
 from pullback.passes.ir.functions import Symbols
-from pullback.passes.ir.walk import after, ancestors, at_start, before, body, terminator, users
+from pullback.passes.ir.walk import (
+    after,
+    ancestors,
+    at_start,
+    before,
+    body,
+    terminator,
+    users,
+    within,
+)
 
 
 def take_block(symbols: Symbols, lifetime: Lifetime, order: Order) -> Value:

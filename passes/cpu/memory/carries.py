@@ -7,7 +7,7 @@ from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import aliases, base_of, is_buffer
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders.buffers import copy_buffer
-from pullback.passes.cpu.memory.lifetimes import SMALL_BYTES, static_bytes, within
+from pullback.passes.cpu.memory.lifetimes import SMALL_BYTES, static_bytes
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import (
@@ -20,6 +20,7 @@ from pullback.passes.ir.walk import (
     terminator,
     users,
     walk,
+    within,
     yielded,
 )
 

@@ -9,7 +9,15 @@ from pullback.dialect.traits import Trait
 from pullback.dialect.value import Value
 from pullback.passes.analysis.aliases import aliases, base_of
 from pullback.passes.ir import types
-from pullback.passes.ir.walk import ancestors, defining_block, producer, terminator, users, walk
+from pullback.passes.ir.walk import (
+    ancestors,
+    defining_block,
+    producer,
+    terminator,
+    users,
+    walk,
+    within,
+)
 
 SMALL_BYTES = 4096
 _ONLY_DESCRIBE = Trait(traits.VIEW, traits.SIZE_QUERY)
@@ -128,9 +136,3 @@ def _outermost_block(allocation: ir.Operation, holders: list[Value]) -> ir.Block
         reached.append((defining_block(holder).owner.operation if source is None else source).block)
     around = [op.block for op in (allocation, *ancestors(allocation)) if op.parent is not None]
     return next((block for block in reversed(around) if block in reached), around[0])
-
-
-def within(block: ir.Block, op: ir.Operation) -> ir.Operation | None:
-    """The op of `block` that is, or holds, `op`."""
-    holders = (holder for holder in (op, *ancestors(op)) if holder.parent is not None)
-    return next((holder for holder in holders if holder.block == block), None)
