@@ -38,6 +38,7 @@ from pullback.passes.ir.walk import attribute, before, blocks, captures, ops, us
 _COLD = "pullback.cold"
 # A NaN that goes into one of these comes out, unless the result does not depend on it.
 _PROPAGATING = Trait(traits.KEEPS_NAN, traits.CHOICE)
+_CHEAP = Trait("arith.addf arith.subf arith.mulf arith.negf")
 _IGNORES_STORES = Trait(traits.ELEMENTWISE, traits.CHECK, traits.VECTOR)
 
 
@@ -92,7 +93,8 @@ class _Speculator:
         self.current: dict[Value, ir.Operation] = {}  # the run so far
         self.stores: list[ir.Operation] = []  # which wait for its end
         self.written: set[Value] = set()  # by those stores: groups of buffers
-        self.loads: dict[Value, ir.Operation] = {}  # of vectors that memory still holds
+        # Vectors that memory still holds, and cheap functions of them.
+        self.inputs: dict[Value, ir.Operation] = {}
 
     def run(self) -> None:
         *contents, last = self.ops
@@ -117,14 +119,19 @@ class _Speculator:
         else:
             if is_tainted or (self.stores and self._must_see_stores(op)):
                 self._finish_run(op)
-            if op.name == "vector.load":
-                self.loads[op.result] = op
+            if op.name == "vector.load" or (
+                op.name in _CHEAP and any(x in self.inputs for x in uses)
+            ):
+                self.inputs[op.result] = op
             elif op.name not in traits.LOAD and op.name not in _IGNORES_STORES:
-                self.loads.clear()
+                self.inputs.clear()
 
     def _forget_loads(self, written: set[Value]) -> None:
-        group = self.aliases.group
-        self.loads = {x: op for x, op in self.loads.items() if group(op.operands[0]) not in written}
+        self.inputs = {
+            x: op
+            for x, op in self.inputs.items()
+            if op.name in _CHEAP or self.aliases.group(op.operands[0]) not in written
+        }
 
     def _must_see_stores(self, op: ir.Operation) -> bool:
         if op.name in traits.LOAD:
@@ -158,11 +165,19 @@ class _Speculator:
 
     def _loaded_again(self) -> Mapping:
         """Spares the fast path the registers that would keep its inputs for the careful one."""
-        inputs = {x: None for op in self.current.values() for x in op.operands if x in self.loads}
+        inputs = {x: None for op in self.current.values() for x in op.operands if x in self.inputs}
         fresh = Mapping()
+
+        def rebuild(value: Value) -> None:
+            if value in self.inputs and value not in fresh:
+                for operand in self.inputs[value].operands:
+                    rebuild(operand)
+                fresh.clone(self.inputs[value])
+
         if sum(_registers(x.type) for x in inputs) > target().registers // 2:
             compiler_barrier()  # or LLVM finds that these have been loaded
-            fresh.clone_all(self.loads[x] for x in inputs)
+            for value in inputs:
+                rebuild(value)
         return fresh
 
     def _without_masks(self) -> Mapping:

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -70,10 +71,16 @@ class NestBuilder:
         self._trips = {counter: _trips(counter) for counter in nest.space.counters.values()}
 
     def results(self) -> list[Expr]:
-        for step in self._nest.steps:
+        steps = self._nest.steps
+        last_write = {
+            s.target.slot: k for k, s in enumerate(steps[:-1]) if isinstance(s, Assignment)
+        }
+        for number, step in enumerate(steps):
             match step:
-                case Load(source, result) if source.slot is not None:
-                    self._tables[result] = self._read_now(source, self._results[source.slot])
+                case Load(Reference(slot=int(slot)) as source, result):
+                    self._loads[result] = replace(source, tensor=self._results[slot])
+                    if number < last_write.get(slot, 0):
+                        self._tables[result] = self._read_now(source, self._results[slot])
                 case Assignment(Reference(slot=int(slot))):
                     self._results[slot] = self._store(step, self._results[slot])
                 case Fold():
