@@ -122,13 +122,13 @@ class Accesses(NamedTuple):
     fence: bool
 
 
-def accesses_of(root: ir.Operation) -> Accesses:
+def accesses_of(root: ir.Operation, *, ignoring: Container[str] = ()) -> Accesses:
     reads: list[Value] = []
     writes: list[Value] = []
     fence = False
     for op in walk(root) if len(root.regions) else [root]:
         name = op.name
-        if name in _NO_ACCESS:
+        if name in _NO_ACCESS or name in ignoring:
             continue
         if name == "memref.load":
             reads.append(op.operands[0])

@@ -13,6 +13,7 @@ from pullback.passes.cpu.host.unwind import Unwind
 from pullback.passes.cpu.llvm.convert import ConvertToLLVM, PlainLoops
 from pullback.passes.cpu.loops.generate import GenerateLoops
 from pullback.passes.cpu.loops.masks import SpeculateMasks
+from pullback.passes.cpu.loops.owners import ShareRows
 from pullback.passes.cpu.memory.bufferize import Bufferize
 from pullback.passes.cpu.memory.carries import ReuseCarries
 from pullback.passes.cpu.memory.plan import Deallocate, PlanMemory
@@ -38,6 +39,7 @@ TUNED: tuple[Pass, ...] = (
     ReuseCarries(),
     # On buffers: linalg to calls and loops.
     CallContractions(),
+    ShareRows(),
     GenerateLoops(),
     PlainLoops(),
     SpeculateMasks(),

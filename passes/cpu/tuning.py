@@ -70,6 +70,8 @@ TASK_WORK = 40_000  # 1.01 transformer_block, 1.02 mlp
 """The vector instructions of the smallest task, which take about 10 microseconds."""
 MAX_TASKS = 32  # 1.09 narrow_softmax, 1.05 column_softmax
 """The tasks of one cluster."""
+MIN_OWNED_WORK = 80
+"""A trip of a scatter must take this many instructions, for skipping it to save any time."""
 TERMS_PER_COPY = 16  # =, 1.10 softmax_loss
 """Each task has a copy of a shared reduction, and must add this many terms to each element."""
 MAX_TILE_ROWS = 1024  # 0.99 narrow_softmax, 1.07 rosenbrock

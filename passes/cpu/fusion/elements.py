@@ -1,16 +1,20 @@
 """Formulas for the ops that make a tensor of scalars, or take one from it."""
 
+from itertools import takewhile
+
 from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import as_size
+from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Formula
 from pullback.passes.cpu.formulas.reading import scalar, size_node
 from pullback.passes.cpu.formulas.writing import Writer
 from pullback.passes.cpu.fusion.definitions import Definitions, is_tiny, points
 from pullback.passes.ir import types
-from pullback.passes.ir.walk import constant_value, defining_block
+from pullback.passes.ir.control import Loop
+from pullback.passes.ir.walk import ancestors, constant_value, defining_block, within
 
 
 def filler(value: Value) -> Formula:
@@ -63,12 +67,22 @@ def _dim(known: Definitions, op: ir.Operation) -> bool:
 
 def _extract(known: Definitions, op: ir.Operation) -> bool:
     source, *indices = op.operands
-    if source not in known:
+    if (found := known.get(source)) is None:
         return False
     in_loop = defining_block(source) != op.block
-    node = known.read(source, [*map(scalar, indices)], repeated=in_loop)
+    is_cheap = reads_in_turn(op) and found.costs_at_most(tuning.RECOMPUTE_COST)
+    node = known.read(source, [*map(scalar, indices)], repeated=in_loop and not is_cheap)
     op.result.replace_all_uses_with(Writer()(node))
     return True
+
+
+def reads_in_turn(extract: ir.Operation) -> bool:
+    """Whether the loops between a tensor and a read of it take each element just once."""
+    source, *indices = extract.operands
+    home = defining_block(source)
+    around = takewhile(lambda op: within(home, op) is not None, ancestors(extract))
+    counters = [Loop(op).induction if op.name == "scf.for" else None for op in around]
+    return all(counter is not None and counter in indices for counter in counters)
 
 
 def _insert(known: Definitions, op: ir.Operation) -> bool:

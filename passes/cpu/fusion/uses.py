@@ -57,6 +57,7 @@ class Uses:
 
     def _can_take_formula(self, user: ir.Operation, value: Value) -> bool:
         takes_rows = user.name == "tensor.extract_slice" and pieces.moves_in_loop(user)
+        takes_rows = takes_rows or (user.name == "tensor.extract" and elements.reads_in_turn(user))
         is_carry = user.name == "scf.yield" and user.block.owner.operation.name == "scf.for"
         is_near = takes_rows or user.block == defining_block(value)
         return is_near and (is_carry or self.is_fusable(user))

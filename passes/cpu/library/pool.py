@@ -137,9 +137,8 @@ class _PoolState:
                     self._claim_tasks(from_front=True)
                 with otherwise():
                     self.members.put(1)
-                    as_set = constant(
-                        0, types.integer(32)
-                    )  # the host's number of threads, and flags
+                    # Zero asks for the host's number of threads, and for no flags.
+                    as_set = constant(0, types.integer(32))
                     team = function_address(member), as_pointer(_this_thread()), as_set, as_set
                     call_pointer(as_pointer(openmp), None, *team)
                 spin_while(lambda: self.unfinished.get() > 0, 1 << 62)

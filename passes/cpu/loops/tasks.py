@@ -51,7 +51,7 @@ def _work(nests: Sequence[Nest], tasks: Size = 1) -> int | None:
     return sum(nest.cost * estimate(nest.space) for nest in nests) // tasks
 
 
-def _forall(count: Size, build: Callable[[Expr], None]) -> None:
+def forall(count: Size, build: Callable[[Expr], None]) -> None:
     announce_tasks(Symbols.here())
     static, dynamic = split_sizes([count])
     op = create(
@@ -104,10 +104,10 @@ class _TiledCluster:
     def write(self) -> None:
         tasks, scratch = self.tiling.tasks, self.scratch
         if self.tiling.is_parallel and fits_on_stack(scratch):
-            _forall(tasks, lambda n: self._task(n, [s.allocate(1, on_stack=True) for s in scratch]))
+            forall(tasks, lambda n: self._task(n, [s.allocate(1, on_stack=True) for s in scratch]))
         elif self.tiling.is_parallel:
             storage = [s.allocate(tasks) for s in scratch]
-            _forall(tasks, lambda n: self._task(n, storage, copy=n))
+            forall(tasks, lambda n: self._task(n, storage, copy=n))
         else:
             self._task(0, [s.allocate(1) for s in scratch])
         if self.partials:

@@ -1,5 +1,7 @@
 """Gather, scatter-add and scatter."""
 
+import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -19,12 +21,13 @@ from pullback.passes.builders.generics import loop_index
 from pullback.passes.builders.masks import DEAD
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
-from pullback.passes.ir.control import Values, branch, loop_nest
-from pullback.passes.ir.expr import Expr, Size, as_index, check, constant, exprs
+from pullback.passes.ir.control import Values, branch, loop_nest, repeat
+from pullback.passes.ir.expr import Expr, Size, as_index, check, constant, exprs, like, select
 from pullback.passes.ir.slices import Slice
 
-# A table is converted whole if the updates would fill it this many times.
+# A table is converted or copied whole if the updates would fill it this many times.
 _FILLS = 8
+_TERMS_PER_PART, _MAX_PARTS = 32_768, 8
 _BLOCK = 64  # terms that are added in f32; a power of two
 
 
@@ -93,23 +96,50 @@ def _add_slices(op: ScatterAdd) -> Values:
 @lowering(ScatterAdd)
 def lower_scatter_add(op: ScatterAdd) -> Values:
     count, rows = product(shape(op.indices[0])), product([dim(op.dest, axis) for axis in _axes(op)])
-    is_long = not isinstance(count, int) or count > LONG_SUM
-    if types.element(op.dest.type) != types.f32() or not is_long:
-        return _add_slices(op)
     # One position may get all the terms, which f32 cannot add up.
-    if isinstance(count, int) and isinstance(rows, int) and rows * _FILLS <= count:
-        (sums,) = _add_slices(replace(op, dest=arrays.convert(op.dest, types.f64())))
-        return [arrays.convert(sums, types.f32())]
-    return [_add_in_f64(_add_in_blocks(op, count))]
+    is_long = not isinstance(count, int) or count > LONG_SUM
+    widens = is_long and types.element(op.dest.type) == types.f32()
+    if isinstance(count, int) and isinstance(rows, int) and 0 < rows * _FILLS <= count:
+        wide = replace(op, dest=arrays.convert(op.dest, types.f64())) if widens else op
+        terms = math.prod(size or 1 for size in types.static_shape(op.updates.type))
+        parts = min(count // (rows * _FILLS), terms // _TERMS_PER_PART, _first_size(op), _MAX_PARTS)
+        sums = _add_in_parts(wide, parts) if parts > 1 else _add_slices(wide)[0]
+        return [arrays.convert(sums, types.element(op.dest.type))]
+    return _add_in_blocks(op) if widens else _add_slices(op)
 
 
-def _add_in_blocks(op: ScatterAdd, count: Size) -> ScatterAdd:
-    """Adds in f32, and moves a slice aside whenever it has had a block of terms.
+def _first_size(op: ScatterAdd) -> int:
+    return next(iter(types.static_shape(op.indices[0].type)), None) or 0
 
-    Returns the op that adds those slices back. In most programs there are none.
+
+def _add_in_parts(op: ScatterAdd, parts: int) -> Value:
+    """Adds each stretch of the updates to a table of its own, so that threads can share them."""
+    _targets(op)  # checks the shapes
+    (length, rest), element = divmod(_first_size(op), parts), types.element(op.dest.type)
+
+    def stretch(start: Size, count: Size, dest: Value) -> Value:
+        updates, *indices = (
+            Slice.box([start, *[0] * (x.rank - 1)], [count, *shape(x)[1:]]).extract(x)
+            for x in exprs([op.updates, *op.indices])
+        )
+        return _add_slices(ScatterAdd(dest, updates, indices, op.axes))[0]
+
+    def add_part(part: Expr, tables: list[Expr]) -> Values:
+        own = _slice_at(tables[0], [part])
+        return [own.insert(stretch(part * length, length, own.extract(tables[0])), tables[0])]
+
+    nothing = constant(DEAD if types.is_float(element) else 0, element)
+    (tables,) = repeat(parts, [tensors.full([parts, *shape(op.dest)], nothing)], add_part)
+    sums = add(Expr(op.dest), arrays.reduce(tables, [0], operator.add, nothing))
+    return stretch(parts * length, rest, sums) if rest else sums
+
+
+def _add_in_blocks(op: ScatterAdd) -> Values:
+    """Adds in f32, and moves a slice to a table in f64 whenever it has had a block of terms.
+
+    In most programs none has, and that table is never touched.
     """
     axes, batch_sizes, update = _axes(op), shape(op.indices[0]), _targets(op)
-    capacity = count // _BLOCK + 1 if isinstance(count, int) else count / _BLOCK + 1
     none = constant(0, types.integer(32))
     tallies = tensors.empty([dim(op.dest, axis) for axis in axes], none.type)
     (tallies,) = loop_nest(
@@ -117,38 +147,40 @@ def _add_in_blocks(op: ScatterAdd, count: Size) -> ScatterAdd:
     )
 
     def step(at: list[Expr], carries: list[Expr]) -> Values:
-        (tallies, sums, used, blocks, *places), (positions, piece) = carries, update(at)
+        (tallies, sums, wide), (positions, piece) = carries, update(at)
         target = _slice_at(op.dest, positions, axes)
-        tally = (tensors.extract(tallies, positions) + 1) & (_BLOCK - 1)
+        tally = tensors.extract(tallies, positions) + 1
 
         def move_aside() -> Values:
-            moved = _slice_at(blocks, [used]).insert(target.extract(sums), blocks)
-            wide = (position.astype(types.integer(64)) for position in positions)
-            noted = [tensors.insert(x, old, [used]) for x, old in zip(wide, places, strict=True)]
+            def moved(block: Expr, earlier: Expr) -> Expr:
+                return select(tally.eq(_BLOCK), DEAD, earlier) + block.astype(earlier.type)
+
+            total = arrays.elementwise(
+                moved, target.extract(sums), target.extract(wide), element=wide.element
+            )
             zeros = tensors.full(target.shape, DEAD, sums.element)
-            return [target.insert(zeros, sums), used + 1, moved, *noted]
+            return [like(tally, _BLOCK), target.insert(zeros, sums), target.insert(total, wide)]
 
-        sums, *rest = branch(tally.eq(0), move_aside, lambda: [sums, used, blocks, *places])
+        kept, sums, wide = branch(
+            (tally & _BLOCK - 1).eq(0), move_aside, lambda: [tally, sums, wide]
+        )
         sums = target.insert(add(target.extract(sums), piece), sums)
-        return [tensors.insert(tally, tallies, positions), sums, *rest]
+        return [tensors.insert(kept, tallies, positions), sums, wide]
 
-    blocks = tensors.empty([capacity, *shape(op.updates)[len(batch_sizes) :]], types.f32())
-    places = [tensors.empty([capacity], types.integer(64)) for _ in axes]
-    inits = [tallies, op.dest, as_index(0), blocks, *places]
-    _, sums, used, *aside = loop_nest(batch_sizes, inits, step)
-    blocks, *places = (Slice.box([0] * x.rank, [used, *shape(x)[1:]]).extract(x) for x in aside)
-    return ScatterAdd(sums, blocks, places, axes)
+    inits = [tallies, op.dest, tensors.empty(shape(op.dest), types.f64())]
+    *inits, wide = loop_nest(batch_sizes, inits, step)
 
+    def finish(at: list[Expr], carries: list[Expr]) -> Values:
+        (tallies, sums), positions = carries, _positions(op, at)
+        target = _slice_at(op.dest, positions, axes)
 
-def _add_in_f64(op: ScatterAdd) -> Value:
-    """Widens only what the indices touch, which may be little of a large table."""
+        def move_back() -> Values:
+            total = arrays.convert(add(target.extract(wide), target.extract(sums)), sums.element)
+            return [tensors.insert(none, tallies, positions), target.insert(total, sums)]
 
-    def copy(source: Value, dest: Value) -> Value:
-        touched = arrays.convert(gather(source, op.indices, op.axes), types.element(dest.type))
-        return Scatter(dest, touched, op.indices, op.axes).emit().result
+        return branch(tensors.extract(tallies, positions) >= _BLOCK, move_back, lambda: carries)
 
-    wide = copy(op.dest, tensors.empty(shape(op.dest), types.f64()))
-    return copy(_add_slices(replace(op, dest=wide))[0], op.dest)
+    return loop_nest(batch_sizes, inits, finish)[1:]
 
 
 @lowering(Scatter)
