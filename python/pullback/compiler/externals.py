@@ -18,7 +18,7 @@ from pullback.dialect.errors import Unsupported
 from pullback.passes.cpu.abi.symbols import NEW_NAN
 from pullback.passes.cpu.host.host_calls import LAPACK_PREFIX
 from pullback.passes.cpu.library import LIBRARY, Builder, heap
-from pullback.passes.cpu.library.pool import PARALLEL, check_thread_setting
+from pullback.passes.cpu.library.pool import PARALLEL, THREADS, check_thread_setting
 from pullback.passes.cpu.llvm.convert import ConvertToLLVM
 from pullback.passes.cpu.target import Target, target
 from pullback.passes.ir.functions import Symbols
@@ -43,9 +43,14 @@ def address_of(name: str) -> int:
         return ctypes.cast(nans.new_nan, ctypes.c_void_p).value or 0
     if name == TRAMPOLINE:
         return native_library(build_trampoline, name).address(name)
-    if name == PARALLEL:
+    if name in (PARALLEL, THREADS):
         check_thread_setting()
     return native_library(LIBRARY[name], name).address(name)
+
+
+def thread_count() -> int:
+    """How many threads the pool runs."""
+    return int(ctypes.CFUNCTYPE(ctypes.c_int64)(address_of(THREADS))())
 
 
 def release_memory() -> None:

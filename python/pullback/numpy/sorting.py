@@ -19,12 +19,14 @@ from pullback.numpy.arguments import (
     fresh,
     inexact,
     kind_of,
+    literal,
     nan_where,
     one_of,
     only,
     traced,
 )
 from pullback.numpy.indexing import overwrite
+from pullback.numpy.long_sorts import ordered_at, sorted_values, stable_order
 from pullback.trace import layout
 from pullback.trace.custom import with_derivative
 from pullback.trace.dtypes import INT64
@@ -57,7 +59,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     keys = np.moveaxis(a, axis, -1)
     like = Spec(keys.shape, INT64)
     if _is_for_numpy(keys, -1):
-        order = by_library(_stable_order, keys, like=like, batching="expand_dims")
+        order = by_library(stable_order, keys, like=like, batching="expand_dims")
     else:
         order = record(lambda x: Argsort(x).emit().result, keys, like=like)
     return fresh(np.moveaxis(traced(order), -1, axis))
@@ -69,15 +71,17 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tra
     axis = axis_of(a, axis or 0)
     if not _is_for_numpy(a, axis) or kind is not None or stable:
         return np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
-    # Without their order, which only a derivative needs, values sort several times as fast.
-    values = by_library(
-        partial(np.sort, axis=axis - a.ndim), a, like=a.spec, batching="expand_dims"
-    )
+    return fresh(np.moveaxis(_by_host(sorted_values, np.moveaxis(a, axis, -1)), -1, axis))
+
+
+def _by_host(arrange: Callable[[Any], Any], rows: Traced) -> Traced:
+    """Without their order, which only a derivative needs, values sort twice as fast."""
+    values = by_library(arrange, rows, like=rows.spec, batching="expand_dims")
 
     def moved(xs: list[Any], _: Any, tangents: list[Any]) -> list[Any]:
-        return [np.take_along_axis(tangents[0], np.argsort(xs[0], axis), axis)]
+        return [np.take_along_axis(tangents[0], np.argsort(xs[0]), -1)]
 
-    return traced(with_derivative("sort", [values], [a], moved)[0])
+    return traced(with_derivative("sort", [values], [rows], moved)[0])
 
 
 def _is_for_numpy(keys: Traced, axis: int) -> bool:
@@ -85,15 +89,6 @@ def _is_for_numpy(keys: Traced, axis: int) -> bool:
     length = keys.shape[axis]
     is_long = isinstance(length, int) and length >= _LONG
     return is_long and keys.dtype.char in "fdilq" and not current_scope().trace.stands_alone
-
-
-def _stable_order(keys: Any) -> Any:
-    """NumPy's stable sort is many times slower, and only equal keys need it."""
-    order = np.argsort(keys)
-    ordered = np.take_along_axis(keys, order, -1)
-    return (
-        order if np.all(ordered[..., :-1] < ordered[..., 1:]) else np.argsort(keys, kind="stable")
-    )
 
 
 @member("sort")
@@ -158,7 +153,12 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     rows = layout.reshape(traced(np.moveaxis(a, axes, range(-len(axes), 0))), [*kept, count])
     if interpolates and same_size(count, 0):
         rows, count = full([*kept, 1], dtype.type(math.nan)), 1
-    ordered = sort(traced(rows, dtype))[(None,) * q.ndim]
+    rows = traced(rows, dtype)
+    if _is_for_numpy(rows, -1) and not (skips_nan or q.ndim) and (known := literal(q)) is not None:
+        below = np.floor(_METHODS[method](known * (count - 1)))
+        ordered = _by_host(partial(ordered_at, position=int(below)), rows)
+    else:
+        ordered = sort(rows)[(None,) * q.ndim]
     numbers = count - np.count_nonzero(np.isnan(ordered), -1) if skips_nan else count
     position = _METHODS[method](q[(..., *[None] * len(kept))] * (numbers - 1))
     if interpolates:
