@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+MOST_LEVELS = 3
 _PREFIX = "pullback.tape_"
 
 

@@ -36,7 +36,7 @@ class _Resolver:
         self._requests: dict[str, list[ir.Operation]] = {}
         for function in program.symbols.functions():
             inside = [op for op in walk(function) if op.name in traits.NAMES_FUNCTIONS]
-            self._requests[name_of(function)] = [op for op in inside if _is_request(op)]
+            self._requests[name_of(function)] = [op for op in inside if is_request(op)]
             self._references[name_of(function)] = [n for op in inside for n in functions_named(op)]
 
     def resolve_all(self) -> None:
@@ -84,7 +84,7 @@ class _Resolver:
         return program.derived[key]
 
 
-def _is_request(op: ir.Operation) -> bool:
+def is_request(op: ir.Operation) -> bool:
     return op.name in OPS and issubclass(OPS[op.name], requests.Request)
 
 
@@ -127,7 +127,7 @@ class Differentiate(Pass, flag="ad-differentiate"):
 
     def run(self, module: ir.Operation) -> None:
         repair(module)
-        if any(map(_is_request, walk(module))):
+        if any(map(is_request, walk(module))):
             with as_parts(module):
                 _checkpoint_outer_loops(module, TapeBudget.of(module).levels)
                 _Resolver(Workspace(module, masked=self.mask)).resolve_all()

@@ -136,7 +136,7 @@ def _sweep(state: Expr, owned: Expr) -> None:
         call_c(RELEASE, None, state, block)
 
 
-def _recycle(state: Expr, owned: Expr, kept: Expr, count: Expr, size: Expr) -> Value:
+def _recycle(state: Expr, owned: Expr, kept: Expr, count: Expr, size: Expr) -> Expr:
     """A block of at least `size` bytes in the list at `owned`, or null. It is new if none fits.
 
     The `count` blocks whose addresses are `kept` are left alone, and the rest released.
@@ -156,7 +156,7 @@ def _recycle(state: Expr, owned: Expr, kept: Expr, count: Expr, size: Expr) -> V
     for block in _unlinked(owned, Header.LINK, unless=stays):
         call_c(RELEASE, None, state, block)
     with when(is_null(found.value)):
-        found.value = call_c(ACQUIRE, pointer(), state, size)
+        found.value = Expr(call_c(ACQUIRE, pointer(), state, size))
         with when(~is_null(found.value)):
             Header.LINK.set(found.value, load(owned))
             store(found.value, owned)

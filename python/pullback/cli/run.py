@@ -6,16 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.cli import console, function_tool, values
-from pullback.compiler.driver import Compilation, NanFinder, compile_function
+from pullback.compiler.checkpointing import Checkpointing
+from pullback.compiler.driver import Compilation
 from pullback.compiler.isolation import fork
 from pullback.compiler.measurement import Stopwatch, measure
+from pullback.compiler.nan_finder import NanFinder
 from pullback.compiler.source.bytecode import to_bytecode
 from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
 from pullback.dialect.errors import CheckFailed
 from pullback.passes.ir.functions import Symbols
+from pullback.passes.to_llvm import choose_pipeline
 from pullback.runtime.arrays import Array
-from pullback.runtime.calling.executable import Executable
 from pullback.runtime.finite_differences import PRECISIONS, Arrays, FiniteDifferences, random_like
 from pullback.runtime.signature import Signature
 
@@ -91,9 +93,9 @@ def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child)
             adjoint, wrt = function_tool.add_adjoint(symbols, name, options.wrt)
         bytecode = to_bytecode(module)
 
-    def compiled(function: str) -> Executable:
+    def compiled(function: str) -> Checkpointing:
         with child.doing(f"compiling @{function}"):
-            return compile_function(bytecode, function, options.pipeline)
+            return Checkpointing(Compilation(bytecode, function, choose_pipeline(options.pipeline)))
 
     function, adjoint_function = compiled(name), compiled(adjoint) if adjoint else None
     with child.doing(f"the compiled code of @{name}"):
@@ -113,9 +115,9 @@ def _execute(options: argparse.Namespace, source: SourceFile, child: fork.Child)
     return True
 
 
-def _outputs(function: Executable, arguments: Sequence[Array]) -> list[Array]:
+def _outputs(function: Checkpointing, arguments: Sequence[Array]) -> list[Array]:
     """The results, then what the function makes of copies of the arguments that it writes."""
-    written = function.signature.written
+    written = function.executable.signature.written
     given = [np.array(x) if k in written else x for k, x in enumerate(arguments)]
     return [*map(np.asarray, function(*given)), *(given[k] for k in written)]
 
@@ -131,8 +133,8 @@ def _deliver(results: list[Array], signature: Signature, path: str | None) -> No
 
 
 def _check_gradients(
-    function: Executable,
-    adjoint: Executable,
+    function: Checkpointing,
+    adjoint: Checkpointing,
     arguments: Sequence[Array],
     wrt: Sequence[int],
     tolerance: float | None,
@@ -140,7 +142,9 @@ def _check_gradients(
     random, results = np.random.default_rng(0), _outputs(function, arguments)
     cotangents = random_like(random, _floats(results))
     wrong = []
-    gradients = _outputs(adjoint, [*arguments, *cotangents])[len(function.signature.results) :]
+    gradients = _outputs(adjoint, [*arguments, *cotangents])[
+        len(function.executable.signature.results) :
+    ]
     for position, gradient in zip(wrt, gradients, strict=False):
 
         def varied(x: Array, k: int = position) -> Arrays:

@@ -4,9 +4,9 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from mlir import ir
 
@@ -17,9 +17,10 @@ from pullback.compiler.codegen import FULL, LEAN, QUICK, Effort, externals_of, o
 from pullback.compiler.externals import Prefetch, address_of, resolve
 from pullback.compiler.isolation import worker
 from pullback.compiler.source.bytecode import from_bytecode
+from pullback.dialect.budget import TapeBudget
 from pullback.dialect.context import new_context, verify_upstream
 from pullback.dialect.errors import InvalidIR
-from pullback.passes.ad.differentiate import Differentiate
+from pullback.passes.ad.differentiate import Differentiate, is_request
 from pullback.passes.ad.engine.registry import ADDITIONS
 from pullback.passes.ad.lower import Lower
 from pullback.passes.cpu.abi.symbols import ENTRY_PREFIX, VARIABLE_PREFIX
@@ -28,11 +29,9 @@ from pullback.passes.cpu.target import target
 from pullback.passes.declaration import Pass
 from pullback.passes.ir.control import Loop
 from pullback.passes.ir.functions import Symbols, name_of
-from pullback.passes.ir.walk import body, by_name, ops
+from pullback.passes.ir.walk import attribute, body, by_name, ops, walk
 from pullback.passes.to_llvm import PIPELINES, choose_pipeline
-from pullback.runtime import nans
 from pullback.runtime.calling.executable import Executable, InPlace
-from pullback.runtime.calling.results import Results
 from pullback.runtime.llvm.linker import Library
 from pullback.runtime.signature import Signature
 
@@ -58,6 +57,7 @@ class Compilation:
     name: str
     pipeline: str
     is_foreign: bool = False
+    budget: TapeBudget | None = None  # which holds only if the function `may_run_again`
 
     @property
     def stages(self) -> tuple[Pass, ...]:
@@ -69,11 +69,18 @@ class Compilation:
         with new_context(allow_unregistered=True):
             module = from_bytecode(self.bytecode)
             keep_only(module.operation, self.name)
+            if self.budget and _may_run_again(module.operation):
+                self.budget.attach(module.operation)
             yield module.operation
 
     def signature(self) -> Signature:
         with self.opened() as module:
             return Signature.of(Symbols(module)[self.name])
+
+    def may_run_again(self) -> bool:
+        """Whether it takes a derivative, and a call that fails leaves no trace."""
+        with self.opened() as module:
+            return _may_run_again(module)
 
     def safely(self, task: Callable[..., T], *arguments: object) -> T:
         """`task(self, *arguments)`, in a child process if this program is foreign."""
@@ -114,7 +121,7 @@ class Compilation:
     def executable(self, variables: Variables | None = None) -> Executable:
         """Ready to call, from the cache in memory or on disk if it is there."""
         digest = hashlib.sha256(self.bytecode).hexdigest()
-        key = repr((digest, self.name, self.pipeline, target(), len(ADDITIONS)))
+        key = repr((digest, self.name, self.pipeline, self.budget, target(), len(ADDITIONS)))
         compile = partial(self.safely, Compilation.compile)
         # A plugin's rules may be others in the next process, and no key would show it.
         build = compile if ADDITIONS else partial(disk_cache.cached, key, compile)
@@ -125,6 +132,12 @@ class Compilation:
         return loaded.executable(self.name)
 
 
+def _may_run_again(module: ir.Operation) -> bool:
+    globals = (op for op in ops(body(module)) if op.name != "func.func")
+    has_state = any(attribute(op, "constant") is None for op in globals)
+    return not has_state and any(map(is_request, walk(module)))
+
+
 def run_safely(name: str, task: Callable[[], T], *, is_foreign: bool) -> T:
     """Foreign IR may abort MLIR or LLVM, so work on it runs in a child process."""
     with showing_progress(activity := f"compiling @{name}"):
@@ -132,33 +145,6 @@ def run_safely(name: str, task: Callable[[], T], *, is_foreign: bool) -> T:
             return interruptibly(task)
         # A plugin's rules are in this process alone.
         return worker.call_in_child(activity, task, needs_this_process=bool(ADDITIONS))
-
-
-class NanFinder:
-    """Runs a program, and raises if one of its first `count` results has a NaN.
-
-    Tagged code is slow, so it runs only once `usual` has returned one. A program that must not
-    run twice has no `usual`.
-    """
-
-    def __init__(
-        self,
-        program: Compilation,
-        usual: Callable[..., Results] | None,
-        variables: Variables | None = None,
-        count: int | None = None,
-    ) -> None:
-        self._program, self._usual = replace(program, pipeline="nans"), usual
-        self._variables, self._count = variables, count
-
-    def __call__(self, *arguments: Any) -> Results:
-        if self._usual and not nans.any_nan(results := self._usual(*arguments)):
-            return results
-        tagged = self._program.executable(self._variables)
-        results = tagged(*arguments)
-        written = [arguments[k] for k in tagged.signature.written]
-        nans.raise_for_nans([*results[: self._count], *written], arguments)
-        return results
 
 
 def compile_function(

@@ -7,8 +7,10 @@ from typing import Any
 
 from mlir import ir
 
-from pullback.compiler.driver import Compilation, NanFinder, Variables
+from pullback.compiler.checkpointing import Checkpointing
+from pullback.compiler.driver import Compilation, Variables
 from pullback.compiler.hooks import renumber_hooks
+from pullback.compiler.nan_finder import NanFinder
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.compiler.source.file import SourceFile
 from pullback.compiler.source.parser import opened
@@ -37,20 +39,19 @@ class LoadedFunction:
         self.program = Compilation(bytecode, name, choose_pipeline(pipeline), is_foreign=True)
         self.hooks = hooks  # the code calls them by number, for as long as they live
         self._variables = variables
-        self._executable: Executable | None = None
+        self._run: Checkpointing | Executable | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        executable = self._executable
-        if executable is None or watch.depth or (results := executable.fast(*arguments)) is None:
+        run = self._run
+        if run is None or watch.depth or (results := run.fast(*arguments)) is None:
             for argument in arguments:
                 if call := getattr(type(argument), "__pullback_call__", None):
                     return call(argument, self, arguments)
-            if executable is None:
-                executable = self._executable = self.program.executable(self._variables)
-            if watch.depth:
-                results = NanFinder(self.program, None, self._variables)(*arguments)
-            else:
-                results = executable.convert_and_call(arguments)
+            if run is None:  # with a hook, it must not run twice
+                start = Compilation.executable if self.hooks else Checkpointing
+                run = self._run = start(self.program, self._variables)
+            finder = NanFinder(self.program, None, self._variables) if watch.depth else None
+            results = (finder or run)(*arguments)
         return results[0] if len(results) == 1 else results
 
     def __repr__(self) -> str:

@@ -70,7 +70,7 @@ def stable_order(keys: Array) -> Array:
     words <<= spare
     words |= np.arange(length, dtype=np.uint64)
     words = sort_rows(words)
-    order = (words & (1 << spare) - 1).view(np.int64)
+    order: Array = (words & (1 << spare) - 1).view(np.int64)
     if dropped:
         words >>= spare
         _break_ties(order, ranks, words[:, 1:] == words[:, :-1])

@@ -8,6 +8,7 @@ from mlir import ir
 
 from pullback.dialect.fields import Callee
 from pullback.dialect.value import Value
+from pullback.passes.analysis.shapes import dim
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.ir import types
 from pullback.passes.ir.expr import Expr, Size, as_index, constant
@@ -118,8 +119,14 @@ class Emitter:
 
         def build(arguments: list[Expr]) -> Sequence[Value]:
             count = len(body.parameters)
-            captured = ChainMap(dict(zip(body.captures, arguments[count:], strict=True)))
-            return finish(Emitter(body, self.symbols, captured)(*arguments[:count]), arguments)
+            captured = dict(zip(body.captures, arguments[count:], strict=True))
+            # Asked of its array, a size is known to the passes as that of the axis.
+            for node, array in zip((*body.parameters, *body.captures), arguments, strict=True):
+                for axis, size in enumerate(node.shape):
+                    if not isinstance(size, int) and size._node in captured:
+                        captured[size._node] = as_index(dim(array, axis)).astype(types.integer(64))
+            emitter = Emitter(body, self.symbols, ChainMap(captured))
+            return finish(emitter(*arguments[:count]), arguments)
 
         inputs = [type_of(node) for node in (*body.parameters, *body.captures)]
         return as_callee(

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from pullback.compiler.driver import Compilation, NanFinder, run_safely
+from pullback.compiler.driver import Compilation, run_safely
 from pullback.compiler.module import LoadedFunction
+from pullback.compiler.nan_finder import NanFinder
 from pullback.compiler.source.bytecode import from_bytecode, to_bytecode
 from pullback.dialect.budget import TapeBudget
 from pullback.dialect.context import entered, new_context, verify

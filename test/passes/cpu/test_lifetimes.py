@@ -24,4 +24,7 @@ def test_it_is_released_after_the_last_use_of_its_address(opening, closing):
       return
     }}"""
     planned = transformed_text(text, "ad-plan-memory")
-    assert planned.index("llvm.store volatile") < re.search("call @pullback_(release|sweep)", planned).start()
+    assert (
+        planned.index("llvm.store volatile")
+        < re.search("call @pullback_(release|sweep)", planned).start()
+    )

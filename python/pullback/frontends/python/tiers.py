@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from pullback.compiler.limits import LimitExceeded
-from pullback.dialect.budget import TapeBudget
+from pullback.dialect.budget import MOST_LEVELS, TapeBudget
 from pullback.dialect.errors import (
     BadWrite,
     Error,
@@ -39,7 +39,7 @@ from pullback.trace.staging import symbol_for, with_values
 
 T = TypeVar("T")
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
-_MOST_ROOM, _MOST_CHECKPOINTS = 2**31, 3
+_MOST_ROOM = 2**31
 
 
 class Failure(Exception):
@@ -116,7 +116,7 @@ class Attempt:
             return error
         if error.message == FULL and self.plan.room < _MOST_ROOM and not self._is_irreversible:
             return Failure(error, replace(self.plan, room=self.plan.room * 16))
-        may_checkpoint = self.plan.checkpoints < _MOST_CHECKPOINTS and not self._is_irreversible
+        may_checkpoint = self.plan.checkpoints < MOST_LEVELS and not self._is_irreversible
         if isinstance(error, OutOfMemory) and may_checkpoint:
             return Failure(error, replace(self.plan, checkpoints=self.plan.checkpoints + 1))
         if isinstance(error, Unsupported) and self._following:  # a pass may do better unrolled
@@ -134,7 +134,7 @@ class Attempt:
 def _budget(trace: Session) -> TapeBudget:
     """Only an attempt that another can follow is held to the limit."""
     plan = trace.plan
-    is_last = plan.snapshot or trace.is_irreversible or plan.checkpoints == _MOST_CHECKPOINTS
+    is_last = plan.snapshot or trace.is_irreversible or plan.checkpoints == MOST_LEVELS
     return TapeBudget(None if is_last else trace.limits.tape_bytes, plan.checkpoints)
 
 
