@@ -15,6 +15,7 @@ from pullback.passes.ad.engine.registry import batch, lowering
 from pullback.passes.ad.engine.reverse import Reverse
 from pullback.passes.ad.engine.spaces import add
 from pullback.passes.ad.rules.long_sums import LONG_SUM
+from pullback.passes.analysis.iotas import counted_axis
 from pullback.passes.analysis.shapes import dim, product, same_size, shape
 from pullback.passes.builders import arrays, tensors
 from pullback.passes.builders.generics import loop_index
@@ -96,9 +97,7 @@ def _add_slices(op: ScatterAdd) -> Values:
 @lowering(ScatterAdd)
 def lower_scatter_add(op: ScatterAdd) -> Values:
     count, rows = product(shape(op.indices[0])), product([dim(op.dest, axis) for axis in _axes(op)])
-    # One position may get all the terms, which f32 cannot add up.
-    is_long = not isinstance(count, int) or count > LONG_SUM
-    widens = is_long and types.element(op.dest.type) == types.f32()
+    widens = types.element(op.dest.type) == types.f32() and _most_terms(op) > LONG_SUM
     if isinstance(count, int) and isinstance(rows, int) and 0 < rows * _FILLS <= count:
         wide = replace(op, dest=arrays.convert(op.dest, types.f64())) if widens else op
         terms = math.prod(size or 1 for size in types.static_shape(op.updates.type))
@@ -106,6 +105,13 @@ def lower_scatter_add(op: ScatterAdd) -> Values:
         sums = _add_in_parts(wide, parts) if parts > 1 else _add_slices(wide)[0]
         return [arrays.convert(sums, types.element(op.dest.type))]
     return _add_in_blocks(op) if widens else _add_slices(op)
+
+
+def _most_terms(op: ScatterAdd) -> float:
+    """How many one position may get. Those along an axis that an index counts all go elsewhere."""
+    counted = set(map(counted_axis, op.indices))
+    sizes = enumerate(types.static_shape(op.indices[0].type))
+    return math.prod(math.inf if n is None else n for axis, n in sizes if axis not in counted)
 
 
 def _first_size(op: ScatterAdd) -> int:
