@@ -8,6 +8,7 @@ ENTRY_PREFIX = "pullback_entry_"
 
 
 VARIABLE_PREFIX = "pullback_variable_"
+DISOWN = "pullback_disown"  # by which the caller takes a result over from the heap
 
 
 def is_entry(function: ir.Operation) -> bool:

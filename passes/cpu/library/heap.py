@@ -26,14 +26,14 @@ from pullback.passes.builders.native.calls import call_c
 from pullback.passes.builders.native.memory import Atomic, Pointer, Variable, Word
 from pullback.passes.builders.native.statements import as_long_as, loop, when
 from pullback.passes.cpu.abi.state import SIZE_CLASSES, Field
+from pullback.passes.cpu.abi.symbols import DISOWN
 from pullback.passes.ir import types
 from pullback.passes.ir.control import Values
 from pullback.passes.ir.expr import Expr, apply, constant, maximum, select
 from pullback.passes.ir.functions import Symbols
 
 ACQUIRE, RELEASE, SWEEP = "pullback_acquire", "pullback_release", "pullback_sweep"
-RECYCLE, DISOWN = "pullback_recycle", "pullback_disown"
-RESET, FREE_ALL = "pullback_reset", "pullback_free_all"
+RECYCLE, RESET, FREE_ALL = "pullback_recycle", "pullback_reset", "pullback_free_all"
 SYMBOLS = (ACQUIRE, RELEASE, SWEEP, RECYCLE, RESET, FREE_ALL, DISOWN)
 
 ALIGNMENT = 64

@@ -26,11 +26,11 @@ from pullback.numpy.arguments import (
     traced,
 )
 from pullback.numpy.indexing import overwrite
-from pullback.numpy.long_sorts import ordered_at, sorted_values, stable_order
 from pullback.trace import layout
 from pullback.trace.custom import with_derivative
 from pullback.trace.dtypes import INT64
 from pullback.trace.graph import Spec, current_scope
+from pullback.trace.long_sorts import ordered_at, sorted_values, stable_order
 from pullback.trace.primitives import full, record, result_type
 from pullback.trace.sizes import product, require, same_size, wrap_position
 from pullback.trace.table import implements, member

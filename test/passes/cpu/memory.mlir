@@ -17,15 +17,15 @@
 // CARRIES-NOT:    iter_args
 // CARRIES:      return
 
-// Without a plan, each iteration takes a block and gives one back.
+// Without a plan, each iteration asks the heap for a block.
 // FREED:      scf.for
-// FREED:        call @pullback_acquire
-// FREED:        call @pullback_release
+// FREED:        call @pullback_recycle
+// FREED:      call @pullback_sweep
 
 // With one, no iteration does.
 // PLANNED-NOT: linalg.
 // PLANNED:     scf.for {{.*}} to %arg1
-// PLANNED-NOT:   {{call @pullback_acquire|memref.alloc|linalg.generic}}
+// PLANNED-NOT:   {{call @pullback_acquire|call @pullback_recycle|memref.alloc|linalg.generic}}
 // PLANNED:     return
 func.func @iterate(%x: tensor<8xf64>, %n: index) -> tensor<8xf64> {
   %c0 = arith.constant 0 : index

@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback.dialect.errors import BadType, BadWrite
 from pullback.passes.cpu.abi.state import Field, Status
-from pullback.passes.cpu.library.heap import DISOWN
+from pullback.passes.cpu.abi.symbols import DISOWN
 from pullback.runtime.arrays import Array, as_array, conform, writable
 from pullback.runtime.calling import states
 from pullback.runtime.calling.fast_call import fast_call
