@@ -159,7 +159,7 @@ class _Speculator:
             return exact.all(results)
 
         fast = self._without_masks()
-        doubts = _nan_tests(fast.all(self._witnesses(results)))
+        doubts = nan_tests(fast.all(self._witnesses(results)))
         for old, new in zip(results, if_in_doubt(doubts, careful, fast.all(results)), strict=True):
             old.replace_all_uses_with(new)
 
@@ -211,10 +211,10 @@ class _Speculator:
         return found
 
 
-def _nan_tests(values: Sequence[Expr]) -> list[Expr]:
+def nan_tests(values: Sequence[Expr]) -> list[Expr]:
     by_type: dict[ir.Type, list[Expr]] = {}
     for value in dict.fromkeys(values):
-        for part in _by_register(value):
+        for part in by_register(value):
             by_type.setdefault(part.type, []).append(part)
     return [  # one comparison tests two values
         compare("uno", alike[k], alike[min(k + 1, len(alike) - 1)])
@@ -228,7 +228,7 @@ def _registers(type: ir.Type) -> int:
     return max(lanes * types.width(types.element(type)) // (8 * target().vector_bytes), 1)
 
 
-def _by_register(value: Expr) -> list[Expr]:
+def by_register(value: Expr) -> list[Expr]:
     if (count := _registers(value.type)) == 1:
         return [value]
     width = lanes_of(value) // count

@@ -23,14 +23,14 @@ from pullback.passes.cpu.loops.accumulators import (
 )
 from pullback.passes.cpu.loops.choices import choose_rows
 from pullback.passes.cpu.loops.jamming import choose_jam
-from pullback.passes.cpu.loops.masks import if_in_doubt
+from pullback.passes.cpu.loops.masks import by_register, if_in_doubt, nan_tests
 from pullback.passes.cpu.loops.spans import Span, add, carrying, remainder
 from pullback.passes.cpu.loops.statements import Statement
 from pullback.passes.cpu.loops.strategy import Strategy, choose_strategy, splits_at
 from pullback.passes.cpu.loops.vectors import VectorWriter, lanes_of
 from pullback.passes.ir import types
 from pullback.passes.ir.control import branch
-from pullback.passes.ir.expr import Expr, as_index, compare, is_nan, select
+from pullback.passes.ir.expr import Expr, as_index, compare, select
 
 # An f32 sum with more terms to a lane is taken in blocks, which are added in f64.
 _MAX_TERMS, _TERMS_PER_BLOCK = 256, 64
@@ -132,11 +132,10 @@ class _NestWriter:
         with writer.scope():
             sums = self._multiples(level, writer, unmasked, state)
         fast = totals(sums)
-        doubts = [
-            compare("ueq", total, 0) if Mask.SIGNED_RESULT in masks[key] else is_nan(total)
-            for key, total in zip(keys, fast, strict=True)
-            if key in masks
-        ]
+        masked = [(x, masks[key]) for key, x in zip(keys, fast, strict=True) if key in masks]
+        signed = [total for total, mask in masked if Mask.SIGNED_RESULT in mask]
+        doubts = nan_tests([total for total, mask in masked if Mask.SIGNED_RESULT not in mask])
+        doubts += [compare("ueq", part, 0) for total in signed for part in by_register(total)]
         return sums | dict(zip(keys, if_in_doubt(doubts, careful, fast), strict=True))
 
     def _multiples(

@@ -27,7 +27,7 @@ from pullback.passes.ir.walk import ancestors, before, captures, ops, producer, 
 from pullback.passes.normalize.hoist import can_move
 from pullback.passes.normalize.loops.space import IterationSpace, NotRaisable
 
-_THIN = 16  # a side of a product below this reuses too little
+THIN = 16  # a side of a product below this reuses too little
 _MAX_WASTE = 2.5  # elements computed, for each that a trip reads; a triangle has 2
 _SMALL_TABLE = 2**20  # elements; a larger one may be no larger than its factors
 
@@ -76,7 +76,7 @@ class _ProductTable:
         self.product, self.loop = product, next(ancestors(product.op))
         self.trips = Loop(self.loop).static_trip_count() or 0
         fill = producer(product.outs[0].value, "linalg.fill")
-        if self.trips < _THIN or fill is None or not self._hoist(fill.operands[0]):
+        if self.trips < THIN or fill is None or not self._hoist(fill.operands[0]):
             raise NotRaisable
         self.start, self.space = fill.operands[0], IterationSpace(self.loop)
         self.space.enter(Loop(self.loop))
@@ -91,7 +91,7 @@ class _ProductTable:
         return (
             all(loop in self.out and loop in left ^ right for loop in self._moving())
             and {*self.out} <= left | right
-            and min(map(self._points, sides)) >= _THIN > min(map(self._read, sides))
+            and min(map(self._points, sides)) >= THIN > min(map(self._read, sides))
             and size <= waste * self.trips * self._read(self.out)
             and size <= max(_SMALL_TABLE, self._points(left) + self._points(right))
         )

@@ -13,8 +13,10 @@ from pullback.passes.ir.walk import ancestors, producer, walk
 from pullback.passes.normalize.loops.accumulation import Site
 from pullback.passes.normalize.loops.dependence import is_parallel
 from pullback.passes.normalize.loops.emission import NestBuilder
+from pullback.passes.normalize.loops.fission import split_recurrence
 from pullback.passes.normalize.loops.products import hoist_product, is_product_in_loop
 from pullback.passes.normalize.loops.rotation import unroll_rotation
+from pullback.passes.normalize.loops.sinking import sink_products
 from pullback.passes.normalize.loops.space import NotRaisable, points
 from pullback.passes.normalize.loops.statements import Assignment, Fold, ScalarNest
 
@@ -29,8 +31,9 @@ class RaiseLoops(Pass, flag="ad-raise-loops"):
     """Rewrites nests of scalar `scf.for` loops as linalg, if they are parallel or only accumulate.
 
     Branches become selections, and a triangular loop a masked one. Every transform does this
-    first, so that such loops need no tape. A loop that swaps its tensors is unrolled, and thin
-    products of tensors that a loop does not change become one matrix product in front of it.
+    first, so that such loops need no tape. A recurrence is split from the costly functions around
+    it, and a loop that swaps its tensors is unrolled. Thin products that a loop only reads, or only
+    adds up, become one matrix product outside it.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -39,9 +42,16 @@ class RaiseLoops(Pass, flag="ad-raise-loops"):
 
 def raise_loops(root: ir.Operation, *, may_mask: bool = True) -> bool:
     """Says whether anything changed. Unless it `may_mask`, no point runs that did not before."""
-    raised = rewrite(root, ["scf.for"], lambda loop: _raised(loop, may_mask))
+    raised = rewrite(root, ["scf.for"], lambda loop: _raised(loop, may_mask) or _split(loop))
     hoisted = rewrite(root, is_product_in_loop, lambda op: hoist_product(op, may_mask))
-    return rewrite(root, ["scf.for"], unroll_rotation) or raised or hoisted
+    sunk = rewrite(root, ["scf.for"], sink_products)
+    return rewrite(root, ["scf.for"], unroll_rotation) or raised or hoisted or sunk
+
+
+def _split(loop: ir.Operation) -> Values | None:
+    inside = walk(loop)[1:]
+    is_flat = all(op.name != "scf.for" and _is_scalar_code(op) for op in inside)
+    return split_recurrence(loop) if is_flat and not _is_loaded(loop.operands[1]) else None
 
 
 def _raised(loop: ir.Operation, may_mask: bool) -> Values | None:
