@@ -22,12 +22,14 @@ from pullback.passes.builders.tensors import (
     groups_of,
 )
 from pullback.passes.cpu.contraction.form import Contraction, multiply_add
+from pullback.passes.cpu.contraction.sink import sink_products
 from pullback.passes.cpu.contraction.windows import gather_windows
 from pullback.passes.declaration import Pass
 from pullback.passes.ir import types
 from pullback.passes.ir.access import Access, Index, as_affine, fixed, from_affine
 from pullback.passes.ir.expr import Expr, Size
 from pullback.passes.ir.functions import Symbols
+from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.slices import cast
 from pullback.passes.ir.upstream import run_upstream
 from pullback.passes.ir.walk import before, constant_value, ops, producer, users, walk
@@ -39,10 +41,12 @@ class FoldContractions(Pass, flag="ad-fold-contractions"):
 
     The kernel takes any strides, so a transposed factor costs no copy. A factor that is
     broadcast over a batch makes one large product, and so does the sum in its adjoint. The adjoint
-    of a convolution with unit strides becomes a convolution.
+    of a convolution with unit strides becomes a convolution. Thin products that a loop only adds
+    up become one product behind it.
     """
 
     def run(self, module: ir.Operation) -> None:
+        rewrite(module, ["scf.for"], sink_products)
         found = [op for op in walk(module) if len(op.results) == 1 and Contraction.of(op)]
         for op in found:
             _fold(gather_windows(op))

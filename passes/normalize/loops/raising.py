@@ -16,7 +16,6 @@ from pullback.passes.normalize.loops.emission import NestBuilder
 from pullback.passes.normalize.loops.fission import split_recurrence
 from pullback.passes.normalize.loops.products import hoist_product, is_product_in_loop
 from pullback.passes.normalize.loops.rotation import unroll_rotation
-from pullback.passes.normalize.loops.sinking import sink_products
 from pullback.passes.normalize.loops.space import NotRaisable, points
 from pullback.passes.normalize.loops.statements import Assignment, Fold, ScalarNest
 
@@ -32,8 +31,8 @@ class RaiseLoops(Pass, flag="ad-raise-loops"):
 
     Branches become selections, and a triangular loop a masked one. Every transform does this
     first, so that such loops need no tape. A recurrence is split from the costly functions around
-    it, and a loop that swaps its tensors is unrolled. Thin products that a loop only reads, or only
-    adds up, become one matrix product outside it.
+    it, and a loop that swaps its tensors is unrolled. Thin products of tensors that a loop does not
+    change become one matrix product in front of it.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -44,8 +43,7 @@ def raise_loops(root: ir.Operation, *, may_mask: bool = True) -> bool:
     """Says whether anything changed. Unless it `may_mask`, no point runs that did not before."""
     raised = rewrite(root, ["scf.for"], lambda loop: _raised(loop, may_mask) or _split(loop))
     hoisted = rewrite(root, is_product_in_loop, lambda op: hoist_product(op, may_mask))
-    sunk = rewrite(root, ["scf.for"], sink_products)
-    return rewrite(root, ["scf.for"], unroll_rotation) or raised or hoisted or sunk
+    return rewrite(root, ["scf.for"], unroll_rotation) or raised or hoisted
 
 
 def _split(loop: ir.Operation) -> Values | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -88,12 +88,13 @@ class Compilation:
 
     def ir_after(self, stage: str) -> str:
         """The function as text, after a stage of the pipeline or as the "input"."""
-        steps = (Differentiate(), *self.stages)
-        names = ["input", *(step.flag.removeprefix("ad-") for step in steps)]
-        if stage not in names:
-            raise InvalidIR(f"no stage {stage!r}; the stages are {', '.join(dict.fromkeys(names))}")
+        flags = [step.flag.removeprefix("ad-") for step in self.stages]
+        routes: dict[str, Sequence[Pass]] = {"input": (), "differentiate": [Differentiate()]}
+        routes |= {flag: self.stages[: flags.index(flag) + 1] for flag in flags}
+        if stage not in routes:
+            raise InvalidIR(f"no stage {stage!r}; the stages are {', '.join(routes)}")
         with self.opened() as module:
-            for step in steps[: names.index(stage)]:
+            for step in routes[stage]:
                 step.run(module)
             if stage == "lower":  # other compilers read this one, so the masks cannot wait
                 Lower(fit_windows=False).run(module)

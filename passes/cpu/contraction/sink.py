@@ -8,7 +8,6 @@ import math
 
 from mlir import ir
 
-from pullback.dialect.controls import CheckpointLoop
 from pullback.dialect.masks import Scale
 from pullback.passes.analysis.structured import Structured
 from pullback.passes.builders import tensors
@@ -30,7 +29,7 @@ def sink_products(op: ir.Operation) -> Values | None:
     loop = Loop(op)
     trips = loop.static_trip_count() or 0
     products = {k: x for k in range(len(loop.inits)) if (x := _summed_product(loop, k, trips))}
-    if not products or any(inner.name == CheckpointLoop.name for inner in ops(loop.body)):
+    if not products:
         return None
     factors = list({access.value: None for x in products.values() for access in x.ins})
     kept = [slot for slot in range(len(loop.inits)) if slot not in products]
