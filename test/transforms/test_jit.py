@@ -1,7 +1,9 @@
 """What `jit` compiles in, what it reads at each call, and when it compiles again."""
 
 import array
+import collections
 import dataclasses
+import itertools
 import warnings
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -142,6 +144,22 @@ def test_static_arguments_that_alternate_never_take_each_others_program():
     for args in calls * 2:
         for _ in range(10):
             np.testing.assert_array_equal(f(*args), f.__wrapped__(*args), strict=True)
+
+
+def test_nestings_that_alternate_never_take_each_others_program():
+    pair = collections.namedtuple("pair", "a b")
+
+    def f(tree, extra=None):
+        first, second = tree.values() if isinstance(tree, dict) else tree
+        shift = len(type(tree).__name__) + (0 if extra is None else sum(extra))
+        return first - 2 * (0 if second is None else second) + shift
+
+    x, y, compiled = np.ones(2), np.arange(2.0), jit(f)
+    nestings = [[x, y], (x, y), pair(x, y), (x, None), {"a": x, "b": y}, {"b": y, "a": x}]
+    nestings.append(collections.OrderedDict(b=y, a=x))
+    for tree, extra in itertools.product(nestings * 2, [{}, {"extra": [x]}, {"extra": [x, y]}]):
+        for _ in range(10):
+            np.testing.assert_array_equal(compiled(tree, **extra), f(tree, **extra))
 
 
 def test_static_fields_and_other_attributes_of_a_dataclass_never_go_stale():

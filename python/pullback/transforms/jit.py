@@ -4,10 +4,10 @@ import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from pullback.frontends.python.calls import call
 from pullback.frontends.python.journal import CallJournal, journal
 from pullback.frontends.python.session import Approach, is_limitation
 from pullback.frontends.python.tiers import Arguments, Attempt, Failure, evaluate, settle
-from pullback.runtime.calling.results import Results
 from pullback.trace import trees
 from pullback.trace.dispatch import Indirect
 from pullback.trace.labels import labels_of
@@ -25,13 +24,12 @@ from pullback.trace.nesting import is_array
 from pullback.trace.primitives import plain_array
 from pullback.trace.state import state
 from pullback.trace.tracer import Tracer, is_weak
-from pullback.trace.trees import Static
+from pullback.transforms.shortcuts import Compiled, Shortcut
 from pullback.transforms.signatures import CallSignature, Signatures
 from pullback.transforms.wrapping import P, Transformed, as_positions
 
 R = TypeVar("R")
 
-_ATOMS = (bool, int, str)  # equal ones of the same type are alike in every way
 _SIGNATURES_KEPT = 256
 _VARIANTS_KEPT = 4  # of one signature, each for another state of what the function captures
 _CAPTURES_CHANGE = "what it captures keeps changing, in shape or in kind; pass that as an argument"
@@ -99,71 +97,6 @@ def jit(
         strict=bool(strict),
     )
     return wrap if fun is None else wrap(fun)
-
-
-class Compiled(NamedTuple):
-    """A program, and what a call must be like for native code to check the rest.
-
-    A call `is_plain` if nothing in it is static but some positional `atoms`, the last one first.
-    `nesting` is that of the other arguments, or None if they are bare and positional.
-    """
-
-    attempt: Attempt
-    modes: int
-    nesting: trees.Structure
-    atoms: Sequence[tuple[int, Any]]
-    is_plain: bool
-
-    @classmethod
-    def of(
-        cls, attempt: Attempt, signature: CallSignature, args: Sequence[Any], kwargs: Any
-    ) -> "Compiled":
-        modes, structure, leaves = signature
-        statics = [x for x in zip(structure.paths(), leaves, strict=True) if type(x[1]) is Static]
-        atoms = {
-            path[1]: leaf.value
-            for path, leaf in statics
-            if len(path) == 2 and path[0] == 0 and type(leaf.value) in _ATOMS
-        }
-        has_labels = any(type(leaf) is tuple and leaf[2:] for leaf in leaves)
-        is_opaque = len(atoms) < len(statics) or has_labels
-        if is_opaque or len(leaves) < len(trees.flatten((args, kwargs))[0]):  # a list was packed
-            return cls(attempt, modes, None, (), is_plain=False)
-        others = tuple(x for k, x in enumerate(args) if k not in atoms)
-        nesting = trees.flatten((others, kwargs))[1]
-        is_bare = nesting.child(0).is_one_level() and not kwargs
-        return cls(attempt, modes, None if is_bare else nesting, [*atoms.items()][::-1], True)
-
-    def shortcut(self) -> "Shortcut | None":
-        attempt, staged = self.attempt, self.attempt.staged
-        is_simple = self.is_plain and attempt.is_pure and not attempt.catches
-        if not is_simple or (fast := staged.fast_path()) is None:
-            return None
-        is_direct = self.nesting is None and not self.atoms
-        leaves = None if is_direct else self._leaves
-        return Shortcut(self.modes, attempt.holds, leaves, fast, staged.rebuild)
-
-    def _leaves(self, args: tuple[Any, ...], kwargs: Any) -> Sequence[Any] | None:
-        """The arguments of the program, or None if an atom or the nesting has changed."""
-        for k, atom in self.atoms:
-            if k >= len(args) or type(args[k]) is not type(atom) or args[k] != atom:
-                return None
-            args = args[:k] + args[k + 1 :]
-        if self.nesting is None:
-            return None if kwargs else args
-        leaves, nesting = trees.flatten((args, kwargs))
-        return leaves if nesting == self.nesting else None
-
-
-@dataclass(frozen=True, slots=True)
-class Shortcut:
-    """The steps of a call like the last one. Without `leaves`, its arguments pass as they are."""
-
-    modes: int
-    holds: Callable[[], bool] | None
-    leaves: Callable[[tuple[Any, ...], Any], Sequence[Any] | None] | None
-    fast: Callable[..., Results | None]
-    rebuild: Callable[[Results], Any]
 
 
 class Jitted(Transformed, Generic[P, R]):
