@@ -18,7 +18,7 @@ from pullback.compiler.limits import GIB, Limits, variable
 from pullback.compiler.module import LoadedFunction
 from pullback.dialect.declaration import OPS
 from pullback.frontends import scipy as scipy_support
-from pullback.frontends.python.calls import WHEN_TRACED
+from pullback.frontends.python.stand_ins import WHEN_TRACED
 from pullback.frontends.scipy.solvers import SOLVERS
 from pullback.frontends.scipy.stats import FAMILIES
 from pullback.frontends.torch.aten.table import RULES

@@ -2,6 +2,7 @@
 
 import array
 import gc
+import resource
 import tracemalloc
 
 import numpy as np
@@ -109,6 +110,24 @@ def test_results_are_the_callers_own(load, pipeline):
         for result in results:
             result[:] = -1
     assert keep(array.array("f", [4, 5, 6]), 0)[0].tolist() == [4, 5, 6]
+
+
+def test_large_results_of_dynamic_size_are_the_callers_own():
+    def f(x):
+        y = 2 * x
+        return y, y, y[: len(x) // 8], x
+
+    compiled, x = pullback.jit(f, dynamic_axes={0: 0}), np.ones(100_000)
+    calls = [compiled(k * x) for k in OFTEN]
+    pullback.release_memory()
+    for k, results in zip(OFTEN, calls, strict=True):
+        for result, expected in zip(results, f(k * x), strict=True):
+            np.testing.assert_array_equal(result, expected, strict=True)
+    assert not any(np.shares_memory(a, b) for a in calls[-1] for b in (*calls[-2], x))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for _ in range(2000):  # 1.6 GB, if they were never freed
+        compiled(x)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
 
 
 def test_a_result_outlives_later_calls_and_its_function():

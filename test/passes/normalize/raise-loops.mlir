@@ -84,3 +84,34 @@ func.func @triangle(%x: memref<20xf64>, %sum: memref<f64>) {
   }
   return
 }
+
+// Each element is read before a later trip overwrites it, so all reads may come first.
+// CHECK-LABEL: func.func @reads_ahead(
+// CHECK-NOT:     scf.for
+// CHECK:         return
+func.func @reads_ahead(%v: memref<41xf64>) {
+  affine.for %i = 0 to 40 {
+    %x = affine.load %v[%i + 1] : memref<41xf64>
+    %y = math.sqrt %x : f64
+    affine.store %y, %v[%i] : memref<41xf64>
+  }
+  return
+}
+
+// The recurrence stays a loop, and the logarithms that it does not need leave it.
+// CHECK-LABEL: func.func @likelihood(
+// CHECK:         scf.for
+// CHECK-NOT:       math.log
+// CHECK:           scf.yield
+// CHECK:         linalg.generic
+// CHECK:           math.log
+func.func @likelihood(%data: memref<100xf64>, %start: f64) -> f64 {
+  %last:2 = affine.for %i = 0 to 100 iter_args(%state = %start, %sum = %start) -> (f64, f64) {
+    %x = affine.load %data[%i] : memref<100xf64>
+    %next = arith.mulf %state, %x : f64
+    %term = math.log %next : f64
+    %total = arith.addf %sum, %term : f64
+    affine.yield %next, %total : f64, f64
+  }
+  return %last#1 : f64
+}

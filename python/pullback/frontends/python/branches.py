@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.errors import NeedsValue
-from pullback.frontends.python.access import bound
 from pullback.frontends.python.carries import Merge
 from pullback.frontends.python.constants import is_number, needed
 from pullback.frontends.python.kinds import Array, join, kind_of
@@ -16,6 +15,7 @@ from pullback.frontends.python.operators import binary, negation, truth
 from pullback.frontends.python.session import Region, Retreat, Unmerged, is_limitation, session
 from pullback.frontends.python.slots import NOTHING, Variables, VariableSlot, no_variables
 from pullback.frontends.python.syntax import hook
+from pullback.frontends.python.variables import bound
 from pullback.passes.ir import control
 from pullback.passes.ir.expr import Expr
 from pullback.trace.emission import Emitter, conform, type_of

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -15,7 +15,7 @@ from types import (
     MethodWrapperType,
     ModuleType,
 )
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +39,14 @@ from pullback.frontends.python.session import (
     reason_of,
     session,
 )
+from pullback.frontends.python.stand_ins import (
+    METHOD_STAND_INS,
+    STAND_INS,
+    WHEN_TRACED,
+    Function,
+    as_ours,
+    method_stand_in,
+)
 from pullback.frontends.python.syntax import HOOKS, hook
 from pullback.trace import table
 from pullback.trace.dispatch import cells_in, checked_call
@@ -46,14 +54,6 @@ from pullback.trace.errors import unmasked
 from pullback.trace.primitives import asarray
 from pullback.trace.state import untraced
 from pullback.trace.tracer import Tracer, apply_function
-
-F = TypeVar("F", bound=Callable[..., Any])
-Function = Callable[..., Any]
-
-_STAND_INS: dict[object, Function] = {}
-_METHOD_STAND_INS: list[tuple[Any, Function]] = []
-WHEN_TRACED: dict[str, Function] = {}
-TRACED_CLASSES: dict[type, Function] = {}
 
 # The methods of Python's containers that leave them as they are.
 _READERS = {
@@ -65,60 +65,6 @@ _CONTAINERS = (list, dict, set, collections.deque, bytearray)
 _OPAQUE_BUILTINS = {"open", "input", "exec", "eval", "breakpoint", "globals", "id", "__import__"}
 _OPAQUE_PREFIXES = ("load", "save", "read", "set_", "seterr", "fromfile", "genfromtxt", "tofile")
 _CONVERSIONS = {"to_numpy", "to_list", "to_dict", "to_frame", "to_series", "to_numeric"}
-
-
-def stand_in(*functions: object) -> Callable[[F], F]:
-    """Registers what rewritten code calls in the place of some functions or classes.
-
-    A key may be a name such as "numba.prange", which spares importing its module.
-    """
-
-    def register(replacement: F) -> F:
-        _STAND_INS.update(dict.fromkeys(functions, replacement))
-        return replacement
-
-    return register
-
-
-def when_traced(*names: str) -> Callable[[F], F]:
-    """Registers what a library's function or class does unless its arguments are all constant."""
-
-    def register(replacement: F) -> F:
-        WHEN_TRACED.update(dict.fromkeys(names, replacement))
-        return replacement
-
-    return register
-
-
-def traced_class(*classes: type) -> Callable[[F], F]:
-    """Registers how a library's object becomes one of ours, once it meets a traced array."""
-
-    def register(convert: F) -> F:
-        TRACED_CLASSES.update(dict.fromkeys(classes, convert))
-        return convert
-
-    return register
-
-
-def as_ours(value: Any) -> Any:
-    """Our counterpart of a library's object, or else `value` itself."""
-    table.load_support(module_of(type(value)))
-    converters = (TRACED_CLASSES[kind] for kind in type(value).__mro__ if kind in TRACED_CLASSES)
-    convert = next(converters, None) if origin_of(value) is Origin.NUMERIC else None
-    return value if convert is None else convert(value)
-
-
-def method_stand_in(*classes: type) -> Callable[[F], F]:
-    """Registers a function that takes a bound method of such a class, and gives its stand-in.
-
-    It may give None, to leave that method as it is.
-    """
-
-    def register(choose: F) -> F:
-        _METHOD_STAND_INS.append((classes, choose))
-        return choose
-
-    return register
 
 
 def enter(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -149,7 +95,7 @@ def callee(function: Any) -> Function:
         args, keywords = map(session().world.adopt, (function.args, function.keywords))
         return partial(callee(session().world.adopt(function.func)), *args, **keywords)
     table.load_support(module_of(function))
-    if isinstance(function, collections.abc.Hashable) and (found := _STAND_INS.get(function)):
+    if isinstance(function, collections.abc.Hashable) and (found := STAND_INS.get(function)):
         return found
     if not callable(function):
         return function  # type: ignore[no-any-return]
@@ -164,7 +110,7 @@ def callee(function: Any) -> Function:
     if kind.__name__ == "_lru_cache_wrapper":
         return partial(_cached, function)
     origin = origin_of(function)
-    if origin is not Origin.USER and (found := _STAND_INS.get(table.name_of(function))):
+    if origin is not Origin.USER and (found := STAND_INS.get(table.name_of(function))):
         return found
     if kind is FunctionType and origin is not Origin.OURS:
         wraps_users = natives.is_users_function(getattr(function, "__wrapped__", None))
@@ -205,7 +151,7 @@ def _method(method: Any, receiver: Any) -> Function:
     name = method.__name__
     if name == "numpy" and natives.is_captured_tensor(receiver):
         return lambda **options: (method(**options), natives.elements_of(receiver))[1]
-    for classes, choose in _METHOD_STAND_INS:
+    for classes, choose in METHOD_STAND_INS:
         if isinstance(receiver, classes) and (found := choose(method)):
             return found  # type: ignore[no-any-return]
     if isinstance(method, MethodType):
@@ -213,7 +159,7 @@ def _method(method: Any, receiver: Any) -> Function:
         if not isinstance(function, FunctionType) or origin_of(function) is Origin.USER:
             return partial(callee(function), receiver)
         origin = origin_of(function)
-    elif found := _STAND_INS.get(getattr(getattr(method, "__objclass__", None), name, None)):
+    elif found := STAND_INS.get(getattr(getattr(method, "__objclass__", None), name, None)):
         return partial(found, receiver)
     else:
         origin = origin_of(getattr(method, "__objclass__", None) or _native_base(receiver))
@@ -264,7 +210,7 @@ def _numeric_method(receiver: Any, method: Any, /, *args: Any, **kwargs: Any) ->
 def _wrapped(value: Any) -> Any:
     """An argument for a library, which will call it through us if it is a function."""
     is_function = isinstance(value, FunctionType | MethodType | partial | BuiltinFunctionType)
-    if not is_function or not (natives.is_users_function(value) or value in _STAND_INS):
+    if not is_function or not (natives.is_users_function(value) or value in STAND_INS):
         return value
     return functools.wraps(value, updated=())(lambda *args, **kwargs: call(value, *args, **kwargs))
 

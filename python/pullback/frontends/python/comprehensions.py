@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from pullback.frontends.python import lists, natives
-from pullback.frontends.python.access import as_key
 from pullback.frontends.python.branches import branch, choose, decided
-from pullback.frontends.python.calls import callee, stand_in
+from pullback.frontends.python.calls import callee
 from pullback.frontends.python.constants import folded
+from pullback.frontends.python.items import as_key
 from pullback.frontends.python.iteration import iterate, looped_callee
 from pullback.frontends.python.kinds import run_of
 from pullback.frontends.python.loops import for_loop
 from pullback.frontends.python.operators import binary, negation, truth
 from pullback.frontends.python.session import is_watching, session
 from pullback.frontends.python.slots import MISSING, NOTHING, Variables, VariableSlot, no_variables
+from pullback.frontends.python.stand_ins import stand_in
 from pullback.frontends.python.syntax import hook
 from pullback.trace import sizes
 from pullback.trace.dispatch import direct

@@ -11,13 +11,14 @@ import numpy as np
 
 from pullback.dialect.errors import BadType
 from pullback.frontends.python import lists, natives
-from pullback.frontends.python.calls import call_numeric, callee, stand_in
+from pullback.frontends.python.calls import call_numeric, callee
 from pullback.frontends.python.constants import folded, is_constant, known, made
 from pullback.frontends.python.counterparts import Counterpart
 from pullback.frontends.python.iteration import TracedRange, iterate
 from pullback.frontends.python.libraries import users_method
 from pullback.frontends.python.operators import binary, truth
 from pullback.frontends.python.session import session
+from pullback.frontends.python.stand_ins import stand_in
 from pullback.frontends.python.syntax import hook
 from pullback.frontends.python.templates import Text
 from pullback.numpy.complexes import from_parts

@@ -10,13 +10,14 @@ import numpy as np
 
 from pullback.dialect.errors import NotTraceable
 from pullback.frontends.python import natives
-from pullback.frontends.python.access import item
-from pullback.frontends.python.calls import callee, method_stand_in, stand_in
+from pullback.frontends.python.calls import callee
 from pullback.frontends.python.constants import is_constant, is_number, is_traceable, made, needed
+from pullback.frontends.python.items import item
 from pullback.frontends.python.journal import journal
 from pullback.frontends.python.natives import Evaluation, NotConstant
 from pullback.frontends.python.operators import binary
 from pullback.frontends.python.session import Opaque, Retreat, conditional_region, session
+from pullback.frontends.python.stand_ins import method_stand_in, stand_in
 from pullback.frontends.python.templates import Blueprint, Filling
 from pullback.trace import sizes
 from pullback.trace.callbacks import call_python

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from pullback.frontends.python import lists, natives
-from pullback.frontends.python.access import item
-from pullback.frontends.python.calls import callee, stand_in
+from pullback.frontends.python.calls import callee
 from pullback.frontends.python.constants import ATOMS, folded, known, made, needed
+from pullback.frontends.python.items import item
 from pullback.frontends.python.libraries import users_method
 from pullback.frontends.python.session import session
 from pullback.frontends.python.slots import MISSING
+from pullback.frontends.python.stand_ins import stand_in
 from pullback.frontends.python.syntax import hook
 from pullback.trace import sizes
 from pullback.trace.dispatch import direct

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.frontends.python import natives
-from pullback.frontends.python.access import attribute
+from pullback.frontends.python.attributes import attribute
 from pullback.frontends.python.branches import catching
 from pullback.frontends.python.calls import callee
 from pullback.frontends.python.constants import needed, rebuilt

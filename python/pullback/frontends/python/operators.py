@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from pullback.frontends.python import lists, natives
-from pullback.frontends.python.access import Assignable, as_key
-from pullback.frontends.python.calls import as_ours, callee, stand_in
+from pullback.frontends.python.calls import callee
 from pullback.frontends.python.constants import ATOMS, folded, is_record, known, made, needed
 from pullback.frontends.python.counterparts import Counterpart
+from pullback.frontends.python.items import as_key
 from pullback.frontends.python.libraries import Origin, origin_of, users_method
 from pullback.frontends.python.natives import Evaluation, NotConstant
 from pullback.frontends.python.session import retreat, session
+from pullback.frontends.python.stand_ins import as_ours, stand_in
 from pullback.frontends.python.syntax import HOOKS, hook
 from pullback.frontends.python.templates import Text, shown
+from pullback.frontends.python.variables import Assignable
 from pullback.trace import sizes
 from pullback.trace.dispatch import direct
 from pullback.trace.dtypes import BOOL

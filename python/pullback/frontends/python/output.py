@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from pullback.dialect.errors import Place, user_place, users_frame
-from pullback.frontends.python.calls import callee, method_stand_in, stand_in
+from pullback.frontends.python.calls import callee
 from pullback.frontends.python.iteration import iterate
 from pullback.frontends.python.journal import journal
 from pullback.frontends.python.libraries import users_method
 from pullback.frontends.python.session import session
+from pullback.frontends.python.stand_ins import method_stand_in, stand_in
 from pullback.frontends.python.syntax import hook
 from pullback.frontends.python.templates import Blueprint, Filling, shown
 from pullback.trace.callbacks import call_python

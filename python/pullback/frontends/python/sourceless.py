@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from pullback.frontends.python import lists, natives
-from pullback.frontends.python.access import in_cell, in_namespace
 from pullback.frontends.python.calls import call
 from pullback.frontends.python.constants import made
 from pullback.frontends.python.libraries import Origin, origin_of
 from pullback.frontends.python.session import is_watching, session
 from pullback.frontends.python.source import nested_codes
 from pullback.frontends.python.syntax import hook
+from pullback.frontends.python.variables import in_cell, in_namespace
 
 _UNSEEN_WRITES = {"STORE_GLOBAL", "DELETE_GLOBAL", "DELETE_ATTR"}
 _WATCHED_BUILTINS = {"print", "open", "input", "isinstance"}

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import interpolate
 
 from pullback.dialect.errors import BadValue
-from pullback.frontends.python.calls import traced_class, when_traced
 from pullback.frontends.python.counterparts import Counterpart
+from pullback.frontends.python.stand_ins import traced_class, when_traced
 from pullback.frontends.scipy.linalg import solve_banded
 from pullback.numpy.arguments import (
     Traced,

@@ -13,8 +13,9 @@ import numpy as np
 
 from pullback.dialect.errors import BadValue, Error, NotTraceable
 from pullback.frontends.python import natives
-from pullback.frontends.python.calls import call, call_on_constants, stand_in
+from pullback.frontends.python.calls import call, call_on_constants
 from pullback.frontends.python.session import Retreat, session
+from pullback.frontends.python.stand_ins import stand_in
 from pullback.numpy.arguments import Traced, traced
 from pullback.trace.dtypes import BOOL, FLOAT64, INT64
 from pullback.trace.graph import Spec

@@ -11,8 +11,8 @@ from scipy import special as sp
 from scipy import stats
 
 from pullback.dialect.errors import BadType, BadValue
-from pullback.frontends.python.calls import traced_class
 from pullback.frontends.python.counterparts import Counterpart
+from pullback.frontends.python.stand_ins import traced_class
 from pullback.numpy.arguments import Traced, fresh, only, traced
 from pullback.numpy.diagonals import eye
 from pullback.numpy.from_scipy import solve_triangular

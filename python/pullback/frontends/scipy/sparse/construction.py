@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from pullback.dialect.errors import BadValue, NeedsValue
-from pullback.frontends.python.calls import as_ours, stand_in, when_traced
 from pullback.frontends.python.conversions import type_of
+from pullback.frontends.python.stand_ins import as_ours, stand_in, when_traced
 from pullback.frontends.scipy.sparse.matrices import (
     FORMATS,
     Sparse,

@@ -10,8 +10,8 @@ import scipy.sparse
 from scipy.sparse import linalg
 
 from pullback.dialect.errors import BadValue, NotTraceable
-from pullback.frontends.python.calls import as_ours, traced_class, when_traced
 from pullback.frontends.python.counterparts import Counterpart
+from pullback.frontends.python.stand_ins import as_ours, traced_class, when_traced
 from pullback.frontends.scipy.solvers import COUNT, Kept
 from pullback.frontends.scipy.sparse.construction import square_sparse
 from pullback.frontends.scipy.sparse.matrices import Sparse, constant

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from pullback.dialect.errors import BadValue, NeedsValue
-from pullback.frontends.python.calls import as_ours, traced_class
 from pullback.frontends.python.counterparts import Counterpart
+from pullback.frontends.python.stand_ins import as_ours, traced_class
 from pullback.numpy.arguments import Traced, traced
 from pullback.trace import layout
 from pullback.trace.graph import Array, substitute
