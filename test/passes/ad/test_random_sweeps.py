@@ -70,6 +70,7 @@ def function_of(seed):
     return names["f"], source
 
 
+@pytest.mark.filterwarnings("ignore:.* may share memory")  # a swap in a branch is not compiled
 @pytest.mark.parametrize("seed", range(SEED, SEED + COUNT))
 def test_a_sweep_has_the_value_and_the_slope_that_python_gives(seed):
     (f, source), rng = function_of(seed), np.random.default_rng(seed)
