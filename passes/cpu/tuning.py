@@ -1,8 +1,9 @@
 """The thresholds of the cost model. None changes a result by more than rounding.
 
-Beside each stands what `benchmarks/thresholds.py` measured, on two cores with AVX-512: the run time
-with a quarter of the value, and with four times it, over that with the value itself. The workload
-named is the one that changed most. `=` means that none of those tried compiled to other code.
+Beside each stands what `benchmarks/thresholds.py` measured on two cores with AVX-512, or AVX2 for
+the size of tasks: the run time with a quarter of the value, and with four times it, over that with
+the value itself. The workload named is the one that changed most. `=` means that none of those
+tried compiled to other code.
 """
 
 # Fusion.
@@ -66,11 +67,11 @@ TYPICAL_TILE = 2048  # =, =
 """The points that a tile is taken to have in that comparison."""
 
 # Tiles and tasks.
-TASK_WORK = 40_000  # 1.01 transformer_block, 1.02 mlp
-"""The vector instructions of the smallest task, which take about 10 microseconds."""
+TASK_WORK = 10_000  # 1.68 wave_equation, 1.41 heat_equation
+"""The vector instructions of the smallest task, which take about 3 microseconds."""
 MAX_TASKS = 32  # 1.09 narrow_softmax, 1.05 column_softmax
 """The tasks of one cluster."""
-MIN_OWNED_WORK = 80
+MIN_OWNED_WORK = 80  # 0.88 factorization, =
 """A trip of a scatter must take this many instructions, for skipping it to save any time."""
 TERMS_PER_COPY = 16  # =, 1.10 softmax_loss
 """Each task has a copy of a shared reduction, and must add this many terms to each element."""
