@@ -1,5 +1,8 @@
 """Running a scatter on several threads, each of which updates only the rows that it owns."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from mlir import ir
 
 from pullback.dialect import traits
@@ -47,22 +50,22 @@ class ShareRows(Pass, flag="ad-share-rows"):
     def run(self, module: ir.Operation) -> None:
         for function in Symbols(module).functions():
             if len(blocks(function)) == 1:
-                _share_within(function, Aliases(function))
+                _share_within(function, cache(partial(Aliases, function)))
 
 
-def _share_within(parent: ir.Operation, aliases: Aliases) -> None:
+def _share_within(parent: ir.Operation, aliases: Callable[[], Aliases]) -> None:
     for op in (op for block in blocks(parent) for op in ops(block)):
         if op.name in traits.CONTROL_FLOW and not _share(op, aliases):
             _share_within(op, aliases)
 
 
-def _share(op: ir.Operation, aliases: Aliases) -> bool:
+def _share(op: ir.Operation, aliases: Callable[[], Aliases]) -> bool:
     if op.name != "scf.for" or len(op.results):
         return False
     trips, work = Loop(op).static_trip_count(), _work_of(ops(blocks(op)[0]))
     if trips is not None and trips * work < 2 * tuning.TASK_WORK:
         return False
-    if (found := _owned_row(op, aliases)) is None:
+    if (found := _owned_row(op, aliases())) is None:
         return False
     row, table, axis = found
     if _work_of(guarded := _ops_after(row)) < tuning.MIN_OWNED_WORK:
