@@ -43,7 +43,7 @@ def sink_products(op: ir.Operation) -> Values | None:
             if inner not in sunk:
                 copies.clone(inner)
                 continue
-            for factor in set(inner.operands[:2]):
+            for factor in dict.fromkeys(inner.operands[:2]):
                 row = Slice.at({0: trip}, _shape(stacks[factor]))
                 stacks[factor] = row.insert(copies[factor], stacks[factor])
         return [*copies.all([loop.yielded[slot] for slot in kept]), *stacks.values()]

@@ -314,8 +314,9 @@ def _cast_index(type: ir.Type, x: Formula) -> Formula | None:
 def _select(type: ir.Type, condition: Formula, then: Formula, otherwise: Formula) -> Formula | None:
     if condition.is_constant:
         return then if condition.data else otherwise
-    if condition.kind == NEGATIVE and not condition.has and types.is_float(type):
-        return choose(condition, then, otherwise)  # as it was, before upstream simplified it
+    is_by_position = condition.kind == NEGATIVE and not condition.has
+    if is_by_position and types.is_float(type) and not (then.has | otherwise.has) & Has.GUARD:
+        return choose(condition, then, otherwise)  # which a loop can be split at
     return then if then is otherwise and not condition.has & Has.GUARD else None
 
 

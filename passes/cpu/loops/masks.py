@@ -36,6 +36,7 @@ from pullback.passes.ir.rewrite import rewrite
 from pullback.passes.ir.walk import attribute, before, blocks, captures, ops, users
 
 _COLD = "pullback.cold"
+_RECOMPUTED_DEPTH = 4
 # A NaN that goes into one of these comes out, unless the result does not depend on it.
 _PROPAGATING = Trait(traits.KEEPS_NAN, traits.CHOICE)
 _CHEAP = Trait("arith.addf arith.subf arith.mulf arith.negf")
@@ -119,9 +120,8 @@ class _Speculator:
         else:
             if is_tainted or (self.stores and self._must_see_stores(op)):
                 self._finish_run(op)
-            if op.name == "vector.load" or (
-                op.name in _CHEAP and any(x in self.inputs for x in uses)
-            ):
+            is_derived = op.name in _CHEAP and any(x in self.inputs for x in uses)
+            if op.name == "vector.load" or is_derived:
                 self.inputs[op.result] = op
             elif op.name not in traits.LOAD and op.name not in _IGNORES_STORES:
                 self.inputs.clear()
@@ -168,13 +168,14 @@ class _Speculator:
         inputs = {x: None for op in self.current.values() for x in op.operands if x in self.inputs}
         fresh = Mapping()
 
-        def rebuild(value: Value) -> None:
-            if value in self.inputs and value not in fresh:
+        def rebuild(value: Value, depth: int = _RECOMPUTED_DEPTH) -> None:
+            if depth and value in self.inputs and value not in fresh:
                 for operand in self.inputs[value].operands:
-                    rebuild(operand)
+                    rebuild(operand, depth - 1)
                 fresh.clone(self.inputs[value])
 
-        if sum(_registers(x.type) for x in inputs) > target().registers // 2:
+        registers = sum(max(lanes_of(Expr(x)) // _lanes_per_register(x), 1) for x in inputs)
+        if registers > target().registers // 2:
             compiler_barrier()  # or LLVM finds that these have been loaded
             for value in inputs:
                 rebuild(value)
@@ -223,13 +224,14 @@ def nan_tests(values: Sequence[Expr]) -> list[Expr]:
     ]
 
 
-def _registers(type: ir.Type) -> int:
-    lanes = type.shape[0] if isinstance(type, ir.VectorType) else 1
-    return max(lanes * types.width(types.element(type)) // (8 * target().vector_bytes), 1)
+def _lanes_per_register(value: Value) -> int:
+    return 8 * target().vector_bytes // types.width(types.element(value.type))
 
 
 def by_register(value: Expr) -> list[Expr]:
-    if (count := _registers(value.type)) == 1:
+    """A vector in parts that fill a register each. The last may overlap the one before it."""
+    lanes, width = lanes_of(value), _lanes_per_register(value)
+    if lanes <= width or types.rank(value.type) != 1:
         return [value]
-    width = lanes_of(value) // count
-    return [shuffle(value, value, range(k * width, (k + 1) * width)) for k in range(count)]
+    starts = (min(start, lanes - width) for start in range(0, lanes, width))
+    return [shuffle(value, value, range(start, start + width)) for start in starts]

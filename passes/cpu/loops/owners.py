@@ -101,7 +101,7 @@ def _owned_row(loop: ir.Operation, aliases: Aliases) -> tuple[Expr, Value, int] 
         if not is_inside(row, loop) or len(terminator(defining_block(row)).operands):
             continue
         later = set(_ops_after(row))
-        makers = (producer(buffer) for buffer in written if is_inside(buffer, loop))
+        makers = (producer(x, "memref.alloc") for x in written if is_inside(x, loop))
         if all(op is not None and within(defining_block(row), op) in later for op in makers):
             return row, shared[0], first[row]
     return None
@@ -140,7 +140,7 @@ def _work_of(contents: list[ir.Operation]) -> int:
         if Structured.matches(op):
             view = Structured(op)
             points = estimate(Extents().loops(view.loops, view.operands))
-            size = points * element_bytes(view.outs[0].value.type)
+            size = points * element_bytes(view.operands[-1].value.type)
             total += inner[0] * -(-size // target().vector_bytes)
         elif op.name == "scf.for":
             total += inner[0] * (Loop(op).static_trip_count() or _GUESSED_TRIPS)

@@ -77,11 +77,8 @@ def _sources(loop: Loop, values: Iterable[Value]) -> set[ir.Operation]:
     """The ops of the body that these are computed by."""
     pending, found = list(values), set[ir.Operation]()
     while pending:
-        if (
-            (op := producer(pending.pop())) is not None
-            and op.block == loop.body
-            and op not in found
-        ):
+        op = producer(pending.pop())
+        if op is not None and op.block == loop.body and op not in found:
             found.add(op)
             pending += captures([op])
     return found
@@ -90,14 +87,10 @@ def _sources(loop: Loop, values: Iterable[Value]) -> set[ir.Operation]:
 def _split(loop: Loop, slots: Collection[int], early: set[ir.Operation]) -> Values | None:
     """Runs the `early` ops and those carries in one loop, and all else in a second."""
     contents, others = ops(loop.body)[:-1], [k for k in range(len(loop.carries)) if k not in slots]
-    seeds = [
-        *(loop.carries[slot] for slot in slots),
-        *(x.result for x in early if x.name in _COSTLY),
-    ]
+    seeds = [loop.carries[slot] for slot in slots] + [x.result for x in early if x.name in _COSTLY]
+    # The second loop is given these, and computes any other value again.
     unique = {*seeds, *(x for op in early & _dependents(contents, seeds) for x in op.results)}
-    checks = {
-        op for op in contents if op.name in traits.CHECK and producer(op.operands[0]) in early
-    }
+    checks = {x for x in contents if x.name in traits.CHECK and producer(x.operands[0]) in early}
     late = [op for op in contents if op not in checks and unique.isdisjoint(op.results)]
     needed = dict.fromkeys([*captures(late), *(loop.yielded[slot] for slot in others)])
     passed = [value for value in needed if value in unique]

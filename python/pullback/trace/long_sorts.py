@@ -46,9 +46,8 @@ def sorted_values(keys: Array) -> Array:
         return sort_rows(keys)
     negative = np.count_nonzero((keys == 0) & np.signbit(keys), -1, keepdims=True)
     is_zero = (keys := sort_rows(keys)) == 0
-    return np.where(is_zero, np.where(is_zero.cumsum(-1) <= negative, -0.0, 0.0), keys).astype(
-        keys.dtype
-    )
+    np.copyto(keys, np.where(is_zero.cumsum(-1) <= negative, -0.0, 0.0), where=is_zero)
+    return keys
 
 
 def ordered_at(keys: Array, position: int) -> Array:

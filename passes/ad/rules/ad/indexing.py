@@ -158,18 +158,15 @@ def _add_in_blocks(op: ScatterAdd) -> Values:
         tally = tensors.extract(tallies, positions) + 1
 
         def move_aside() -> Values:
-            def moved(block: Expr, earlier: Expr) -> Expr:
+            def moved(earlier: Expr, block: Expr) -> Expr:
                 return select(tally.eq(_BLOCK), DEAD, earlier) + block.astype(earlier.type)
 
-            total = arrays.elementwise(
-                moved, target.extract(sums), target.extract(wide), element=wide.element
-            )
+            total = arrays.elementwise(moved, target.extract(wide), target.extract(sums))
             zeros = tensors.full(target.shape, DEAD, sums.element)
             return [like(tally, _BLOCK), target.insert(zeros, sums), target.insert(total, wide)]
 
-        kept, sums, wide = branch(
-            (tally & _BLOCK - 1).eq(0), move_aside, lambda: [tally, sums, wide]
-        )
+        is_full = (tally & _BLOCK - 1).eq(0)  # a tally stays below two blocks
+        kept, sums, wide = branch(is_full, move_aside, lambda: [tally, sums, wide])
         sums = target.insert(add(target.extract(sums), piece), sums)
         return [tensors.insert(kept, tallies, positions), sums, wide]
 
