@@ -16,7 +16,7 @@ from pullback.passes.ir import types
 from pullback.passes.ir.access import Access
 from pullback.passes.ir.clone import Mapping
 from pullback.passes.ir.control import Loop, Values, repeat
-from pullback.passes.ir.expr import Expr
+from pullback.passes.ir.expr import Expr, Size
 from pullback.passes.ir.slices import Slice
 from pullback.passes.ir.walk import captures, is_inside, ops, producer, users
 from pullback.passes.normalize.loops.products import THIN
@@ -27,10 +27,10 @@ _MAX_STACKED = 2**22  # elements
 
 def sink_products(op: ir.Operation) -> Values | None:
     loop = Loop(op)
-    trips = loop.static_trip_count() or 0
-    products = {k: x for k in range(len(loop.inits)) if (x := _summed_product(loop, k, trips))}
+    products = {k: x for k in range(len(loop.inits)) if (x := _summed_product(loop, k))}
     if not products:
         return None
+    trips = loop.trip_count()
     factors = list({access.value: None for x in products.values() for access in x.ins})
     kept = [slot for slot in range(len(loop.inits)) if slot not in products]
     sunk = {product.op for product in products.values()}
@@ -44,7 +44,7 @@ def sink_products(op: ir.Operation) -> Values | None:
                 copies.clone(inner)
                 continue
             for factor in dict.fromkeys(inner.operands[:2]):
-                row = Slice.at({0: trip}, _shape(stacks[factor]))
+                row = Slice.at({0: trip}, [trips, *_shape(Expr(factor))])
                 stacks[factor] = row.insert(copies[factor], stacks[factor])
         return [*copies.all([loop.yielded[slot] for slot in kept]), *stacks.values()]
 
@@ -57,17 +57,17 @@ def sink_products(op: ir.Operation) -> Values | None:
     return [results[slot] for slot in range(len(loop.inits))]
 
 
-def _over_all_trips(product: Structured, stacks: list[Expr], start: Expr, trips: int) -> Expr:
+def _over_all_trips(product: Structured, stacks: list[Expr], start: Expr, trips: Size) -> Expr:
     ins = [Access(x, [product.loops, *a.indices]) for x, a in zip(stacks, product.ins, strict=True)]
     with product.op.location:
         sizes, out = [*product.sizes(), trips], product.outs[0].on(start)
         return generic(sizes, ins, [out], lambda x: Mapping().inline(product.body, x))[0]
 
 
-def _summed_product(loop: Loop, slot: int, trips: int) -> Structured | None:
+def _summed_product(loop: Loop, slot: int) -> Structured | None:
     """The product that is all that touches a carry, if it pays to sink it."""
     carry, op = loop.carries[slot], producer(loop.yielded[slot])
-    if trips < THIN or op is None or op.block != loop.body or not _is_product(op):
+    if op is None or op.block != loop.body or not _is_product(op):
         return None
     product = Structured(op)
     if op.operands[2] != carry or len(users(carry)) != 1 or len(users(op.result)) != 1:
@@ -79,7 +79,16 @@ def _summed_product(loop: Loop, slot: int, trips: int) -> Structured | None:
     sums, *read = (math.prod(_shape(access.value)) for access in (*product.outs, *product.ins))
     depth = math.prod(product.static_sizes()[d] or 1 for d in product.reduced(product.outs[0]))
     is_thin = depth < THIN and sums >= max(_MIN_SUMS, 2 * sum(read))
-    return product if is_thin and trips * sum(read) <= _MAX_STACKED else None
+    return product if is_thin and _may_stack(loop, sum(read)) else None
+
+
+def _may_stack(loop: Loop, elements: int) -> bool:
+    """Whether that many for each trip take little memory, or about what the loop reads anyway."""
+    if (trips := loop.static_trip_count()) is not None and trips * elements <= _MAX_STACKED:
+        return trips >= THIN
+    slices = (op for op in ops(loop.body) if op.name == "tensor.extract_slice")
+    rows = (op.result for op in slices if any(map(loop.is_fresh, op.operands[1:])))
+    return elements <= 2 * sum(math.prod(n or 0 for n in types.static_shape(x.type)) for x in rows)
 
 
 def _is_product(op: ir.Operation) -> bool:

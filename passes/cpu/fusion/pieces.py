@@ -8,6 +8,8 @@ from mlir import ir
 
 from pullback.dialect.value import Value
 from pullback.passes.analysis.extents import Extent, as_size
+from pullback.passes.analysis.linear import Linear
+from pullback.passes.analysis.ranges import Ranges
 from pullback.passes.builders import tensors
 from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
@@ -95,12 +97,9 @@ def _insert_slice(known: Definitions, op: ir.Operation) -> bool:
         return True
     starts = [*map(size_node, box.offsets)]
     stops = [
-        None if known.extents.canonical(size) == extent or stop is _static(extent) else stop
-        for size, extent, stop in zip(
-            box.sizes, shape, map(_sum, box.offsets, box.sizes), strict=True
-        )
+        None if _runs_to_end(known, offset, size, extent) else _sum(offset, size)
+        for offset, size, extent in zip(box.offsets, box.sizes, shape, strict=True)
     ]
-
     increment = _increment(known, op)
 
     def inside(place: list[Formula]) -> Formula:
@@ -155,8 +154,14 @@ def replaced_slice(insert_slice: ir.Operation) -> ir.Operation | None:
     return None
 
 
-def _static(extent: Extent) -> Formula | None:
-    return nodes.index(extent) if isinstance(extent, int) else None
+def _runs_to_end(known: Definitions, offset: Size, size: Size, extent: Extent) -> bool:
+    if known.extents.canonical(size) == extent:
+        return True
+    stop = Linear.sum((part, 1) for part in map(Ranges().of, (offset, size)))
+    if not stop.terms:
+        return isinstance(extent, int) and stop.constant == extent
+    atom = next(iter(stop.terms))
+    return stop == Linear.of(atom) and known.extents.canonical(atom) == extent
 
 
 def _pad(known: Definitions, op: ir.Operation) -> bool:

@@ -39,6 +39,13 @@ def test_the_gradient_is_that_of_the_loop(f, xs):
     assert np.sum(gradient(W, xs) * direction) == pytest.approx(expected, rel=1e-9)
 
 
+def test_any_number_of_trips():
+    gradient = pullback.jit(pullback.grad(recurrence), dynamic_axes={1: 0}, strict=True)
+    for length in (50, 2, 1):
+        expected = recurrence(W + 1e-30j, XS[:length]).imag / 1e-30
+        assert gradient(W, XS[:length]).sum() == pytest.approx(expected, rel=1e-9)
+
+
 def test_no_loop_carries_the_gradient_of_the_weights():
     lowered = pullback.jit(pullback.grad(recurrence), strict=True).lower(W, XS[:, 0])
     stages = (lowered.ir(stage).splitlines() for stage in ("checks", "fold-contractions"))
