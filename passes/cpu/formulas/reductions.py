@@ -6,7 +6,7 @@ from mlir import ir
 
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Formula
-from pullback.passes.cpu.formulas.rewriting import reachable
+from pullback.passes.cpu.formulas.rewriting import reachable, rewriter
 from pullback.passes.ir import types
 
 # The value that each combiner leaves alone. `maxnumf` and `minnumf` pass over a NaN.
@@ -57,4 +57,26 @@ def _without(value: Formula, accumulator: Formula, combiner: str) -> Formula | N
         if inner.kind == combiner and accumulator in inner.args:
             rest = inner.args[inner.args[0] is accumulator]
             return nodes.operation(combiner, value.type, [rest, other])
+    return None
+
+
+def one_hot_sum(term: Formula, loop: int, trips: int) -> Formula | None:
+    """The sum of a term along a loop, if only a test for one position tells its trips apart."""
+    moving = reachable([term], until=lambda node: not node.moves_with(loop))
+    for hit in (node for node in moving if nodes.is_comparison(node, "eq")):
+        counter, position = sorted(hit.args, key=lambda side: not side.moves_with(loop))
+        counter = counter.args[0] if counter.kind == "arith.index_cast" else counter
+        fits = 1 < trips < 2 ** (types.width(position.type) - 1)
+        if counter is not nodes.loop(loop) or position.moves_with(loop) or not fits:
+            continue
+        there, elsewhere = (
+            rewriter({hit: nodes.number(outcome, hit.type)}, lambda _: True)(term)
+            for outcome in (True, False)
+        )
+        if not there.moves_with(loop) and not elsewhere.moves_with(loop):
+            is_met = nodes.compare("ult", position, nodes.number(trips, position.type))
+            one = nodes.choose(is_met, there, elsewhere)
+            others = [elsewhere, nodes.number(trips - 1, term.type)]
+            rest = nodes.operation("arith.mulf", term.type, others)
+            return nodes.operation("arith.addf", term.type, [one, rest])
     return None

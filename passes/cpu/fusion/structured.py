@@ -13,8 +13,8 @@ from pullback.passes.cpu import tuning
 from pullback.passes.cpu.formulas import nodes
 from pullback.passes.cpu.formulas.nodes import Formula, Source
 from pullback.passes.cpu.formulas.reading import affine, read_body, scalar
-from pullback.passes.cpu.formulas.reductions import as_reduction
-from pullback.passes.cpu.formulas.rewriting import reachable
+from pullback.passes.cpu.formulas.reductions import as_reduction, one_hot_sum
+from pullback.passes.cpu.formulas.rewriting import mover, reachable
 from pullback.passes.cpu.fusion.definitions import (
     Definitions,
     is_tiny,
@@ -123,6 +123,8 @@ class _Absorber:
         known, view = self.known, self.view
         accumulators = [scalar(argument) for argument in view.accumulators]
         values = self._step(loops_over(self.space), accumulators)
+        if len(values) == 1 and self._define_one_hot_sum(values[0], accumulators[0]):
+            return
         values = across_results(known.extents, self.space, view.outs[0], values)
         if len(values) == 1 and self._sums_onto_data(values[0], accumulators[0]):
             self._write_sum_apart(values[0], accumulators[0])
@@ -134,6 +136,27 @@ class _Absorber:
         for k, out, new in zip(live, outs, results, strict=True):
             known.overwrite(out.value)
             known.replace(view.results[k], new)
+
+    def _define_one_hot_sum(self, value: Formula, accumulator: Formula) -> bool:
+        """The adjoint of a cross-entropy sums rows that are zero but for the label."""
+        out, split = self.view.outs[0], as_reduction(value, accumulator)
+        if split is None or split[0] != "arith.addf" or len(self.reduced) != 1:
+            return False
+        trips = self.space[self.reduced[0]]
+        if not isinstance(trips, int) or not self._is_onto(out) or types.width(value.type) < 32:
+            return False
+        if (total := one_hot_sum(split[1], self.reduced[0], trips)) is None:
+            return False
+        shape = self.known.extents.shape(out.value)
+        self.ranges = ranges_of(shape)
+
+        def element(at: Sequence[Formula]) -> Formula:
+            loops = {d: i for d, i in zip(out.indices, at, strict=True) if isinstance(d, int)}
+            parts = [self._read(out.value, at, False), mover(loops)(total)]
+            return nodes.operation("arith.addf", value.type, parts)
+
+        self.known.define(self.view.op, self.view.results[0], shape, element)
+        return True
 
     def _live_results(
         self, values: Sequence[Formula], accumulators: Sequence[Formula]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pullback
+import pullback.numpy
 
 # Rows of the table, the shape of the indices, and that of a row.
 BY_ROWS = [(5000, (3000,), (200,)), (3, (10,), (40_000,)), (4000, (700, 3), (4, 50))]
@@ -64,3 +65,15 @@ def test_picking_one_element_of_each_row_needs_no_wide_sums():
     gradient = pullback.jit(pullback.grad(f), dynamic_axes={0: 0, 1: 0}, strict=True)
     assert "f64" not in gradient.lower(logits, labels).ir("fuse")
     np.testing.assert_array_equal(gradient(logits, labels), np.eye(5, 300))
+
+
+@pytest.mark.parametrize("other", [0.0, 0.25, np.inf])
+def test_a_sum_along_a_one_hot_row_needs_no_loop(other):
+    def f(labels, weights):
+        is_label = pullback.numpy.arange(300) == labels[:, None]
+        return np.sum(np.where(is_label, weights[:, None], other), axis=1)
+
+    labels, weights = np.resize([0, 299, 300, -1, 2**32, 17], 20), np.arange(20.0)
+    compiled = pullback.jit(f, strict=True)
+    assert '"reduction"' not in compiled.lower(labels, weights).ir("fuse")
+    np.testing.assert_array_equal(compiled(labels, weights), f(labels, weights))
