@@ -194,6 +194,6 @@ def test_the_adjoint_of_an_update_loop_copies_no_tensor_in_a_loop(name, order):
     lowered = transform((RULES / "scf.mlir").read_text(), *requests, pipeline="plain")[f"g{order}"]
     loops = re.findall(r"^    [^\n]*scf\.for .*?^    }", lowered.ir("bufferize"), re.M | re.S)
     assert len(loops) >= 2 * order
-    # Only a tape's part is copied, and that is a view.
+    # Only a tape's part is copied, and that is a view. A check of indices reduces to a scalar.
     copies = re.findall(r"linalg\.generic.*ins\((.*)\) outs\((.*)\)", "".join(loops))
-    assert [copy for copy in copies if "strided" not in "".join(copy)] == []
+    assert [copy for copy in copies if not re.search("strided|memref<i32>", str(copy))] == []

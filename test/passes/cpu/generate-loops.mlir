@@ -161,8 +161,8 @@ func.func @channels(%x: memref<8x64x900xf32>, %sums: memref<64xf32>, %y: memref<
 // CHECK:         scf.for {{.*}} -> (vector<32xf64>)
 // CHECK:           scf.for {{.*}} -> (vector<32xf32>)
 // CHECK:           arith.extf
-func.func @blocks(%x: memref<65536xf32>, %sum: memref<f32>) {
-  linalg.reduce { arith.addf } ins(%x : memref<65536xf32>) outs(%sum : memref<f32>) dimensions = [0]
+func.func @blocks(%x: memref<32768xf32>, %sum: memref<f32>) {
+  linalg.reduce { arith.addf } ins(%x : memref<32768xf32>) outs(%sum : memref<f32>) dimensions = [0]
   return
 }
 
