@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pullback
+from derivatives import transform
 
 MODULE = Path(__file__).parents[1] / "passes" / "ad" / "memory.mlir"
 TWO = """
@@ -47,3 +48,18 @@ def test_a_call_that_cannot_be_made_changes_nothing():
         with pytest.raises(pullback.Error, match=message):
             f(*arguments)
     assert (x.tolist(), y.tolist()) == ([0, 1, 2], [1, 1])
+
+
+def test_linalg_on_complex_buffers_is_refused_by_name():
+    text = """
+    func.func @f(%y: memref<4xcomplex<f32>>, %z: complex<f32>) {
+      linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+          outs(%y : memref<4xcomplex<f32>>) {
+      ^bb0(%old: complex<f32>):
+        %new = complex.mul %old, %z : complex<f32>
+        linalg.yield %new : complex<f32>
+      }
+      return
+    }"""
+    with pytest.raises(pullback.Error, match="complex"):
+        transform(text, "ad-vjp")

@@ -24,6 +24,7 @@ from pullback.passes.ir.slices import cast
 from pullback.passes.ir.walk import (
     attribute,
     attributes,
+    blocks,
     constant_value,
     ops,
     producer,
@@ -114,7 +115,8 @@ class Copier:
             return self._alike(op)
         if name != "linalg.fill" and Structured.matches(op) and len(op.results):
             return self._structured(Structured(op))
-        if not any(is_split(value.type) for value in (*op.operands, *op.results)):
+        inside = (x for block in blocks(op) for x in block.arguments)
+        if not any(is_split(value.type) for value in (*op.operands, *op.results, *inside)):
             return self._alike(op)
         if name in FORMULAS:
             given = [self._parts[operand] for operand in op.operands]
@@ -153,8 +155,17 @@ class Copier:
     def _whole(self, op: ir.Operation) -> list[Expr]:
         """An op that we know nothing of keeps its complex values, for a later pass to refuse."""
         operands = [self._joined(value, parts.joined) for value in op.operands]
-        found = self._built(op, list(op.results.types), operands, None)
-        return [x for y in found for x in (parts.taken_apart(y) if is_split(y.type) else [y])]
+        copy = ir.Operation.create(
+            op.name, list(op.results.types), operands, attributes(op), regions=len(op.regions)
+        )
+        for source, target in zip(op.regions, copy.regions, strict=True):
+            for block in source.blocks:
+                places = [op.location] * len(block.arguments)
+                whole = target.blocks.append(*block.arguments.types, arg_locs=places)
+                with ir.InsertionPoint(whole):
+                    self._block(block, _taken_apart(whole.arguments))
+                    self._whole(terminator(block))
+        return _taken_apart(copy.results)
 
     def _joined(self, value: Value, join: Callable[[Parts, ir.Type], Expr]) -> Expr:
         found = self._parts[value]
@@ -209,6 +220,10 @@ class Copier:
             cast(tensors.zeros_like(out.value), y.type) if is_zero and is_filled else y
             for y, out, is_zero, is_filled in zip(results, flat_outs, zeros, filled, strict=True)
         ]
+
+
+def _taken_apart(values: Iterable[Value]) -> list[Expr]:
+    return [x for y in exprs(values) for x in (parts.taken_apart(y) if is_split(y.type) else [y])]
 
 
 def _is_positive_zero(x: Expr) -> bool:
